@@ -1,0 +1,1 @@
+"""The store: layout, fingerprints, containers, captions and splits."""

@@ -1,0 +1,1 @@
+"""Media reading, extractors and the pipeline that fills a store."""

@@ -1,0 +1,115 @@
+"""What an extractor can ask to be fed. Media arrives as a stream of *rows*: frames, windows or slices of sound."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MAX_SIDE = 16384
+MAX_FPS = 1000
+MAX_PICKED_FRAMES = 10_000
+KEYFRAME_FPS = 5
+
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "fast_bilinear"]
+
+
+def _require_range(name: str, value: float | None, limit: float) -> None:
+    if value is not None and not 0 < value <= limit:
+        raise ValueError(f"{name}={value} must be above 0 and at most {limit}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """How a displayed frame is resized and then centre-cropped. With no size, it stays as displayed.
+
+    ``short_side`` keeps the aspect ratio and rounds the long side down; ``size`` (height, width) does not keep it.
+    The result equals torchvision's ``Resize`` and ``CenterCrop`` on a Pillow image, except that ``fast_bilinear``
+    scales during colour conversion, which is several times cheaper and not bit-equal to Pillow.
+    """
+
+    short_side: int | None = None
+    size: tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    interpolation: Interpolation = "bilinear"
+
+    def __post_init__(self) -> None:
+        if self.short_side is not None and self.size is not None:
+            raise ValueError("give short_side or size, not both.")
+        for side in (self.short_side, *(self.size or ()), *(self.crop or ())):
+            _require_range("size", side, MAX_SIDE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frames(Geometry):
+    """Single frames, picked by exactly one rule. A still image gives one row under every rule.
+
+    ``fps``: the frame on show at 0, 1/fps, 2/fps... seconds from the first frame.
+    ``frames``: the frame on show at the middle of each of that many equal spans; a short video repeats frames.
+    ``keyframes``: of the frames at 5 fps, those that differ most from the one before, at least
+    ``min_gap_seconds`` apart, in time order; a short video gives fewer.
+    """
+
+    fps: float | None = None
+    frames: int | None = None
+    keyframes: int | None = None
+    min_gap_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(rule is not None for rule in (self.fps, self.frames, self.keyframes)) != 1:
+            raise ValueError("give exactly one of fps=, frames= and keyframes=.")
+        _require_range("fps", self.fps, MAX_FPS)
+        _require_range("frames", self.frames, MAX_PICKED_FRAMES)
+        _require_range("keyframes", self.keyframes, MAX_PICKED_FRAMES)
+        if self.min_gap_seconds < 0 or (self.min_gap_seconds and self.keyframes is None):
+            raise ValueError("min_gap_seconds= needs keyframes= and cannot be negative.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows(Geometry):
+    """Runs of ``length`` consecutive source frames, one starting every ``stride`` frames.
+
+    Only whole windows are given, but a video shorter than one window repeats its last frame to fill it.
+    With ``stride=None`` the item is one window, whose frames are spread as by ``Frames(frames=length)``.
+    A window's time is that of its first frame.
+    """
+
+    length: int
+    stride: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_range("length", self.length, MAX_PICKED_FRAMES)
+        _require_range("stride", self.stride, MAX_PICKED_FRAMES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audio:
+    """Mono float32 sound in rows of ``window_samples``. An item without sound is recorded as absent.
+
+    Row i is centred on sample ``i * hop_samples``, with silence beyond the ends, as librosa frames a signal.
+    """
+
+    sample_rate: int = 16_000
+    window_samples: int = 16_000
+    hop_samples: int = 16_000
+
+    def __post_init__(self) -> None:
+        _require_range("sample_rate", self.sample_rate, 384_000)
+        _require_range("window_samples", self.window_samples, 60 * self.sample_rate)
+        _require_range("hop_samples", self.hop_samples, 60 * self.sample_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """The rows of ``values`` of another feature in the same store, optionally only with this fingerprint."""
+
+    feature: str
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The item's captions, split and category, handed to ``finish`` as ``fields["annotation"]``."""
+
+
+MediaInput = Frames | Windows | Audio
+Input = MediaInput | Stored | Annotations

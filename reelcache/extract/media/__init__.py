@@ -1,0 +1,1 @@
+"""Video, image and audio readers, and frame sampling."""

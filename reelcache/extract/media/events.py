@@ -1,0 +1,38 @@
+"""What goes into a reader, and what comes out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A media file, or the part of it between two times counted from its first frame."""
+
+    path: str
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The next rows for the request named ``key``.
+
+    ``data`` is C-contiguous: uint8 RGB (n, H, W, 3) for frames, (n, length, H, W, 3) for windows, and float32
+    (n, window_samples) for sound. ``times`` is float64 (n,), in seconds from the clip's first frame.
+    """
+
+    key: str
+    data: np.ndarray
+    times: np.ndarray
+
+
+@dataclass(frozen=True)
+class Done:
+    """The last event for ``key``. Earlier rows count only with ``ok``; ``partial`` marks an accepted damaged file."""
+
+    key: str
+    status: Literal["ok", "absent", "failed"]
+    reason: str = ""
+    partial: bool = False

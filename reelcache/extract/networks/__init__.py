@@ -1,0 +1,1 @@
+"""Definitions of pretrained networks that no library provides."""

@@ -1,0 +1,133 @@
+"""Finds, identifies and loads pretrained weights."""
+
+import argparse
+import contextlib
+import pickle
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from reelcache.errors import ReelcacheError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+RANDOM = "random"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where a kind's weights come from. Without ``hub_repo`` the user has to fetch them.
+
+    With one of ``hub_files`` the weights are that file; with several they are the folder that holds them.
+    """
+
+    where: str
+    licence: str
+    hub_repo: str | None = None
+    hub_files: tuple[str, ...] = ("model.safetensors",)
+
+
+def cached_weights(origin: Origin) -> Path | None:
+    """The hub weights, if they are on this machine already."""
+    if origin.hub_repo is None:
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    found = [try_to_load_from_cache(origin.hub_repo, name) for name in origin.hub_files]
+    paths = [Path(path) for path in found if isinstance(path, str)]
+    if len(paths) < len(found):
+        return None
+    return paths[0] if len(paths) == 1 else paths[0].parent
+
+
+def locate_weights(feature: str, choice: str | None, origin: Origin | None) -> str:
+    """Resolve a ``weights=`` option to ``random`` or an existing path, downloading from the hub when it is unset."""
+    if choice == RANDOM:
+        return choice
+    advice = f" Get them from {origin.where} (licence: {origin.licence})." if origin else ""
+    advice += f" Pass them with --weights {feature}=PATH."
+    if choice is not None:
+        path = Path(choice).expanduser()
+        if not path.exists():
+            raise ReelcacheError(f"{feature}: there are no weights at {choice!r}.{advice}")
+        return str(path.absolute())
+    if origin is None or origin.hub_repo is None:
+        raise ReelcacheError(f"{feature} needs weights, which cannot be downloaded automatically.{advice}")
+    if (cached := cached_weights(origin)) is not None:
+        return str(cached)
+    from huggingface_hub import hf_hub_download
+
+    try:
+        paths = [Path(hf_hub_download(origin.hub_repo, name)) for name in origin.hub_files]
+    except Exception as error:  # The hub client raises its own errors, httpx's and OSError.
+        cause = str(error).strip().partition("\n")[0]
+        raise ReelcacheError(f"{feature}: cannot download {origin.hub_repo} ({cause}).{advice}") from error
+    return str(paths[0] if len(paths) == 1 else paths[0].parent)
+
+
+def digest_weights(location: str, origin: Origin | None) -> str:
+    """Hash the bytes of located weights; of a folder, the files that ``origin`` names, or else all of them."""
+    if location == RANDOM:
+        return RANDOM
+    path = Path(location)
+    files = [path]
+    if path.is_dir():
+        files = [path / name for name in origin.hub_files] if origin else sorted(path.rglob("*"))
+    digest = xxhash.xxh3_128()
+    for file in files:
+        if not file.exists():
+            raise ReelcacheError(f"The weights folder {location} has no {file.name}.")
+        if file.is_file():
+            with file.open("rb") as stream:
+                while block := stream.read(1 << 22):
+                    digest.update(block)
+    return digest.hexdigest()
+
+
+def read_checkpoint(path: str) -> dict[str, Any]:
+    """Read a safetensors or ``torch.save`` file onto the CPU without running any code from it."""
+    import safetensors.torch
+    import torch
+
+    try:
+        if path.endswith(".safetensors"):
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals([argparse.Namespace]):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise ReelcacheError(
+            f"{path} is not a checkpoint of plain tensors ({type(error).__name__}). Is the download complete?"
+        ) from error
+    if not isinstance(checkpoint, dict):
+        raise ReelcacheError(f"{path} holds a {type(checkpoint).__name__}, not a state dict.")
+    return checkpoint
+
+
+def load_strictly(network: "nn.Module", state: Mapping[str, "Tensor"], *, path: str) -> None:
+    """Load ``state``, naming each missing, unexpected or misshapen key. Batch-norm step counters are optional."""
+    counter = "num_batches_tracked"
+    wanted = {key: value for key, value in network.state_dict().items() if not key.endswith(counter)}
+    given = {key: value for key, value in state.items() if not key.endswith(counter)}
+    faults = {
+        "missing": [key for key in wanted if key not in given],
+        "unexpected": [key for key in given if key not in wanted],
+        "misshapen": [key for key in wanted if key in given and given[key].shape != wanted[key].shape],
+    }
+    if any(faults.values()):
+        detail = "; ".join(f"{fault}: {', '.join(keys)}" for fault, keys in faults.items() if keys)
+        raise ReelcacheError(f"{path} is not a checkpoint of this network. Keys {detail}.")
+    network.load_state_dict(given, strict=False)
+
+
+@contextlib.contextmanager
+def seeded() -> Iterator[None]:
+    """Build a network in here, so that ``weights=random`` is the same every time and the caller's seed survives."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield

@@ -1,0 +1,1 @@
+"""Torch modules: encoders, caption decoders, the localizer and beam search."""
