@@ -1,0 +1,1 @@
+"""Text that people supply: tables, ids, captions and splits."""
