@@ -100,12 +100,14 @@ class Detr(Detector):
     def network(self) -> "nn.Module":
         from torch import nn
 
-        from reelcache.extract.networks.detection import Prepare
+        from reelcache.extract.networks.detection import Prepare, randomise
         from reelcache.extract.networks.detr import DetrNetwork, own_keys
 
         names, queries = self._config()
         network = DetrNetwork(classes=len(names), queries=queries)
-        if self.weights != RANDOM:
+        if self.weights == RANDOM:
+            randomise(network)
+        else:
             path = str(Path(str(self.weights), "model.safetensors"))
             load_strictly(network, own_keys(read_checkpoint(path)), path=path)
         fit = partial(fitted_size, short_side=self.size, long_side=self.long_side, exact=True)

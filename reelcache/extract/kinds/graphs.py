@@ -5,10 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from reelcache.cache_schema.scene_graphs import FrameGraph
 from reelcache.extract.inputs import Frames
 from reelcache.extract.kinds.sampled import Sampled
 
 SIZE_RANGE = (32, 2048)
+MAX_TRIPLETS = 20
 
 
 def fitted_size(height: int, width: int, *, short_side: int, long_side: int, exact: bool = False) -> tuple[int, int]:
@@ -36,6 +38,24 @@ def overlaps(boxes: np.ndarray) -> np.ndarray:
     low = np.maximum(boxes[:, None, :2], boxes[None, :, :2])
     high = np.minimum(boxes[:, None, 2:], boxes[None, :, 2:])
     return (high - low).clip(0).prod(axis=2)
+
+
+def strongest(graph: FrameGraph, count: int) -> FrameGraph:
+    """Keep the ``count`` best distinct triplets that join two different boxes, and only the boxes that they use."""
+    order = np.argsort(-graph.triplet_scores, kind="stable")
+    order = order[graph.triplets[order, 0] != graph.triplets[order, 2]]
+    _, firsts = np.unique(graph.triplets[order], axis=0, return_index=True)
+    kept = order[np.sort(firsts)[:count]]
+    triplets = graph.triplets[kept]
+    used = np.unique(triplets[:, ::2])
+    triplets[:, ::2] = np.searchsorted(used, triplets[:, ::2])
+    return FrameGraph(
+        boxes=graph.boxes[used],
+        labels=graph.labels[used],
+        scores=graph.scores[used],
+        triplets=triplets,
+        triplet_scores=graph.triplet_scores[kept],
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

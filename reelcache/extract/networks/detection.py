@@ -18,7 +18,7 @@ DEPTH = 6
 
 
 class Prepare(nn.Module):
-    """Normalise uint8 frames as for ImageNet, then resize them to ``fit(height, width)``."""
+    """Resize uint8 frames to ``fit(height, width)`` as torchvision does, then normalise them as for ImageNet."""
 
     def __init__(self, fit: Callable[[int, int], tuple[int, int]]) -> None:
         super().__init__()
@@ -26,9 +26,10 @@ class Prepare(nn.Module):
         self.fit = fit
 
     def forward(self, frames: Tensor) -> Tensor:
-        images = self.normalise(frames)
         size = self.fit(int(frames.shape[2]), int(frames.shape[3]))
-        return functional.interpolate(images.float(), size, mode="bilinear", antialias=True).to(images.dtype)
+        if frames.device.type == "cpu":  # Only the CPU resizes bytes.
+            return self.normalise(functional.interpolate(frames, size, mode="bilinear", antialias=True))
+        return self.normalise(functional.interpolate(frames.float(), size, mode="bilinear", antialias=True).round())
 
 
 def resnet50() -> nn.Module:
@@ -110,11 +111,13 @@ class Perceptron(nn.Module):
         return values
 
 
-def sharpen(*heads: nn.Module) -> None:
-    """Widen the random start of output layers, so that an untrained detector is sure of some varied objects."""
-    for head in heads:
-        layers = [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
-        for layer in layers:
-            nn.init.kaiming_normal_(layer.weight)
-        if layers[-1].out_features > 4:  # Classes rather than a box.
-            nn.init.normal_(layers[-1].weight, std=0.5)
+def randomise(network: nn.Module) -> None:
+    """Draw weights with which an untrained detector is sure of some objects, and its queries disagree."""
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+            if not name.endswith("out_proj") and "linear" not in name:  # Small residual steps keep queries apart.
+                nn.init.kaiming_normal_(layer.weight)
+            if "class" in name and layer.weight.shape[0] != WIDTH:
+                nn.init.normal_(layer.weight, std=0.4)

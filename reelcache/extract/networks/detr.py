@@ -13,7 +13,6 @@ from reelcache.extract.networks.detection import (
     EncoderLayer,
     Perceptron,
     resnet50,
-    sharpen,
     to_tokens,
 )
 
@@ -74,9 +73,8 @@ class DetrNetwork(nn.Module):
         self.decoder_norm = nn.LayerNorm(WIDTH)
         self.class_labels_classifier = nn.Linear(WIDTH, classes + 1)
         self.bbox_predictor = Perceptron(WIDTH, WIDTH, WIDTH, 4)
-        sharpen(self.class_labels_classifier, self.bbox_predictor)
         # Untrained queries differ only in where they attend, so they must be large to differ at all.
-        nn.init.normal_(self.query_position_embeddings.weight, std=8)
+        nn.init.normal_(self.query_position_embeddings.weight, std=16)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         tokens, positions = to_tokens(self.input_projection(self.backbone(images)))
