@@ -1,0 +1,220 @@
+"""Reads the items of one feature, checking each against its checksum."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import OK, STATUSES, DamageError, Record, Source
+from reelcache.cache_schema.segments import Segment, Winners
+from reelcache.cache_schema.tables import Fields, field_checksum
+from reelcache.errors import ReelcacheError, unknown
+
+if TYPE_CHECKING:
+    from reelcache.cache_schema.store import Store
+
+Item = dict[str, np.ndarray]
+_BATCH_BYTES = 16 * 1024 * 1024
+
+
+class MissingKeyError(ReelcacheError, KeyError):
+    """A feature or item that the store does not have."""
+
+    __str__ = Exception.__str__
+
+
+class Records(Mapping[str, Record]):
+    """The newest record of each id, built when it is asked for."""
+
+    def __init__(self, winners: Winners) -> None:
+        self._positions = winners.positions
+        self._columns = [winners.column(name) for name in ("status", "sources", "reasons", "partial", "checksums")]
+
+    def __getitem__(self, id: str) -> Record:
+        at = self._positions[id]
+        statuses, sources, reasons, partial, checksums = self._columns
+        status = statuses.item(at)
+        checksum = f"{checksums.item(at):016x}" if status == OK else ""
+        return Record(STATUSES[status], Source(*json.loads(sources[at])), reasons[at], bool(partial[at]), checksum)
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._positions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+
+def item_sizes(segment: Segment, group: str, fields: Iterable[str]) -> np.ndarray:
+    """The bytes that each of a segment's items takes in memory."""
+    sizes = np.zeros(len(segment.column(group, "status")), np.int64)
+    described = segment.fields(group)
+    for name in fields:
+        dtype, shape = described[name]
+        sizes += np.diff(segment.column(group, f"{name}_offsets")) * dtype.itemsize * math.prod(shape)
+    return sizes
+
+
+def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str]) -> list[range]:
+    """Cut sorted rows into runs of neighbours, each small enough to read at once."""
+    batch = np.cumsum(item_sizes(segment, group, fields)[rows]) // _BATCH_BYTES
+    cuts = np.flatnonzero((np.diff(rows) != 1) | (np.diff(batch) != 0)) + 1
+    return [range(run[0], run[-1] + 1) for run in np.split(rows, cuts)]
+
+
+def read_rows(segment: Segment, group: str, rows: range, fields: Sequence[str]) -> list[Item]:
+    """Read and check neighbouring items."""
+    items: list[Item] = [{} for _ in rows]
+    for name, array in zip(fields, segment.arrays(group, fields), strict=True):
+        offsets = segment.column(group, f"{name}_offsets")[rows.start : rows.stop + 1].tolist()
+        checksums = segment.column(group, f"{name}_checksums")[rows.start : rows.stop].tolist()
+        with segment.reading():
+            block = array.rows(offsets[0], offsets[-1])
+        if (block.dtype, block.shape[1:]) != segment.fields(group)[name]:
+            raise DamageError(f"{name!r} in {segment.name} has the wrong type or shape")
+        for item, start, stop, checksum in zip(items, offsets, offsets[1:], checksums, strict=False):
+            values = block[start - offsets[0] : stop - offsets[0]]
+            if field_checksum(values) != checksum:
+                raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
+            item[name] = values.copy() if len(rows) > 1 else values
+    return items
+
+
+def scan(
+    winners: Winners, positions: np.ndarray, fields: Sequence[str] | None = None
+) -> Iterator[tuple[str, Item | DamageError]]:
+    """Read the items at sorted positions, giving the error in place of each one that is damaged."""
+    group = winners.group
+    for segment, rows in winners.by_segment(positions):
+        names = list(segment.fields(group) if fields is None else fields)
+        ids = segment.column(group, "ids")
+        for batch in batches(segment, group, rows, names):
+            try:
+                yield from zip(ids[batch.start : batch.stop], read_rows(segment, group, batch, names), strict=True)
+            except DamageError:
+                for row in batch:
+                    try:
+                        yield ids[row], read_rows(segment, group, range(row, row + 1), names)[0]
+                    except DamageError as error:
+                        yield ids[row], error
+
+
+class Feature:
+    """One feature of a store: ``feature[id]`` maps each field's name to a NumPy array.
+
+    It may be shared between threads, inherited by a fork, and pickled.
+    """
+
+    def __init__(self, store: "Store", name: str, recipe: Recipe, segments: list[Segment]) -> None:
+        self.name = name
+        self.recipe = recipe
+        self._store = store
+        self._segments = segments
+        self._successor: Feature | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._store, self.name, self.recipe.fingerprint)
+
+    def __repr__(self) -> str:
+        return f"<Feature {self.name!r}: {len(self)} items of {self.recipe.kind}>"
+
+    @cached_property
+    def _winners(self) -> Winners:
+        return Winners(self.name, self._segments, tie_break=("checksums", "partial", "status"))
+
+    @cached_property
+    def _ok(self) -> np.ndarray:
+        positions = self._winners.in_order()
+        return positions[self._winners.column("status")[positions] == OK]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The items that have this feature, sorted."""
+        return sorted(self._winners.column("ids")[self._ok].tolist())
+
+    @cached_property
+    def records(self) -> Mapping[str, Record]:
+        """The newest record of each id, failures and absences included."""
+        return Records(self._winners)
+
+    @cached_property
+    def fields(self) -> Fields:
+        """Each field's dtype and the shape of one row. Empty while no item has been stored."""
+        return next(filter(None, (segment.fields(self.name) for segment in reversed(self._segments))), {})
+
+    @cached_property
+    def nbytes(self) -> int:
+        """What all items take in memory."""
+        parts = self._winners.by_segment(self._ok)
+        return sum(int(item_sizes(part, self.name, part.fields(self.name))[rows].sum()) for part, rows in parts)
+
+    def __len__(self) -> int:
+        return len(self._ok)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.ids)
+
+    def __contains__(self, id: str) -> bool:
+        position = self._winners.positions.get(id)
+        return position is not None and self._winners.column("status").item(position) == OK
+
+    def __getitem__(self, id: str) -> Item:
+        return self.read(id)
+
+    def read(self, id: str, fields: Sequence[str] | None = None) -> Item:
+        """Read one item, or only some of its fields."""
+        position = self._position(id)
+        self._require_fields(fields)
+        number = int(self._winners.starts.searchsorted(position, "right")) - 1
+        segment, row = self._segments[number], position - int(self._winners.starts[number])
+        try:
+            names = list(segment.fields(self.name) if fields is None else fields)
+            return read_rows(segment, self.name, range(row, row + 1), names)[0]
+        except DamageError as error:
+            return self._after_compaction(id, segment, error).read(id, fields)
+
+    def read_many(self, ids: Iterable[str], fields: Sequence[str] | None = None) -> Iterator[tuple[str, Item]]:
+        """Read many items in large blocks. Each comes once, in the order in which they are stored."""
+        self._require_fields(fields)
+        positions = np.unique(np.fromiter(map(self._position, ids), np.int64))
+        for id, item in scan(self._winners, positions, fields):
+            yield id, self.read(id, fields) if isinstance(item, DamageError) else item
+
+    def _position(self, id: str) -> int:
+        if id in self:
+            return self._winners.positions[id]
+        record = self.records.get(id)
+        why = f" ({record.status}: {record.reason})" if record else ""
+        raise MissingKeyError(f"Feature {self.name!r} has no item {id!r}{why}.")
+
+    def _require_fields(self, fields: Sequence[str] | None) -> None:
+        for name in fields or ():
+            if self.fields and name not in self.fields:
+                raise MissingKeyError(unknown(f"field of {self.name}", name, self.fields))
+
+    def _after_compaction(self, id: str, segment: Segment, error: DamageError) -> "Feature":
+        """The feature as it is now, if ``segment`` could not be read because it was merged into another."""
+        if self._store.live:
+            if self._successor is None or self._successor._relies_on(segment):
+                self._successor = _reopen(self._store._reopened(), self.name, self.recipe.fingerprint)
+            if not self._successor._relies_on(segment):
+                return self._successor
+        raise DamageError(
+            f"Item {id!r} of {self.name!r} is damaged: {error}. "
+            f"Run `reelcache verify` on {self._store.location} to see what is lost and how to repair it."
+        ) from error
+
+    def _relies_on(self, segment: Segment) -> bool:
+        return any(other.name == segment.name for other in self._segments)
+
+
+def _reopen(store: "Store", name: str, fingerprint: str) -> Feature:
+    if name not in store or store[name].recipe.fingerprint != fingerprint:
+        raise ReelcacheError(f"Feature {name!r} was removed from {store.location} while it was being read.")
+    return store[name]

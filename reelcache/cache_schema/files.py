@@ -1,0 +1,153 @@
+"""Reads byte ranges of local files, and makes new files appear whole or not at all."""
+
+import errno
+import os
+import shutil
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import xxhash
+
+from reelcache.errors import ReelcacheError
+
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Files(Protocol):
+    """Where a store's bytes come from. A missing file raises ``FileNotFoundError``."""
+
+    def read(self, path: str, start: int = 0, size: int | None = None) -> bytes: ...
+
+    def names(self, folder: str) -> list[str]: ...
+
+    def open_hdf5(self, path: str) -> Any:
+        """A context manager that gives an ``h5py.File``."""
+
+
+class LocalFiles:
+    """Keeps no file open between calls, so there is nothing to leak, to share with a fork or to run out of."""
+
+    def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(folder)
+
+    @contextmanager
+    def open_hdf5(self, path: str) -> Iterator[Any]:
+        import h5py
+
+        # Given a file object, HDF5 takes no lock and shares no state with the caller's own handles on this file.
+        with open(path, "rb") as file, h5py.File(file, "r") as opened:
+            yield opened
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _host() -> str:
+    return xxhash.xxh32_hexdigest(socket.gethostname().encode())
+
+
+def temporary_name(folder: Path) -> Path:
+    return folder / f".tmp-{_host()}-{os.getpid()}-{uuid.uuid4().hex}"
+
+
+def discard(path: Path) -> None:
+    """Delete a file or folder so that nobody sees it half gone."""
+    hidden = temporary_name(path.parent)
+    with suppress(FileNotFoundError):
+        path.rename(hidden)
+        delete(hidden)
+
+
+def clear_leftovers(folder: Path) -> int:
+    """Delete the temporary files of this machine's dead processes, and any that were left a day ago."""
+    abandoned = [path for path in folder.glob(".tmp-*-*-*") if _is_abandoned(path)]
+    for path in abandoned:
+        discard(path)
+    return len(abandoned)
+
+
+def _is_abandoned(path: Path) -> bool:
+    _, host, process, *_ = path.name.split("-")
+    try:
+        if host == _host():
+            os.kill(int(process), 0)
+        return time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
+    except ProcessLookupError:
+        return True
+    except (PermissionError, FileNotFoundError):
+        return False
+
+
+@contextmanager
+def _scratch(target: Path) -> Iterator[Path]:
+    temporary = temporary_name(target.parent)
+    try:
+        yield temporary
+        sync(target.parent)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ReelcacheError(
+                f"The disk is full, or a quota is reached, at {target.parent} ({error.strerror}). "
+                "All that was saved before is intact. Free some space and run the command again."
+            ) from error
+        raise
+    finally:
+        delete(temporary)
+
+
+@contextmanager
+def publishing(target: Path) -> Iterator[Path]:
+    """Give a temporary path to fill, as a file or a folder; then sync it and rename it to ``target``."""
+    with _scratch(target) as temporary:
+        yield temporary
+        for path in [*temporary.rglob("*"), temporary]:
+            sync(path)
+        temporary.rename(target)
+
+
+def create_once(target: Path, content: bytes) -> bool:
+    """Create a small file unless it exists. Of any number of racing callers, one gets ``True``."""
+    with _scratch(target) as temporary:
+        temporary.write_bytes(content)
+        sync(temporary)
+        try:
+            _link(temporary, target)
+        except FileExistsError:
+            return False
+    return True
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        with target.open("xb") as file:  # exFAT and many FUSE mounts have no hard links.
+            file.write(source.read_bytes())

@@ -1,0 +1,80 @@
+"""How a feature was made, and the fingerprint of all that changes its numbers."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from reelcache.errors import ReelcacheError
+
+_FINGERPRINTED = ("kind", "type", "settings", "identity", "labels")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What made a feature. Every part holds JSON values.
+
+    Attributes:
+        kind: The extractor, such as ``timm:resnet18.a1_in1k``, or ``imported``.
+        type: What the fields mean: ``vectors``, ``maps``, ``scene_graph``, ``concepts``, ``masks`` or another word.
+        settings: Every option, defaults included.
+        identity: Whatever else changes the numbers: the weights' hash, the reader, the inputs' fingerprints.
+        labels: The name lists that label ids index.
+        notes: Device, precision, versions and the like, which are not fingerprinted.
+    """
+
+    kind: str
+    type: str
+    settings: dict[str, Any]
+    identity: dict[str, Any]
+    labels: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def fingerprint(self) -> str:
+        text = json.dumps(self._canonical(), sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
+        return cls(**{part.name: data[part.name] for part in fields(cls) if part.name in data})
+
+    def differences(self, other: "Recipe") -> list[str]:
+        """One line, ``key: this value -> the other's``, for each fingerprinted value that differs."""
+        return list(_differences("", self._canonical(), other._canonical()))
+
+    def require_same(self, other: "Recipe", *, name: str) -> None:
+        """Refuse to put ``other``'s results under the name that holds this recipe's."""
+        if self.fingerprint != other.fingerprint:
+            lines = "".join(f"\n  {line}" for line in self.differences(other))
+            raise ReelcacheError(
+                f"The store already holds {name!r} with other settings (stored -> asked for):{lines}\n"
+                f"Choose another name, or drop the stored feature with: reelcache remove STORE --feature {name}"
+            )
+
+    def _canonical(self) -> dict[str, Any]:
+        text = json.dumps({part: getattr(self, part) for part in _FINGERPRINTED})
+        return json.loads(text, parse_float=_plain_number)
+
+
+def _plain_number(text: str) -> float:
+    """``fps=5`` and ``fps=5.0`` are one setting."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+def _differences(key: str, ours: Any, theirs: Any) -> Iterator[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for part in sorted(ours.keys() | theirs.keys()):
+            yield from _differences(f"{key}.{part}" if key else part, ours.get(part, ...), theirs.get(part, ...))
+    elif json.dumps(ours, sort_keys=True, default=str) != json.dumps(theirs, sort_keys=True, default=str):
+        yield f"{key}: {_show(ours)} -> {_show(theirs)}"
+
+
+def _show(value: Any) -> str:
+    text = "(not set)" if value is ... else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 100 else text[:97] + "..."

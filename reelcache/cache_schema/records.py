@@ -1,0 +1,54 @@
+"""What a store knows about an item beside its arrays."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reelcache.errors import ReelcacheError
+
+Status = Literal["ok", "absent", "failed"]
+STATUSES: tuple[Status, ...] = ("ok", "absent", "failed")
+OK, ABSENT, FAILED = range(3)
+
+DAMAGED = "damaged in store"
+"""How the reason of a failure starts when the item was once stored and then lost."""
+
+
+class DamageError(ReelcacheError):
+    """Stored bytes are missing, or are not the ones that were written."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What an item was made from. ``path`` is relative; a derived item's ``hash`` is its input's checksum."""
+
+    size: int = 0
+    mtime_ns: int = 0
+    hash: str = ""
+    path: str = ""
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """The outcome for one item of one feature.
+
+    ``absent`` means that there is nothing to extract, as with the audio of a silent film. ``partial`` means that
+    only part of the source could be read. ``checksum`` covers all fields, and is empty unless the status is ``ok``.
+    """
+
+    status: Status
+    source: Source
+    reason: str = ""
+    partial: bool = False
+    checksum: str = ""
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs."""
+
+    captions: tuple[str, ...] = ()
+    split: str | None = None
+    category: str | None = None
+    source_id: str | int | None = None

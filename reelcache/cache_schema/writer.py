@@ -1,0 +1,233 @@
+"""Adds records to a live store, a segment at a time."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reelcache.cache_schema import live, tables
+from reelcache.cache_schema.files import LocalFiles
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import ABSENT, FAILED, OK, Annotation, Source
+from reelcache.cache_schema.segments import publish_segment
+from reelcache.errors import ReelcacheError, unknown
+
+if TYPE_CHECKING:
+    from reelcache.cache_schema.store import Store
+
+logger = logging.getLogger(__name__)
+
+SEGMENT_BYTES = 256 * 1024 * 1024
+_RECORD_BYTES = 2048  # What a waiting record takes in memory beside its arrays, roughly.
+_REASON_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class _Entry:
+    status: int
+    source: str
+    reason: str = ""
+    partial: bool = False
+    checksum: int = 0
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Pending:
+    """A declared feature, and its records that await the next segment."""
+
+    recipe: Recipe
+    claim: int
+    fields: tables.Fields
+    entries: dict[str, _Entry] = field(default_factory=dict)
+
+    def table(self, generation: int) -> tables.Table:
+        entries = list(self.entries.values())
+        rows = [
+            (id, entry.status, entry.partial, generation, entry.checksum, entry.source, entry.reason)
+            for id, entry in self.entries.items()
+        ]
+        described = zip(tables.RECORD_COLUMNS.items(), zip(*rows, strict=True), strict=True)
+        columns = {name: np.array(values, dtype) for (name, dtype), values in described}
+        for name in self.fields:
+            columns[f"{name}_offsets"] = tables.offsets_of([len(entry.arrays.get(name, ())) for entry in entries])
+            columns[f"{name}_checksums"] = np.array([entry.checksums.get(name, 0) for entry in entries], np.uint64)
+        return tables.Table(
+            tables.feature_attributes(self.recipe, self.fields, self.claim),
+            columns,
+            self.fields,
+            lambda name, _: (entry.arrays[name] for entry in entries if entry.arrays),
+        )
+
+
+class Writer:
+    """Gathers records in memory and publishes them as immutable segments. Threads may share it.
+
+    Leaving its ``with`` block publishes what was added, after an exception too. ``busy_seconds`` is the time that
+    its calls have taken.
+    """
+
+    def __init__(self, store: "Store", segment_seconds: float) -> None:
+        self._folder = store._folder()
+        self._store = store
+        self._segment_seconds = segment_seconds
+        self._lock = threading.RLock()
+        self._features: dict[str, _Pending] = {}
+        self._annotations: dict[str, Annotation] = {}
+        self._bytes = 0
+        self._published_at = time.monotonic()
+        self._closed = False
+        self.busy_seconds = 0.0
+
+    def declare(self, name: str, recipe: Recipe) -> None:
+        """Claim ``name`` for ``recipe``. It is refused if any job has claimed it for another fingerprint."""
+        tables.require_safe_name(name)
+        with self._working():
+            claim = live.claim_name(self._folder, name, recipe, self._store._snapshot.claims)
+            if name not in self._features or self._features[name].claim != claim.number:
+                stored = self._store._snapshot.claims.get(name)
+                fields = self._store[name].fields if stored and stored.number == claim.number else {}
+                self._features[name] = _Pending(recipe, claim.number, fields)
+
+    def add(self, name: str, id: str, arrays: Mapping[str, np.ndarray], source: Source, partial: bool = False) -> None:
+        """Store a copy of an item's arrays. All items of a feature share their fields, dtypes and shapes of a row."""
+        with self._working():
+            copies = {key: _own_copy(value) for key, value in arrays.items()}
+            fields = tables.fields_of(copies, what=f"Item {id!r} of {name!r}")
+            pending = self._declared(name)
+            if pending.fields and fields != pending.fields:
+                raise ReelcacheError(
+                    f"Item {id!r} has {tables.show_fields(fields)}, but the other items of {name!r} have "
+                    f"{tables.show_fields(pending.fields)}. Only the number of rows may differ between items."
+                )
+            pending.fields = fields
+            checksums = {key: tables.field_checksum(value) for key, value in copies.items()}
+            checksum = tables.item_checksum(copies, checksums)
+            self._put(name, id, _Entry(OK, _source_text(source), "", partial, checksum, copies, checksums))
+
+    def absent(self, name: str, id: str, source: Source, reason: str) -> None:
+        """Record that the source has nothing for this feature."""
+        with self._working():
+            self._put(name, id, _Entry(ABSENT, _source_text(source), _reason_text(reason)))
+
+    def fail(self, name: str, id: str, source: Source, reason: str) -> None:
+        """Record a failure, which hides any values that the item had."""
+        with self._working():
+            self._put(name, id, _Entry(FAILED, _source_text(source), _reason_text(reason)))
+
+    def annotate(self, id: str, annotation: Annotation) -> None:
+        """Replace an item's captions, split and category."""
+        _require_id(id)
+        if "\0" in "".join([*annotation.captions, annotation.split or "", str(annotation.category)]):
+            raise ReelcacheError(f"The annotation of {id!r} holds a NUL character. Is its file UTF-16, or not text?")
+        with self._working():
+            self._annotations[id] = annotation
+
+    def remove_feature(self, name: str) -> None:
+        """Hide all items of ``name`` at once, and free the name. Compaction frees the space."""
+        tables.require_safe_name(name)
+        with self._working():
+            live.claim_name(self._folder, name, None, self._store._snapshot.claims)
+            self._features.pop(name, None)
+
+    def tick(self) -> None:
+        """Publish, if ``segment_seconds`` have passed."""
+        with self._working():
+            self._publish_if_due()
+
+    def flush(self) -> None:
+        """Publish all that was added. If that fails, it is kept for the next try."""
+        with self._working():
+            self._publish()
+
+    def close(self) -> None:
+        """Publish, and refresh the store that this writer came from."""
+        with self._lock:
+            if not self._closed:
+                self.flush()
+                self._closed = True
+                self._store.refresh()
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.close()
+        except (ReelcacheError, OSError) as second:
+            if error is None:
+                raise
+            if str(second) != str(error):
+                logger.error("The last items could not be saved: %s", second)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise ReelcacheError("This writer is closed. Take a new one from store.writer().")
+            started = time.perf_counter()
+            try:
+                yield
+            finally:
+                self.busy_seconds += time.perf_counter() - started
+
+    def _declared(self, name: str) -> _Pending:
+        if name not in self._features:
+            raise ReelcacheError(f"{unknown('feature', name, self._features)} Call writer.declare first.")
+        return self._features[name]
+
+    def _put(self, name: str, id: str, entry: _Entry) -> None:
+        _require_id(id)
+        self._declared(name).entries[id] = entry
+        self._bytes += _RECORD_BYTES + sum(array.nbytes for array in entry.arrays.values())
+        self._publish_if_due()
+
+    def _publish_if_due(self) -> None:
+        if self._bytes >= SEGMENT_BYTES or time.monotonic() - self._published_at >= self._segment_seconds:
+            self._publish()
+
+    def _publish(self) -> None:
+        waiting = {name: pending for name, pending in self._features.items() if pending.entries}
+        if waiting or self._annotations:
+            files, root = LocalFiles(), str(self._folder)
+            generation = live.newest_generation(live.segment_files(files, root)) + 1
+            groups = {name: pending.table(generation) for name, pending in waiting.items()}
+            if self._annotations:
+                generations = [generation] * len(self._annotations)
+                groups[tables.ANNOTATIONS] = tables.annotation_table(self._annotations, generations)
+            (self._folder / live.SEGMENTS).mkdir(exist_ok=True)
+            publish_segment(self._folder / live.SEGMENTS, self._store.format, generation, groups)
+            for pending in waiting.values():
+                pending.entries = {}
+            self._annotations, self._bytes = {}, 0
+            for name, claim in live.read_claims(files, root).items():
+                if name in waiting and claim.number > waiting[name].claim:
+                    raise ReelcacheError(f"Feature {name!r} was removed from the store while this job was writing it.")
+        self._published_at = time.monotonic()
+
+
+def _own_copy(value: np.ndarray) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(array.dtype.newbyteorder("<"), order="C")
+
+
+def _require_id(id: str) -> None:
+    if not isinstance(id, str) or not id or "\0" in id:
+        raise ReelcacheError(f"{id!r} cannot be an item's id, which is text that is not empty and has no NUL.")
+
+
+def _source_text(source: Source) -> str:
+    # A store is shared, and must not tell where its maker kept things.
+    path = PurePath(source.path)
+    return tables.source_text(replace(source, path=path.name) if path.is_absolute() else source)
+
+
+def _reason_text(reason: str) -> str:
+    return reason.replace("\0", " ")[:_REASON_LENGTH]
