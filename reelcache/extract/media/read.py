@@ -1,0 +1,151 @@
+"""Reads a clip once and serves every request from that pass."""
+
+import math
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fractions import Fraction
+
+from PIL import Image
+
+from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.extract.inputs import Audio, MediaInput
+from reelcache.extract.media import stills
+from reelcache.extract.media.container import Source
+from reelcache.extract.media.events import Clip, Done, Rows
+from reelcache.extract.media.sampling import Timebase
+from reelcache.extract.media.screening import Screening, VideoWants, needs_length
+from reelcache.extract.media.sound import SoundPass
+from reelcache.extract.media.verdicts import describe
+from reelcache.extract.media.video import VideoPass
+
+READERS = ("pyav", "decord")
+
+
+def _no_heartbeat() -> None:
+    pass
+
+
+def read_clip(
+    clip: Clip,
+    wants: Mapping[str, MediaInput],
+    *,
+    reader: str = "pyav",
+    accept_partial: bool = False,
+    threads: int = 1,
+    heartbeat: Callable[[], None] = _no_heartbeat,
+) -> Iterator[Rows | Done]:
+    """Decode the clip once, streaming rows for each request and ending each key with exactly one ``Done``.
+
+    A bad file raises nothing: the reason is in ``Done``. A key's rows and status never depend on the other requests.
+    ``heartbeat`` is called for every packet, and ``threads`` is the number that decode the video.
+    """
+    if reader not in READERS:
+        raise UsageError(unknown("video reader", reader, READERS))
+    sound = {key: want for key, want in wants.items() if isinstance(want, Audio)}
+    video = {key: want for key, want in wants.items() if not isinstance(want, Audio)}
+    return _each_ended_once(wants, _read(clip, video, sound, accept_partial, threads, heartbeat))
+
+
+def _each_ended_once(keys: Iterable[str], events: Iterator[Rows | Done]) -> Iterator[Rows | Done]:
+    waiting = dict.fromkeys(keys)
+    try:
+        for event in events:
+            if event.key in waiting:
+                if isinstance(event, Done):
+                    del waiting[event.key]
+                yield event
+    except Exception as error:  # codecs and Pillow raise all kinds for a bad file
+        yield from _failed(waiting, error)
+
+
+def _failed(keys: Iterable[str], error: Exception) -> Iterator[Done]:
+    return (Done(key, "failed", describe(error)) for key in keys)
+
+
+def _require_readable(clip: Clip) -> None:
+    status = os.stat(clip.path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ReelcacheError("not a regular file")
+    if not status.st_size:
+        raise ReelcacheError("the file is empty")
+    start, end = clip.start_seconds or 0, math.inf if clip.end_seconds is None else clip.end_seconds
+    if not 0 <= start < end or clip.end_seconds == math.inf:
+        raise ReelcacheError(f"start={start:g} and end={end:g} must be times with 0 <= start < end")
+
+
+def _read(
+    clip: Clip,
+    video: VideoWants,
+    sound: Mapping[str, Audio],
+    accept_partial: bool,
+    threads: int,
+    heartbeat: Callable[[], None],
+) -> Iterator[Rows | Done]:
+    _require_readable(clip)
+    if image := stills.open_image(clip.path):
+        with image:
+            yield from (Done(key, "absent", "no audio") for key in sound)
+            if video:
+                yield from _read_image(clip, image, video, heartbeat)
+        return
+    with Source(clip, heartbeat) as source:
+        passes: list[VideoPass | SoundPass] = []
+        try:
+            if video:
+                passes.append(VideoPass(source, video, accept_partial=accept_partial, threads=threads))
+        except Exception as error:
+            yield from _failed(video, error)
+        try:
+            if source.audio is None:
+                yield from (Done(key, "absent", "no audio") for key in sound)
+            elif sound:
+                passes.append(SoundPass(source, source.audio, sound, accept_partial=accept_partial))
+        except Exception as error:
+            yield from _failed(sound, error)
+        if passes:
+            yield from _demux(source, passes, measure=needs_length(video))
+
+
+def _demux(source: Source, passes: list[VideoPass | SoundPass], *, measure: bool) -> Iterator[Rows | Done]:
+    running = {one.track: one for one in passes}
+    packets = source.packets(list(running))
+    if measure and isinstance(passes[0], VideoPass):
+        passes[0].end_tick, packets = source.measure(packets)
+    for track, packet in packets:
+        if one := running.get(track):
+            try:
+                yield from one.feed(packet)
+                if not one.over:
+                    continue
+                yield from one.close()
+            except Exception as error:
+                yield from _failed(one.keys, error)
+            del running[track]
+            if not running:
+                return
+    for one in running.values():
+        try:
+            yield from one.close()
+        except Exception as error:
+            yield from _failed(one.keys, error)
+
+
+def _read_image(
+    clip: Clip, image: Image.Image, wants: VideoWants, heartbeat: Callable[[], None]
+) -> Iterator[Rows | Done]:
+    if not stills.is_animation(image):
+        # A still is on show for an instant, too short for any rate to sample twice, and has no part to cut.
+        screening = Screening(Clip(clip.path), wants, Timebase(Fraction(1, 10**6)), lambda: 0)
+        yield from screening.add(stills.displayed(image), 0)
+        yield from screening.close(1, "", accept_partial=False)
+        return
+    screening = Screening(clip, wants, Timebase(Fraction(1, 1000)), lambda: sum(stills.delays_ms(image)))
+    tick = 0
+    for delay in stills.delays_ms(image):
+        heartbeat()
+        yield from screening.add(stills.displayed(image.copy()), tick)
+        tick += delay
+        if screening.over:
+            break
+    yield from screening.close(tick, "", accept_partial=False)

@@ -1,0 +1,87 @@
+"""Shows one run of timed pictures to all the requests for frames, and tells each how it ended."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from reelcache.errors import ReelcacheError
+from reelcache.extract.inputs import Frames, Windows
+from reelcache.extract.media.events import Clip, Done, Rows
+from reelcache.extract.media.pictures import Picture
+from reelcache.extract.media.sampling import AtTimes, Sampler, Timebase, exact, make_sampler, spread_count
+from reelcache.extract.media.verdicts import describe, verdict
+
+# A list of times is the request that ``frames_at`` makes.
+VideoWants = Mapping[str, Frames | Windows | list[Fraction]]
+
+
+def needs_length(wants: VideoWants) -> bool:
+    return any(not isinstance(want, list) and spread_count(want) for want in wants.values())
+
+
+class Screening:
+    """Takes pictures in order with ``add`` until ``over``, then ``close``. Ticks count from the video's first frame.
+
+    ``end_tick`` gives the tick at which the video ends, and is called only if a request needs it.
+    """
+
+    def __init__(self, clip: Clip, wants: VideoWants, timebase: Timebase, end_tick: Callable[[], int]) -> None:
+        self._clip = clip
+        self._timebase = timebase = replace(timebase, start_seconds=exact(clip.start_seconds or 0))
+        self.first_tick = timebase.tick(Fraction(0))
+        self._cut_seconds = None if clip.end_seconds is None else exact(clip.end_seconds) - timebase.start_seconds
+        self._stop_tick = math.inf
+        length = timebase.seconds(end_tick()) if needs_length(wants) else Fraction(0)
+        if self._cut_seconds is not None:
+            length = min(length, self._cut_seconds)
+            self._stop_tick = max(math.ceil(exact(clip.end_seconds or 0) / timebase.tick_seconds), self.first_tick + 1)
+        self._samplers = [
+            AtTimes(key, Frames(fps=1), timebase, want, complete=True)
+            if isinstance(want, list)
+            else make_sampler(key, want, timebase, length)
+            for key, want in wants.items()
+        ]
+        for sampler in self._samplers:
+            sampler.stop_seconds = self._cut_seconds
+        self._current: Picture | None = None
+        self._since = 0
+        self.over = False
+
+    def add(self, picture: Picture, tick: int) -> Iterator[Rows | Done]:
+        """The picture replaces the one on show at ``tick``."""
+        if self.over:
+            return
+        if tick >= self._stop_tick and self._current is not None:
+            self.over = True
+            return
+        if self._current is not None and tick > self.first_tick - (tick == self._since == 0):
+            yield from self._show(self._current, tick)
+        self._current, self._since = picture, tick
+
+    def close(self, end_tick: int, damage: str, *, accept_partial: bool) -> Iterator[Rows | Done]:
+        """End every request. The last picture is on show until ``end_tick``, unless the clip was cut before."""
+        until = self._stop_tick + 1 if self.over else min(end_tick, self._stop_tick + 1)
+        last = self._current
+        if last is None or until <= self.first_tick:
+            seconds = float(end_tick * self._timebase.tick_seconds)
+            late = f"start={self._clip.start_seconds or 0:g} is not before the end of the video, at {seconds:g} s"
+            raise ReelcacheError(damage or (late if last else "no frame could be decoded"))
+        if accept_partial or not damage:
+            yield from self._show(last, until)
+            for sampler in self._samplers:
+                yield from self._guarded(sampler, sampler.finish(last))
+        for sampler in self._samplers:
+            yield verdict(sampler.key, damage, accept_partial=accept_partial)
+
+    def _show(self, picture: Picture, until: float) -> Iterator[Rows | Done]:
+        for sampler in self._samplers:
+            if sampler.due < until:
+                yield from self._guarded(sampler, sampler.show(picture, self._since, until))
+
+    def _guarded(self, sampler: Sampler, rows: Iterator[Rows]) -> Iterator[Rows | Done]:
+        try:
+            yield from rows
+        except Exception as error:  # a size that one request cannot have must not fail the others
+            self._samplers = [other for other in self._samplers if other is not sampler]
+            yield Done(sampler.key, "failed", describe(error))

@@ -1,0 +1,60 @@
+"""Images, through Pillow: stills, and animated WebP, which FFmpeg cannot decode."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reelcache.extract.media.pictures import ImagePicture, require_size
+
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF")
+# Browsers, and FFmpeg for GIF, show a frame for this long when its delay is zero.
+_DEFAULT_DELAY_MS = 100
+
+
+def open_image(path: str) -> Image.Image | None:
+    """Open the file's header if it is an image for Pillow to read, whatever its extension says."""
+    if path.lower().endswith((".mjpeg", ".mjpg")):  # a film that starts like one JPEG
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        return None
+    try:
+        require_size(*image.size)
+        if image.format in ("GIF", "PNG") and getattr(image, "is_animated", False):
+            image.close()
+            return None
+    except Exception:
+        image.close()
+        raise
+    return image
+
+
+def is_animation(image: Image.Image) -> bool:
+    """The further frames of a JPEG or TIFF are previews or pages, not a film."""
+    return image.format == "WEBP" and getattr(image, "is_animated", False)
+
+
+def displayed(image: Image.Image) -> ImagePicture:
+    """Decode the current frame as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips these to 255 instead of scaling them.
+        levels = np.nan_to_num(np.asarray(image, np.float32))
+        white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+        image = Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return ImagePicture(image.convert("RGB"))
+
+
+def delays_ms(image: Image.Image) -> Iterator[int]:
+    """Step through an animation, giving how long the frame that is now current stays on show."""
+    for index in range(getattr(image, "n_frames", 1)):
+        image.seek(index)
+        image.load()
+        yield int(image.info.get("duration") or _DEFAULT_DELAY_MS)
