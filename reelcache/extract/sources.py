@@ -38,7 +38,7 @@ def find_items(sources: Sequence[str | PathLike[str]]) -> list[Item]:
     one. A listed file is not looked for here, so that a missing one fails by name while the others are extracted.
     """
     found: dict[str, Item] = {}
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(source) for source in sources):
         items = list(_source_items(source))
         if not items:
             raise ReelcacheError(f"{_printable(source)} holds no video, sound or image files.")

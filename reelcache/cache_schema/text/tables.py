@@ -97,7 +97,8 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
         end = len(text) if end < 0 else end
         whole, first_line = text[position:end], line
         if '"' in whole:
-            raw, end = [], position - 1
+            raw: list[str] = []
+            end = position - 1
             while not raw or text[end : end + 1] not in "\n":
                 match = cell.match(text, end + 1)
                 assert match

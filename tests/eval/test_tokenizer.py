@@ -1,0 +1,44 @@
+import pytest
+from caption_data import GOLDEN, needs_java, stanford_tokens
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reelcache.eval.tokenizer import tokenize
+
+AWKWARD = """
+o'clock ma'am y'all rock'n'roll 'em '90s 90's O'Neil 'tis won't DON'T he'd've gotta Gonna wanna-be cannot-do 'hi'
+Mr. st. no. vs. etc. a.m. u.s u.s.a. oz. wash. Wash. 3-d 4x4 10-year-old 5'10" 3.5mm 1,000s .5 -5 12:30pm 2-1/2 3.5-inch
+a--b a-b- a_b _a a/b/c/d a\\b a|b ** a&b AT&T a&amp;b &quot;x&quot; C++ #1 a,b a!b a..b dog.,cat dog,black-and-white w/o
+www.example.com http://example.com/c?d=e me@example.org $5 US$5 £5 €5 5¢ ½ 5° x² … – ‘a’ «c» ¿qué? ♥ :( ;) :D ^_^ dog(s)
+mother-in-law's u.s.-based anti- x-ray. </s> [UNK] -LRB- 一个男人，在弹吉他。 है। ผู้ชาย رَجُل، Straße İstanbul ΟΔΟΣ
+"""
+
+
+@pytest.mark.parametrize("case", GOLDEN["tokenizer"], ids=lambda case: ascii(case["raw"][:20]))
+def test_golden_cases(case):
+    assert " ".join(tokenize(case["raw"])) == case["tokenized"]
+
+
+@needs_java
+def test_matches_stanford_on_awkward_words():
+    captions = [f"see {word} here" for word in AWKWARD.split()]
+    captions += ["plan B. The end", "plan b. is no. 5 here", "no. more", "A letter C.", "A letter c. here"]
+    assert [tokenize(caption) for caption in captions] == stanford_tokens(captions)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["एक आदमी गिटार बजा रहा है", "ஒரு மனிதன்", "ผู้ชายเล่นกีตาร์", "cafe\u0301 ở đây", "می\u200cخواهم", "𠮷野家 한 남자"],
+)
+def test_other_scripts_survive(text):
+    assert tokenize(text + ".") == text.split()
+
+
+def test_line_breaks_are_spaces():
+    assert tokenize("a\rb\nc\x0cd\u2028e\x85f\xa0g") == list("abcdefg")
+
+
+@given(st.text() | st.text("a'.-&;n't1/ é\u200d\u0301"))
+def test_any_text_gives_tokens_without_white_space(text):
+    tokens = tokenize(text)
+    assert " ".join(tokens).split() == tokens
