@@ -32,3 +32,11 @@ def choose_device(name: str) -> "torch.device":
     if index >= count:
         raise ReelcacheError(f"Device {name!r} was asked for, but torch sees {count} GPUs. Use --device cpu or auto.")
     return torch.device("cuda", index)
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that torch sees, as entries for ``CUDA_VISIBLE_DEVICES``."""
+    import torch
+
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]

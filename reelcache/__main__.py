@@ -1,0 +1,3 @@
+from reelcache.cli.main import main
+
+main()

@@ -1,0 +1,52 @@
+"""The ``reelcache`` command: registers the subcommands and turns errors into exit statuses."""
+
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from reelcache.cli import extract
+from reelcache.cli.printing import note
+from reelcache.cli.progress import show_log
+from reelcache.errors import ReelcacheError, UsageError
+
+app = typer.Typer(
+    help="Extract video features in one pass, keep them in a reproducible store, and train captioners from it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # rich's help pages take longer to import than all the rest.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name, command in {
+    "extract": extract.extract,
+    "features": extract.features,
+}.items():
+    app.command(name)(command)
+
+
+class Interrupted(BaseException):
+    """Unwinds the command, which publishes what it has finished, on Ctrl-C and SIGTERM alike."""
+
+
+def _interrupt(number: int, _frame: FrameType | None) -> None:
+    # Job schedulers repeat SIGTERM, which must not cut the publishing short. A second Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise Interrupted(number)
+
+
+def main() -> None:
+    show_log()
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app(prog_name="reelcache")
+    except (ReelcacheError, OSError) as error:
+        note(f"error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except Interrupted as interruption:
+        note("Interrupted. What was finished is saved; the same command carries on from there.")
+        sys.exit(128 + interruption.args[0])

@@ -1,0 +1,13 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+from typer import Option
+
+Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="auto takes a GPU when there is one.")]
+Weights = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=PATH|random", help="A feature's weights file, or seeded random weights for timing."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]

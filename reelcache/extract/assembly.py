@@ -1,0 +1,72 @@
+"""Gathers one item's rows of one feature as they come back from different batches, and finishes them."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.records import Source
+from reelcache.extract.feature import Feature
+from reelcache.extract.media.events import Done
+
+Fields = dict[str, Any]
+
+
+class Assembly:
+    """Calls ``on_complete`` once, when it has been closed and every reserved slot is filled."""
+
+    def __init__(self, item_id: str, feature: Feature, on_complete: Callable[["Assembly"], None]) -> None:
+        self.item_id, self.feature = item_id, feature
+        self.source: Source | None = None
+        self.done: Done | None = None
+        self._on_complete = on_complete
+        self._slots: list[Fields] = []
+        self._outstanding = 1  # Closing counts as one.
+        self._lock = threading.Lock()
+
+    def reserve(self, times: np.ndarray) -> int:
+        with self._lock:
+            self._outstanding += 1
+            self._slots.append({"times": times.copy()})
+            return len(self._slots) - 1
+
+    def fill(self, slot: int, fields: Fields) -> None:
+        self._slots[slot].update(fields)
+        self._count_down()
+
+    def close(self, done: Done) -> None:
+        self.done = done
+        self._count_down()
+
+    def _count_down(self) -> None:
+        with self._lock:
+            self._outstanding -= 1
+            complete = not self._outstanding
+        if complete:
+            self._on_complete(self)
+
+    def joined(self) -> Fields:
+        slots, self._slots = self._slots, []
+        return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])}
+
+
+def finish(feature: Feature, fields: Fields) -> dict[str, np.ndarray] | None:
+    """Run the per-item step. ``None`` means absent; a ``ValueError`` means that nothing may be stored."""
+    step = getattr(feature.extractor, "finish", None)
+    finished = fields if step is None else step(fields)
+    if finished is None:
+        return None
+    arrays = {key: np.asarray(value) for key, value in finished.items()}
+    for key, values in arrays.items():
+        if values.dtype.kind not in "biuf" or not values.ndim:
+            raise ValueError(f"the field {key!r} is not an array of numbers")
+        if values.dtype.kind == "f" and not _all_finite(values):
+            raise ValueError(f"the field {key!r} holds NaN or infinity as {values.dtype}")
+    return arrays
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.dtype == np.float16:  # NumPy emulates float16 slowly; the exponent bits say the same.
+        return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
+    return bool(np.isfinite(values).all())

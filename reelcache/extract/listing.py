@@ -1,0 +1,54 @@
+"""Describes the kinds of feature that can be extracted."""
+
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from reelcache.errors import ReelcacheError
+from reelcache.extract.registry import kinds
+from reelcache.extract.weights import cached_weights
+from reelcache.settings import import_class, option_names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    name: str
+    summary: str
+    shape: str = ""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    weights: str = ""
+
+
+def list_kinds() -> list[Kind]:
+    """Every built-in and installed kind, with its options' defaults and the state of its weights."""
+    described = []
+    for name, target in kinds().items():
+        try:
+            described.append(_describe(name, import_class(target)))
+        except ReelcacheError as error:
+            described.append(Kind(name=name, summary=str(error)))
+    return described
+
+
+def _describe(name: str, cls: Any) -> Kind:
+    family = name.endswith(":")
+    extractor = cls(model="MODEL") if family else cls()
+    options = {key: getattr(extractor, key) for key in option_names(cls) if not (family and key == "model")}
+    return Kind(
+        name=f"{name}MODEL" if family else name,
+        summary=(inspect.getdoc(cls) or "").partition("\n")[0],
+        shape=getattr(cls, "shape", ""),
+        options=options,
+        weights="those of MODEL" if family else _weights_state(extractor),
+    )
+
+
+def _weights_state(extractor: Any) -> str:
+    if not hasattr(extractor, "origin"):
+        return "none needed"
+    origin = extractor.origin()
+    if origin.hub_repo is None:
+        return f"not present; pass weights=PATH, from {origin.where} (licence: {origin.licence})"
+    state = "present" if cached_weights(origin) else "not present; downloaded on first use"
+    return f"{state} ({origin.hub_repo}, licence: {origin.licence})"

@@ -1,0 +1,98 @@
+"""The kinds of extractor, the presets, and the SPEC syntax that names them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from typing import Any
+
+from reelcache.errors import UsageError, unknown
+from reelcache.settings import build, import_class, split_pairs
+
+ENTRY_POINT_GROUP = "reelcache.extractors"
+
+# A kind that ends in a colon is a family: the rest of the name is the class's ``model`` field.
+_BUILT_IN = {
+    "irv2": "timm_models:Irv2",
+    "resnext": "timm_models:Resnext",
+    "resnet101": "timm_models:Resnet101",
+    "resnet50": "timm_models:Resnet50",
+    "timm:": "timm_models:Timm",
+    "hf:": "hf_models:HuggingFace",
+    "pretrainedmodels:": "pretrained_models:PretrainedModels",
+    "c3d": "c3d:C3d",
+    "eco": "eco:Eco",
+    "mfcc": "mfcc:Mfcc",
+    "category": "category:Category",
+    "reltr": "reltr:Reltr",
+    "detr": "detr:Detr",
+    "concepts": "concepts:Concepts",
+}
+
+PRESETS = {
+    "cmg-msrvtt": ("irv2", "c3d", "mfcc", "resnet101", "reltr"),
+    "cmg-msvd": ("resnext", "eco", "resnet101", "reltr"),
+    "rescap": ("resnet50",),
+}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A feature as it was asked for: ``[NAME=]KIND[,key=value]...``."""
+
+    name: str
+    kind: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        head, *pairs = (part.strip() for part in text.split(","))
+        name, _, kind = (part.strip() for part in head.rpartition("="))
+        if not kind:
+            raise UsageError(f"{text!r} names no kind. Write [NAME=]KIND[,key=value]..., such as mfcc or irv2,fps=2.")
+        options = split_pairs(filter(None, pairs), what=f"feature {head}")
+        return cls(name or re.sub(r"[^A-Za-z0-9_.-]+", "_", kind), kind, options)
+
+    def __str__(self) -> str:
+        head = self.kind if self.name == self.kind else f"{self.name}={self.kind}"
+        return ",".join([head, *(f"{key}={value}" for key, value in self.options.items())])
+
+    def extractor(self) -> Any:
+        family, colon, model = self.kind.partition(":")
+        known = kinds()
+        if family + colon in known:
+            if colon and not model:
+                raise UsageError(f"{self.kind!r} needs a model's name after the colon.")
+            cls, fixed = import_class(known[family + colon]), {"model": model} if colon else {}
+        elif colon and model.isidentifier() and model[0].isupper():
+            cls, fixed = import_class(self.kind), {}
+        else:
+            raise UsageError(unknown("feature kind", family + colon, known) + " A class of your own is module:Class.")
+        if not callable(getattr(cls, "input", None)):
+            raise UsageError(f"{self.kind} is not an extractor: it has no input() method.")
+        return build(cls, {**self.options, **fixed}, what=self.kind)
+
+
+def kinds() -> dict[str, str]:
+    """Map each built-in or installed kind to its ``module:Class``."""
+    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+    built_in = {kind: f"{__package__}.kinds.{target}" for kind, target in _BUILT_IN.items()}
+    return built_in | {kind: target for kind, target in installed.items() if kind not in built_in}
+
+
+def gather_specs(features: Sequence[str], preset: str | None, weights: Mapping[str, str]) -> list[Spec]:
+    """Combine a preset, the features that add to it or replace its members, and their weights."""
+    if preset is not None and preset not in PRESETS:
+        raise UsageError(unknown("preset", preset, PRESETS))
+    asked: dict[str, Spec] = {}
+    for spec in map(Spec.parse, features):
+        if asked.setdefault(spec.name, spec) != spec:
+            raise UsageError(f"Two features are named {spec.name!r}. Give each its own, as in other={spec.kind}.")
+    specs = {kind: Spec.parse(kind) for kind in PRESETS.get(preset or "", ())} | asked
+    if not specs:
+        raise UsageError("Name what to extract with --feature or --preset. `reelcache features` lists the kinds.")
+    for name, location in weights.items():
+        if name not in specs:
+            raise UsageError("--weights: " + unknown("feature", name, specs))
+        specs[name] = replace(specs[name], options={**specs[name].options, "weights": str(location)})
+    return list(specs.values())
