@@ -1,24 +1,25 @@
-"""Opens a media file, chooses its streams, and gives their packets with timestamps that can be trusted."""
+"""Opens a media file, chooses its streams, and gives the packets that a clip needs."""
 
-import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from fractions import Fraction
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import av
+from av.container import InputContainer
 from av.stream import Disposition
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
+from reelcache.extract.media.losses import MatroskaWatch, missing_end
 from reelcache.extract.media.pictures import require_size
-from reelcache.extract.media.sampling import Timebase, exact
-from reelcache.extract.media.truncation import ends_early
+from reelcache.extract.media.track import Track
 
-# How far a codec can move a frame between decoding order and display order.
-REORDER_FRAMES = 17
+Packets = Iterator[tuple[Track, av.Packet]]
+
 # Formats whose index makes a seek exact. In the others, packets are skipped without being decoded.
 _INDEXED = ("mov", "matroska", "avi")
 # Formats that name other files, or that FFmpeg would draw from plain text.
@@ -27,66 +28,8 @@ _HELD_BYTES = 8 << 20
 _PACKET_OVERHEAD_BYTES = 600
 
 
-class Track:
-    """One stream's progress through the file. It repairs missing timestamps and the jumps of spliced broadcasts."""
-
-    def __init__(self, stream: Any, *, may_jump: bool) -> None:
-        self.stream = stream
-        self.is_video = stream.type == "video"
-        self.tick_seconds: Fraction = stream.time_base
-        self.rate: Fraction = (stream.guessed_rate or stream.average_rate or Fraction(25)) if self.is_video else 50
-        self.period = max(1, round(1 / (self.rate * self.tick_seconds)))
-        self.second = max(1, round(1 / self.tick_seconds))
-        self.first_tick: int = stream.start_time or 0
-        self.end_tick: int | None = None
-        self.last_dts: int | None = None
-        self.damage = ""
-        self._may_jump = may_jump
-        self._latest = -math.inf
-        self._expected: int | None = None
-        self._offset = 0
-        self._allowed_tick = 0
-
-    def admit(self, packet: av.Packet) -> bool:
-        """Give the packet a usable ``pts``, or refuse it and all after it as absurd."""
-        pts, dts, duration = packet.pts, packet.dts, packet.duration or 0
-        if not 0 < duration <= 3600 * self.second:
-            duration = self.period
-        if dts is not None:
-            self.last_dts = dts
-            expected = self._expected
-            if self._may_jump and expected is not None:
-                jump = dts + self._offset - expected
-                if not -max(self.second // 2, 2 * duration) <= jump <= 10 * self.second:
-                    self._offset -= jump
-        stamp = pts if pts is not None else dts
-        tick = (self._expected or 0) if stamp is None else stamp + self._offset
-        if self._expected is None:
-            self._allowed_tick = tick + 3600 * self.second
-        self._expected = (tick if dts is None else dts + self._offset) + duration
-        # Without a limit, one wild timestamp would ask for billions of copies of a frame.
-        self._allowed_tick += 60 * self.second
-        if tick > self._allowed_tick:
-            self.damage = "damaged: its timestamps leap ahead by more than an hour"
-        if self.damage:
-            return False
-        if tick != pts:
-            packet.pts = tick
-        if tick >= self._latest and not packet.is_discard:
-            self._latest, self.end_tick = tick, tick + duration
-        return True
-
-    def timebase(self) -> Timebase:
-        # A clock that cannot hold the frame period, such as Matroska's milliseconds at 30 fps, rounds every time.
-        rounds = (1 / (self.rate * self.tick_seconds)).denominator != 1 and self.tick_seconds <= Fraction(1, 500)
-        return Timebase(self.tick_seconds, Fraction(99, 100) if rounds else Fraction(0))
-
-    def tick_at(self, seconds: float) -> int:
-        return self.first_tick + math.floor(exact(seconds) / self.tick_seconds)
-
-
 def _best(streams: list[Any]) -> Any:
-    """A stream that can be decoded, then the one flagged as default, then the largest picture, then the first."""
+    """A stream that can be decoded, then one of several frames, then one flagged as default, then the largest."""
 
     def merit(stream: Any) -> tuple[bool, bool, bool, int]:
         codec = stream.codec_context
@@ -102,9 +45,14 @@ class Source:
     def __init__(self, clip: Clip, heartbeat: Callable[[], None]) -> None:
         self.clip = clip
         self.heartbeat = heartbeat
-        self.ended = False
-        self.damage = ""
-        self._open()
+        self._ended = self._broke_off = False
+        self._watch = MatroskaWatch()
+        self._closing = ExitStack()
+        self.container = self._open()
+        self._format = self.container.format.name.partition(",")[0]
+        if self._format in _NOT_MEDIA:
+            self.container.close()
+            raise ReelcacheError("a playlist or text, not a video, sound or image file")
         films = [
             stream
             for stream in self.container.streams.video
@@ -116,24 +64,21 @@ class Source:
             for stream in (_best(films), _best(list(self.container.streams.audio)))
         )
 
-    def _open(self) -> None:
+    def _open(self) -> InputContainer:
+        # These keep a name such as "a:b.mp4" or "100%d.png" from being taken for a protocol or a pattern.
+        name = "file:" + os.path.abspath(self.clip.path)
         options = {"protocol_whitelist": "file", "pattern_type": "none"}
         try:
-            self.container = av.open(
-                "file:" + os.path.abspath(self.clip.path), container_options=options, metadata_errors="ignore"
-            )
+            opened = self._watch.overhear(lambda: av.open(name, container_options=options, metadata_errors="ignore"))
         except (av.InvalidDataError, av.EOFError):
             raise ReelcacheError("not a video, sound or image file, or its header is damaged or missing") from None
-        self.format = self.container.format.name.partition(",")[0]
-        if self.format in _NOT_MEDIA:
-            self.container.close()
-            raise ReelcacheError("a playlist or text, not a video, sound or image file")
+        return self._closing.enter_context(opened)
 
     def __enter__(self) -> "Source":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.container.close()
+        self._closing.close()
 
     def film(self) -> Track:
         """The video track, or the reason why there are no frames to be had."""
@@ -145,56 +90,64 @@ class Source:
         require_size(codec.width, codec.height)
         return self.video
 
-    def packets(self, tracks: list[Track]) -> Iterator[tuple[Track, av.Packet]]:
+    def packets(self, tracks: list[Track]) -> Packets:
         by_index = {track.stream.index: track for track in tracks}
         found = self._admitted(by_index)
         return self._skip_unseen(found) if self.clip.start_seconds and self.video in tracks else found
 
     def damage_to(self, track: Track) -> str:
-        """What the container shows to be wrong with the part of the track that has been read."""
-        if track.damage or self.damage or not self.ended:
-            return track.damage or self.damage
-        return ends_early(self.clip.path, self.format, track.stream, track.last_dts, track.end_tick)
+        """Why the track's packets, now all given, stopped too soon, or an empty string."""
+        if track.damage or not self._ended:
+            return track.damage
+        stopped_badly = self._broke_off or self._watch.complained
+        return missing_end(self.clip.path, self._format, track, stopped_badly=stopped_badly)
 
-    def _admitted(self, tracks: dict[int, Track]) -> Iterator[tuple[Track, av.Packet]]:
+    def _admitted(self, tracks: dict[int, Track]) -> Packets:
         try:
-            for packet in self._from_start():
+            packets = self._from_start()
+            if self._format == "matroska":
+                packets = self._watch.follow(packets, tracks.values())
+            for packet in packets:
                 self.heartbeat()
                 track = tracks.get(packet.stream_index)
-                if track and packet.size and track.admit(packet):
+                if track and track.admit(packet):
                     yield track, packet
-        except av.FFmpegError as error:
-            self.damage = f"damaged: reading stopped part-way ({error.strerror})"
-        self.ended = True
-
-    def _lead_in_tick(self, track: Track) -> int:
-        """Decoding must begin by this tick, so that frame order and sound have settled when the clip starts."""
-        return track.tick_at(self.clip.start_seconds or 0) - max(track.second, REORDER_FRAMES * track.period)
+        except av.FFmpegError:
+            self._broke_off = True
+        self._ended = True
 
     def _from_start(self) -> Iterator[av.Packet]:
         # The same stream steers the seek whatever is wanted, so that sound never depends on the other requests.
         track = self.video or self.audio
-        if track is None or not self.clip.start_seconds or self.format not in _INDEXED:
+        if track is None or self._format not in _INDEXED:
             return self.container.demux()
-        goal = tick = self._lead_in_tick(track)
+        goal = tick = min(track.lead_in_tick(self.clip.start_seconds), 1 << 48)
         if goal <= track.first_tick:
             return self.container.demux()
-        while True:
-            self.container.seek(min(tick, 1 << 62), stream=track.stream)
-            packets, before = self.container.demux(), []
-            for packet in packets:
-                before.append(packet)
-                if packet.stream_index == track.stream.index:
-                    break
-            landed = before[-1].pts if before else None
-            if tick <= track.first_tick or (landed is not None and landed <= goal and before[-1].is_keyframe):
-                return chain(before, packets)
-            tick = max(track.first_tick, tick - max(goal - tick, track.second))
+        while tick > track.first_tick:
+            if packets := self._watch.overhear(partial(self._seek, track, tick, goal)):
+                return packets
+            tick -= max(goal - tick, track.second)
+        # Not even a seek to the beginning can be trusted now.
+        return self._open().demux()
 
-    def _skip_unseen(self, packets: Iterator[tuple[Track, av.Packet]]) -> Iterator[tuple[Track, av.Packet]]:
+    def _seek(self, track: Track, tick: int, goal: int) -> Iterator[av.Packet] | None:
+        """The packets from a keyframe near ``tick``, unless the seek fails or lands after ``goal``."""
+        self.heartbeat()
+        with suppress(av.FFmpegError):
+            self.container.seek(tick, stream=track.stream)
+            packets, read = self.container.demux(), []
+            for packet in packets:
+                read.append(packet)
+                if packet.stream_index == track.stream.index:
+                    good = packet.is_keyframe and packet.pts is not None and packet.pts <= goal
+                    return chain(read, packets) if good else None
+        return None
+
+    def _skip_unseen(self, packets: Packets) -> Packets:
         """Leave out the video packets that come before the last keyframe of the lead-in."""
         video = self.film()
-        goal = self._lead_in_tick(video)
+        goal = video.lead_in_tick(self.clip.start_seconds)
         held: list[tuple[Track, av.Packet]] = []
         size = 0
         for track, packet in packets:
@@ -214,7 +167,7 @@ class Source:
         yield from held
         yield from packets
 
-    def measure(self, packets: Iterator[tuple[Track, av.Packet]]) -> tuple[int, Iterator[tuple[Track, av.Packet]]]:
+    def measure(self, packets: Packets) -> tuple[int, Packets]:
         """Find the tick at which the video ends, or one past the clip's end, and give the packets back unread.
 
         Headers cannot be trusted for this. A short file's packets are held in memory; a long one is scanned apart.

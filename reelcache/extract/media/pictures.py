@@ -160,9 +160,9 @@ class VideoPicture:
             self._made["thumbnail"] = _view(small)
         return self._made["thumbnail"]
 
-    def _upright(self, width: int, height: int, method: Interpolation) -> np.ndarray:
+    def _upright(self, width: int, height: int) -> np.ndarray:
         screen = self._screen
-        rgb = _view(screen.convert(self._frame, width, height, method))
+        rgb = _view(screen.convert(self._frame, width, height, Interpolation.BILINEAR))
         if screen.transposed:
             rgb = rgb.swapaxes(0, 1)
         return rgb[:: -1 if screen.flip_y else 1, :: -1 if screen.flip_x else 1]
@@ -190,7 +190,7 @@ class VideoPicture:
     def _scaled(self, geometry: Geometry) -> np.ndarray:
         width, height = _resized(self._screen.width, self._screen.height, geometry)
         require_size(width, height)
-        rgb = self._upright(width, height, Interpolation.BILINEAR)
+        rgb = self._upright(width, height)
         left, top, right, bottom = box = _crop_box(width, height, geometry)
         if right - left > width or bottom - top > height:
             return np.asarray(Image.fromarray(rgb).crop(box))

@@ -4,14 +4,18 @@ import math
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 
+import av
+import numpy as np
 from PIL import Image
 
-from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
 from reelcache.extract.media.container import Source
+from reelcache.extract.media.decord_reader import read_with_decord
 from reelcache.extract.media.events import Clip, Done, Rows
 from reelcache.extract.media.sampling import Timebase
 from reelcache.extract.media.screening import Screening, VideoWants, needs_length
@@ -20,6 +24,18 @@ from reelcache.extract.media.verdicts import describe
 from reelcache.extract.media.video import VideoPass
 
 READERS = ("pyav", "decord")
+
+
+@dataclass(frozen=True)
+class MediaInfo:
+    """What a file's header claims. The size is as stored, before rotation; what is unknown or missing is 0."""
+
+    duration_seconds: float
+    frame_rate: float
+    width: int
+    height: int
+    has_audio: bool
+    still: bool
 
 
 def _no_heartbeat() -> None:
@@ -42,9 +58,57 @@ def read_clip(
     """
     if reader not in READERS:
         raise UsageError(unknown("video reader", reader, READERS))
+    if reader == "decord":
+        import_extra("decord", extra="decord")
     sound = {key: want for key, want in wants.items() if isinstance(want, Audio)}
     video = {key: want for key, want in wants.items() if not isinstance(want, Audio)}
-    return _each_ended_once(wants, _read(clip, video, sound, accept_partial, threads, heartbeat))
+    return _each_ended_once(wants, _read(clip, video, sound, reader, accept_partial, threads, heartbeat))
+
+
+def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:
+    """The displayed uint8 RGB frames (H, W, 3) at a feature's stored ``times``, in the order given.
+
+    The readable part of a damaged file is used. A file that cannot be read at all raises ``ReelcacheError``.
+    """
+    asked = [max(0.0, float(seconds)) for seconds in times]
+    rising = sorted(set(asked))
+    if not rising:
+        return []
+    stop = min((clip.start_seconds or 0) + rising[-1] + 1, clip.end_seconds or math.inf)
+    # A stored time is a rounded ratio, and must not fall just short of the frame that begins at it.
+    wants = {"frames": [Fraction(seconds) + Fraction(1, 10**9) for seconds in rising]}
+    events = _read(Clip(clip.path, clip.start_seconds, stop), wants, {}, "pyav", True, 1, _no_heartbeat)
+    frames: list[np.ndarray] = []
+    for event in _each_ended_once(wants, events):
+        if isinstance(event, Rows):
+            frames.extend(event.data)
+        elif event.status != "ok":
+            raise ReelcacheError(f"{clip.path}: {event.reason}")
+    by_time = dict(zip(rising, frames, strict=True))
+    return [by_time[seconds] for seconds in asked]
+
+
+def probe(clip: Clip) -> MediaInfo:
+    """Read the header alone, for estimates. A file that cannot be opened raises ``ReelcacheError``."""
+    try:
+        _require_readable(clip)
+        if image := stills.open_image(clip.path):
+            with image:
+                if not stills.is_animation(image):
+                    return MediaInfo(0.0, 0.0, *image.size, has_audio=False, still=True)
+                rate = 1000 / next(stills.delays_ms(image))
+                seconds, size, has_audio = getattr(image, "n_frames", 1) / rate, image.size, False
+        else:
+            with Source(clip, _no_heartbeat) as source:
+                seconds = (source.container.duration or 0) / av.time_base
+                rate, size, has_audio = 0.0, (0, 0), source.audio is not None
+                if source.video:
+                    stream = source.film().stream
+                    rate, size = float(stream.average_rate or source.video.rate), (stream.width, stream.height)
+    except Exception as error:
+        raise ReelcacheError(f"{clip.path}: {describe(error)}") from error
+    end = min(seconds or math.inf, clip.end_seconds) if clip.end_seconds else seconds
+    return MediaInfo(max(0.0, end - (clip.start_seconds or 0)), rate, *size, has_audio=has_audio, still=False)
 
 
 def _each_ended_once(keys: Iterable[str], events: Iterator[Rows | Done]) -> Iterator[Rows | Done]:
@@ -78,6 +142,7 @@ def _read(
     clip: Clip,
     video: VideoWants,
     sound: Mapping[str, Audio],
+    reader: str,
     accept_partial: bool,
     threads: int,
     heartbeat: Callable[[], None],
@@ -89,6 +154,12 @@ def _read(
             if video:
                 yield from _read_image(clip, image, video, heartbeat)
         return
+    if video and reader == "decord":
+        events = read_with_decord(clip, video, accept_partial=accept_partial, threads=threads, heartbeat=heartbeat)
+        yield from _each_ended_once(video, events)
+        if not sound:
+            return
+        video = {}
     with Source(clip, heartbeat) as source:
         passes: list[VideoPass | SoundPass] = []
         try:

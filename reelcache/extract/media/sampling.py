@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import count
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from reelcache.extract.media.pictures import Picture
 
 CHUNK_BYTES = 4 << 20
 # Keyframe candidates wait unconverted, since most will lose, until together they have this many pixels.
-_WAITING_PIXELS = 32 << 20
+_WAITING_PIXELS = 16 << 20
 
 
 def exact(number: float) -> Fraction:
@@ -29,11 +29,13 @@ class Timebase:
     """Converts between seconds from a clip's start and a video's ticks, which count from its first frame.
 
     ``slack`` is how many ticks late a frame may be stamped because its container rounded the time.
+    ``cut_seconds`` is how long after its start the clip is cut.
     """
 
     tick_seconds: Fraction
     slack: Fraction = Fraction(0)
     start_seconds: Fraction = Fraction(0)
+    cut_seconds: Fraction | float = math.inf
 
     def tick(self, seconds: Fraction) -> int:
         """The frame on show at ``seconds`` is the last one stamped with this tick or less."""
@@ -47,7 +49,6 @@ class Sampler:
     """Gathers one request's rows. ``show`` need only be called for a picture that is on show beyond tick ``due``."""
 
     due: float = -math.inf
-    stop_seconds: Fraction | None = None
 
     def __init__(self, key: str, want: Geometry) -> None:
         self.key = key
@@ -106,8 +107,6 @@ class AtTimes(Sampler):
 
     def _advance(self) -> None:
         self.due, self._seconds = next(self._schedule, (math.inf, Fraction(0)))
-        if self.stop_seconds is not None and self._seconds >= self.stop_seconds and not self._complete:
-            self.due = math.inf
 
     def _take(self, picture: Picture, seconds: Fraction) -> Iterator[Rows]:
         return self._add(picture.pixels(self._geometry), seconds)
@@ -136,10 +135,10 @@ class _Keyframes(AtTimes):
         small = picture.thumbnail().astype(np.int16)
         difference = 0 if self._previous is None else int(np.abs(small - self._previous).sum())
         self._previous = small
-        index, entries = int(seconds * KEYFRAME_FPS), self._contest
-        entries.enter(index, difference, picture)
-        if index in entries.entries and len(entries.entries) * picture.area > _WAITING_PIXELS:
-            entries.entries[index] = picture.pixels(self._geometry)
+        index, contest = int(seconds * KEYFRAME_FPS), self._contest
+        contest.enter(index, difference, picture)
+        if index in contest.entries and len(contest.entries) * picture.area > _WAITING_PIXELS:
+            contest.entries[index] = picture.pixels(self._geometry)
         return iter(())
 
     def finish(self, last: Picture) -> Iterator[Rows]:
@@ -195,4 +194,5 @@ def make_sampler(key: str, want: Frames | Windows, timebase: Timebase, length_se
     if isinstance(want, Windows):
         return _Sliding(key, want, timebase, want.stride or 1)
     rate = exact(want.fps or KEYFRAME_FPS)
-    return (AtTimes if want.fps else _Keyframes)(key, want, timebase, (i / rate for i in count()))
+    times = takewhile(lambda seconds: seconds < timebase.cut_seconds, (i / rate for i in count()))
+    return (AtTimes if want.fps else _Keyframes)(key, want, timebase, times)

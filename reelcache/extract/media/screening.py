@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.inputs import Frames, Windows
+from reelcache.extract.inputs import Frames, Geometry, Windows
 from reelcache.extract.media.events import Clip, Done, Rows
 from reelcache.extract.media.pictures import Picture
 from reelcache.extract.media.sampling import AtTimes, Sampler, Timebase, exact, make_sampler, spread_count
@@ -28,22 +28,22 @@ class Screening:
 
     def __init__(self, clip: Clip, wants: VideoWants, timebase: Timebase, end_tick: Callable[[], int]) -> None:
         self._clip = clip
-        self._timebase = timebase = replace(timebase, start_seconds=exact(clip.start_seconds or 0))
+        timebase = replace(timebase, start_seconds=exact(clip.start_seconds or 0))
         self.first_tick = timebase.tick(Fraction(0))
-        self._cut_seconds = None if clip.end_seconds is None else exact(clip.end_seconds) - timebase.start_seconds
-        self._stop_tick = math.inf
+        self.stop_tick = math.inf
         length = timebase.seconds(end_tick()) if needs_length(wants) else Fraction(0)
-        if self._cut_seconds is not None:
-            length = min(length, self._cut_seconds)
-            self._stop_tick = max(math.ceil(exact(clip.end_seconds or 0) / timebase.tick_seconds), self.first_tick + 1)
+        if clip.end_seconds is not None:
+            end = exact(clip.end_seconds)
+            length = min(length, end - timebase.start_seconds)
+            timebase = replace(timebase, cut_seconds=end - timebase.start_seconds)
+            self.stop_tick = max(math.ceil(end / timebase.tick_seconds - timebase.slack), self.first_tick + 1)
+        self._tick_seconds = timebase.tick_seconds
         self._samplers = [
-            AtTimes(key, Frames(fps=1), timebase, want, complete=True)
+            AtTimes(key, Geometry(), timebase, want, complete=True)
             if isinstance(want, list)
             else make_sampler(key, want, timebase, length)
             for key, want in wants.items()
         ]
-        for sampler in self._samplers:
-            sampler.stop_seconds = self._cut_seconds
         self._current: Picture | None = None
         self._since = 0
         self.over = False
@@ -52,19 +52,19 @@ class Screening:
         """The picture replaces the one on show at ``tick``."""
         if self.over:
             return
-        if tick >= self._stop_tick and self._current is not None:
+        if tick >= self.stop_tick and self._current is not None:
             self.over = True
             return
-        if self._current is not None and tick > self.first_tick - (tick == self._since == 0):
+        if self._current is not None and (tick > self.first_tick or not self.first_tick):
             yield from self._show(self._current, tick)
         self._current, self._since = picture, tick
 
     def close(self, end_tick: int, damage: str, *, accept_partial: bool) -> Iterator[Rows | Done]:
         """End every request. The last picture is on show until ``end_tick``, unless the clip was cut before."""
-        until = self._stop_tick + 1 if self.over else min(end_tick, self._stop_tick + 1)
+        until = math.inf if self.over else end_tick
         last = self._current
         if last is None or until <= self.first_tick:
-            seconds = float(end_tick * self._timebase.tick_seconds)
+            seconds = float(end_tick * self._tick_seconds)
             late = f"start={self._clip.start_seconds or 0:g} is not before the end of the video, at {seconds:g} s"
             raise ReelcacheError(damage or (late if last else "no frame could be decoded"))
         if accept_partial or not damage:

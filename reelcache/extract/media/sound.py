@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import av
 import numpy as np
-import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.inputs import Audio
-from reelcache.extract.media.container import Source, Track
+from reelcache.extract.media.container import Source
 from reelcache.extract.media.events import Done, Rows
 from reelcache.extract.media.sampling import CHUNK_BYTES
+from reelcache.extract.media.track import Track
 from reelcache.extract.media.verdicts import verdict
 
 _BATCH_SAMPLES = 1 << 16
@@ -26,7 +27,7 @@ class _Framer:
     def __init__(self, key: str, want: Audio) -> None:
         self.key = key
         self._want = want
-        self._resampler: soxr.ResampleStream | None = None
+        self._resampler: Any = None
         self._rate = 0
         self._waiting = np.zeros(want.window_samples // 2, np.float32)
         self._skip = self._rows = self._taken = 0
@@ -37,6 +38,8 @@ class _Framer:
             self._drain()
             self._rate = rate
             if rate != self._want.sample_rate:
+                import soxr
+
                 self._resampler = soxr.ResampleStream(rate, self._want.sample_rate, 1, quality="HQ")
         self._seconds += len(samples) / rate
         self._append(self._resampler.resample_chunk(samples) if self._resampler else samples)
@@ -107,16 +110,23 @@ class SoundPass:
         self._offset_seconds: float | None = None
         self._fifo = av.AudioFifo()
         self._setup: tuple[str, str, int] | None = None
-        self._damage = ""
+        self._damage = self._suspicion = ""
+        self._lead_in_tick = math.floor((self._origin_seconds + self._start_seconds - 1) / track.tick_seconds)
 
     def feed(self, packet: av.Packet | None) -> Iterator[Rows | Done]:
+        if packet is not None:
+            if self._at_seconds is None and (packet.pts or 0) + (packet.duration or 0) < self._lead_in_tick:
+                return
+            self._damage = self._damage or self._suspicion
+            if self._damage and not self._accept_partial:
+                self.over = True
+                return
         try:
             frames = self._codec.decode(packet)
         except av.FFmpegError:
-            # A stream that was cut or sought often begins with part of a frame.
+            # A good stream can begin with part of a frame and end with a tag, so only errors in between count.
             if self._at_seconds is not None and self._now() >= 0:
-                self._damage = self._damage or f"damaged: the sound cannot be decoded near {self._now():.1f} s"
-                self.over = not self._accept_partial
+                self._suspicion = self._undecodable(self._now())
             return
         for frame in frames:
             setup = (frame.format.name, frame.layout.name, frame.sample_rate)
@@ -139,6 +149,10 @@ class SoundPass:
             yield from self.feed(None)
             yield from self._pass_on()
         damage = ("" if self.over else self._source.damage_to(self.track)) or self._damage
+        for hole in self.track.holes:
+            seconds = float(hole * self.track.tick_seconds) - self._origin_seconds - self._start_seconds
+            if seconds < self._length_seconds:
+                damage = damage or self._undecodable(seconds)
         if self._offset_seconds is None:
             if damage or (self._at_seconds is None and self.track.end_tick is not None and not self._start_seconds):
                 raise ReelcacheError(damage or "no sound could be decoded")
@@ -148,6 +162,9 @@ class SoundPass:
             if self._accept_partial or not damage:
                 yield from framer.finish(self._offset_seconds)
             yield verdict(framer.key, damage, accept_partial=self._accept_partial)
+
+    def _undecodable(self, seconds: float) -> str:
+        return f"damaged: the sound cannot be decoded near {max(0.0, self._start_seconds + seconds):.1f} s"
 
     def _now(self) -> float:
         """How far decoding has come, in seconds from the clip's start."""

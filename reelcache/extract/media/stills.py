@@ -8,7 +8,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reelcache.extract.media.pictures import ImagePicture, require_size
 
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 # Browsers, and FFmpeg for GIF, show a frame for this long when its delay is zero.
 _DEFAULT_DELAY_MS = 100
 
@@ -17,14 +17,15 @@ def open_image(path: str) -> Image.Image | None:
     """Open the file's header if it is an image for Pillow to read, whatever its extension says."""
     if path.lower().endswith((".mjpeg", ".mjpg")):  # a film that starts like one JPEG
         return None
+    Image.init()
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=_FORMATS)
+            image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
     except UnidentifiedImageError:
         return None
     try:
         require_size(*image.size)
-        if image.format in ("GIF", "PNG") and getattr(image, "is_animated", False):
+        if image.format in ("GIF", "PNG", "AVIF") and getattr(image, "is_animated", False):
             image.close()
             return None
     except Exception:

@@ -1,16 +1,18 @@
 """Decodes a video track into pictures in display order, with rising times."""
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 
 import av
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.media.container import REORDER_FRAMES, Source, Track
+from reelcache.extract.media.container import Source
 from reelcache.extract.media.events import Clip, Done, Rows
 from reelcache.extract.media.pictures import Screen, VideoPicture
 from reelcache.extract.media.screening import Screening, VideoWants
+from reelcache.extract.media.track import REORDER_FRAMES, Track
 
 
 class _Frames:
@@ -21,6 +23,7 @@ class _Frames:
     """
 
     def __init__(self, track: Track, threads: int) -> None:
+        self._track = track
         self._codec = track.stream.codec_context
         self._codec.thread_count = threads
         if threads > 1:
@@ -30,7 +33,7 @@ class _Frames:
         self._ticks: list[int] = []
         self._last_tick: int | None = None
         self._began = self._await_key_packet = self._await_key_frame = False
-        self.damaged_at: int | None = None
+        self.damaged_at: list[int] = []
 
     def decode(self, packet: av.Packet | None) -> Iterator[tuple[av.VideoFrame, int]]:
         """Feed a packet, or None at the end."""
@@ -41,7 +44,7 @@ class _Frames:
             if tick is None:
                 tick = max(self._ticks, default=self._last_tick or 0) + (frame.duration or 1)
             if frame.is_corrupt:
-                self._note_damage(tick)
+                self.damaged_at.append(tick)
                 self._await_key_frame = True
             elif not self._await_key_frame or frame.key_frame:
                 self._await_key_frame = False
@@ -58,6 +61,12 @@ class _Frames:
             self._last_tick = tick
             yield self._frames.popleft(), tick
 
+    def opening(self, frame: av.VideoFrame, tick: int) -> tuple[int, Screen]:
+        """The tick from which times count and how the video is displayed, given the first frame that came out."""
+        lost_earlier = any(damaged < tick for damaged in self.damaged_at)
+        origin = min(tick, self._track.first_tick) if lost_earlier else tick
+        return origin, Screen.of(frame, self._track.stream.sample_aspect_ratio)
+
     def _decoded(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         if packet is not None:
             if packet.is_keyframe:
@@ -72,12 +81,9 @@ class _Frames:
         except av.FFmpegError:
             # A recording may begin between keyframes. After real damage, nothing is right until the next one.
             if self._began:
-                self._note_damage(packet.pts or 0 if packet is not None else self._last_tick or 0)
+                self.damaged_at.append(packet.pts or 0 if packet is not None else self._last_tick or 0)
                 self._await_key_packet = True
             return []
-
-    def _note_damage(self, tick: int) -> None:
-        self.damaged_at = tick if self.damaged_at is None else max(self.damaged_at, tick)
 
 
 def first_frame(path: str, heartbeat: Callable[[], None]) -> tuple[int, Screen]:
@@ -89,7 +95,7 @@ def first_frame(path: str, heartbeat: Callable[[], None]) -> tuple[int, Screen]:
         while True:
             packet = next(packets, None)
             for frame, tick in frames.decode(packet):
-                return tick, Screen.of(frame, track.stream.sample_aspect_ratio)
+                return frames.opening(frame, tick)
             if packet is None:
                 raise ReelcacheError("no frame could be decoded")
 
@@ -107,47 +113,49 @@ class VideoPass:
         self._screening: Screening | None = None
         self._first = first_frame(source.clip.path, source.heartbeat) if source.clip.start_seconds else None
         self._last_tick = 0
+        self._clean_from = -math.inf
 
     def feed(self, packet: av.Packet | None) -> Iterator[Rows | Done]:
-        frames = self._frames
-        for frame, tick in frames.decode(packet):
-            if self._first is None:
-                self._first = tick, Screen.of(frame, self.track.stream.sample_aspect_ratio)
-            origin, screen = self._first
-            screening = self._screening or self._begin(origin)
-            damaged_at = frames.damaged_at
-            if (
-                damaged_at is not None
-                and frame.key_frame
-                and origin <= damaged_at < tick <= origin + screening.first_tick
-            ):
-                frames.damaged_at = None  # it was over before the clip starts
+        for frame, tick in self._frames.decode(packet):
+            origin, screen = self._first = self._first or self._frames.opening(frame, tick)
+            screening = self._screening or self._begin(origin, tick)
+            if frame.key_frame and origin < tick <= origin + screening.first_tick:
+                self._clean_from = tick  # earlier damage cannot reach the clip
             self._last_tick = tick
             yield from screening.add(VideoPicture(frame, screen), tick - origin)
-            self.over = screening.over
-        if frames.damaged_at is not None and not self._accept_partial and self._screening:
-            self.over |= self._last_tick - self._origin() >= self._screening.first_tick
+            if screening.over:
+                self.over = True
+                return
+        if (self._frames.damaged_at or self.track.holes) and not self._accept_partial and self._screening:
+            begun = self._last_tick - self._origin() >= self._screening.first_tick
+            self.over = begun and bool(self._damage_within(self._last_tick))
 
     def close(self) -> Iterator[Rows | Done]:
         if not self.over:
             yield from self.feed(None)
-        damaged_at = self._frames.damaged_at
-        damage = "" if self.over else self._source.damage_to(self.track)
-        if damaged_at is not None and not damage:
-            seconds = max(0.0, float((damaged_at - self._origin()) * self.track.tick_seconds))
-            damage = f"damaged: the video cannot be decoded near {seconds:.1f} s"
-        if self._screening is None:
+        origin, screening = self._origin(), self._screening
+        damage = "" if screening and self.over else self._source.damage_to(self.track)
+        damage = damage or self._damage_within(origin + screening.stop_tick if screening else math.inf)
+        if screening is None:
             raise ReelcacheError(damage or "no frame could be decoded")
-        end_tick = self._last_tick + self.track.period
-        if not damage:
-            end_tick = max(self.track.end_tick or 0, self._last_tick + 1)
-        yield from self._screening.close(end_tick - self._origin(), damage, accept_partial=self._accept_partial)
+        end_tick = self._last_tick + self.track.period if damage else max(self.track.end_tick or 0, self._last_tick + 1)
+        yield from screening.close(end_tick - origin, damage, accept_partial=self._accept_partial)
+
+    def _damage_within(self, stop_tick: float) -> str:
+        # The demuxer may have read far ahead of the codec, so its holes count only up to the clip's end.
+        found = [*self._frames.damaged_at, *(hole for hole in self.track.holes if hole < stop_tick)]
+        first = min((tick for tick in found if tick >= self._clean_from), default=None)
+        if first is None:
+            return ""
+        seconds = max(0.0, float((first - self._origin()) * self.track.tick_seconds))
+        return f"damaged: the video cannot be decoded near {seconds:.1f} s"
 
     def _origin(self) -> int:
         return self._first[0] if self._first else self.track.first_tick
 
-    def _begin(self, origin: int) -> Screening:
-        self._screening = Screening(
-            self._source.clip, self._wants, self.track.timebase(), lambda: self.end_tick - origin
-        )
-        return self._screening
+    def _begin(self, origin: int, tick: int) -> Screening:
+        screening = Screening(self._source.clip, self._wants, self.track.timebase(), lambda: self.end_tick - origin)
+        if tick > origin + screening.first_tick:
+            self._frames.damaged_at.append(origin + screening.first_tick)
+        self._screening = screening
+        return screening

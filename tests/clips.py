@@ -1,0 +1,114 @@
+"""Small clips whose frames spell their own number, drawn as in make_awkward.sh, and a way to read clips whole."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from reelcache.extract.media.events import Clip, Done
+from reelcache.extract.media.read import read_clip
+
+BITS = 10
+
+
+def numbered_frame(number, width=80, height=48):
+    """Red top-left, blue top-right, and below them ten bars that spell the number in binary, bit 0 first."""
+    frame = np.zeros((height, width, 3), np.uint8)
+    frame[: height // 2, : width // 2, 0] = 255
+    frame[: height // 2, width // 2 :, 2] = 255
+    frame[height // 2 :] = 255 * (number >> (np.arange(width) * BITS // width) & 1)[:, None]
+    return frame
+
+
+def frame_number(frame):
+    """The number drawn in an upright, uncropped RGB frame of any size."""
+    height, width, _ = frame.shape
+    bars = frame[height * 3 // 4, (2 * np.arange(BITS) + 1) * width // (2 * BITS), 1]
+    return sum(1 << bit for bit in range(BITS) if bars[bit] > 127)
+
+
+def frame_numbers(frames):
+    return [frame_number(frame) for frame in frames]
+
+
+def tone(seconds, hertz=440, sample_rate=16_000):
+    return (0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * sample_rate)) / sample_rate)).astype(np.float32)
+
+
+def write_clip(
+    path,
+    numbers=range(50),
+    *,
+    fps=25,
+    size=(80, 48),
+    codec="libx264",
+    options=None,
+    stamps=None,
+    sound=None,
+    sample_rate=16_000,
+    sound_codec="aac",
+):
+    """Write the numbered frames, ``size`` being (width, height), and return the path.
+
+    ``stamps`` are their times in frame periods, by default 0, 1, 2... ``sound`` is mono float32, such as ``tone(2)``.
+    With no numbers the file holds only sound.
+    """
+    with av.open(f"file:{path}", "w") as container:
+        packets = []
+        if len(numbers):
+            defaults = {"g": "12", "bf": "2", "preset": "veryfast"} if codec == "libx264" else {}
+            video = container.add_stream(codec, rate=Fraction(fps), options=defaults | (options or {}))
+            video.width, video.height = size
+            video.thread_count = 1
+            for number, stamp in zip(numbers, stamps or range(len(numbers)), strict=True):
+                frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size), format="rgb24")
+                frame.pts, frame.time_base = stamp, 1 / Fraction(fps)
+                packets += video.encode(frame.reformat(format="yuv420p", threads=1))
+            packets += video.encode()
+        if sound is not None:
+            audio = container.add_stream(sound_codec, rate=sample_rate, layout="mono")
+            frame = av.AudioFrame.from_ndarray(sound[None], format="fltp", layout="mono")
+            frame.sample_rate, frame.pts = sample_rate, 0
+            packets += audio.encode(frame) + audio.encode()
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path
+
+
+@dataclass
+class Result:
+    """All that one request gave."""
+
+    data: np.ndarray | None
+    times: np.ndarray | None
+    done: Done
+
+    @property
+    def numbers(self):
+        assert self.done.status == "ok", self.done.reason
+        return frame_numbers(self.data) if self.data.ndim == 4 else [frame_numbers(window) for window in self.data]
+
+
+def read_all(path, wants, start=None, end=None, **options):
+    """Read a clip to its end, checking the order and form of the events, and give a ``Result`` for each key."""
+    rows, ends = {key: [] for key in wants}, {}
+    for event in read_clip(Clip(str(path), start, end), wants, **options):
+        assert event.key not in ends
+        if isinstance(event, Done):
+            ends[event.key] = event
+        else:
+            assert event.data.flags.c_contiguous and len(event.data) == len(event.times) > 0
+            assert event.times.dtype == np.float64
+            rows[event.key].append(event)
+    return {
+        key: Result(
+            np.concatenate([chunk.data for chunk in chunks]) if chunks else None,
+            np.concatenate([chunk.times for chunk in chunks]) if chunks else None,
+            ends[key],
+        )
+        for key, chunks in rows.items()
+    }
+
+
+def read_one(path, want, start=None, end=None, **options):
+    return read_all(path, {"only": want}, start, end, **options)["only"]
