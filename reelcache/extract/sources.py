@@ -100,7 +100,7 @@ def _list_items(source: str) -> Iterator[Item]:
         written = row.cell(columns["path"])
         if row.cells[0].startswith("#") and not _names_media(written, folder):
             continue
-        table.require_width(row, table.width or len(columns))
+        table.require_width(row, len(table.header or columns))
         if not written:
             raise table.error(row, "the path is missing.")
         path = _resolve(written, folder)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from reelcache.errors import ReelcacheError
 
@@ -23,45 +23,70 @@ def plain_id(name: str) -> str:
     return without_extension(name.replace("\\", "/").removeprefix("./"))
 
 
+def apply_id_map(written: Collection[str], id_map: Mapping[str, str]) -> dict[str, str]:
+    """Map each written id through ``id_map``, or to itself if it is not in there."""
+    aliases = match_ids(written, id_map)
+    return {name: id_map[aliases[name]] if name in aliases else name for name in written}
+
+
 def some(ids: Iterable[str], limit: int = 3) -> str:
     """The first few ids, for a message."""
     listed = list(ids)
     return ", ".join(map(repr, listed[:limit])) + (", ..." if len(listed) > limit else "")
 
 
-def match_ids(written: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = True) -> dict[str, str]:
     """Map each written id to the known id that it means, leaving out those that mean none.
 
-    Either side may have a media extension, or leading folders that the other lacks. An id that fits two is an error.
+    Either side may have a media extension, or leading folders that the other lacks. What is ambiguous is an error, or
+    without ``strict`` is left out.
     """
     known, written = set(known), list(dict.fromkeys(written))
     found = {name: name for name in written if name in known}
     if len(found) == len(written) or not known:
         return found
     by_base = defaultdict(list)
-    for name in known:
+    for item in known:
+        key = _key(item)
+        by_base[key.rpartition("/")[2]].append((key, item))
+    partial = defaultdict(list)
+    for name in (name for name in written if name not in known):
         key = _key(name)
-        by_base[key.rpartition("/")[2]].append((key, name))
-    claims: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in written:
-        key = _key(name)
-        near = [] if name in found else by_base.get(key.rpartition("/")[2], [])
-        fits = [found[name]] if name in found else [other for other_key, other in near if other_key == key]
-        fits = fits or [other for other_key, other in near if other_key.endswith(key) or key.endswith(other_key)]
-        if len(fits) > 1:
+        near = by_base.get(key.rpartition("/")[2], [])
+        same = [item for other, item in near if other == key]
+        fits = same or [item for other, item in near if other.endswith(key) or key.endswith(other)]
+        if len(fits) > 1 and strict:
             raise ReelcacheError(f"The id {name!r} fits several items: {some(sorted(fits))}. Write it in full.")
-        if fits:
-            found[name] = fits[0]
-            claims[fits[0]][key] = name
-    for item, names in claims.items():
-        # "train/x" and "test/x" are two videos, and must not both pass for the item "x".
-        longest = max(names, key=len)
-        if not all(longest.endswith(key) for key in names):
+        if len(same) == 1:
+            found[name] = same[0]
+        elif len(fits) == 1:
+            partial[fits[0]].append(name)
+    # "train/x" and "test/x" are two videos, so they must not both pass for the item "x".
+    taken = set(found.values())
+    for item, names in partial.items():
+        if item not in taken and len(set(map(_key, names))) == 1:
+            found |= dict.fromkeys(names, item)
+        elif item not in taken and strict:
             raise ReelcacheError(
-                f"The ids {some(names.values())} all fit the item {item!r}. "
+                f"The ids {some(names)} all fit the item {item!r}. "
                 "Extract from the folder above, so that item ids hold their subfolder."
             )
     return found
+
+
+def match_with_aliases(
+    written: Collection[str], known: Iterable[str], aliases: Mapping[str, str], *, prefer_aliases: bool = False
+) -> dict[str, str]:
+    """Match ids that may also be written as aliases, such as COCO's numbers.
+
+    A number can be one item's id and another's alias, so the reading that fits more of ``written`` comes first.
+    """
+    first = match_ids(written, known)
+    second = {name: aliases[name] for name in written if name in aliases}
+    if (len(second), prefer_aliases) > (len(first), False):
+        first, second = second, first
+    taken = set(first.values())
+    return {name: item for name, item in second.items() if item not in taken} | first
 
 
 def _key(name: str) -> str:

@@ -36,7 +36,7 @@ class Table:
     name: str
     delimiter: str
     columns: dict[str, int]
-    width: int
+    header: list[str]
     rows: list[Row]
 
     def error(self, row: Row, problem: str) -> ReelcacheError:
@@ -141,13 +141,13 @@ def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], requir
         if (columns := find_columns(row.cells, roles)) and all(role in columns for role in required)
     ]
     if not candidates:
-        return Table(name, likely, {}, 0, list(split_rows(text, likely)))
+        return Table(name, likely, {}, [], list(split_rows(text, likely)))
     *_, delimiter, names, columns = max(candidates, key=lambda candidate: candidate[:3])
     rows = list(split_rows(text, delimiter))
     at = next((index for index, row in enumerate(rows) if row.cells == names), None)
     if at is None:
         raise ReelcacheError(f"{name}: a quote above the header is not closed, or the header is too long.")
-    table = Table(name, delimiter, columns, len(names), [row for row in rows[at:] if row.cells != names])
+    table = Table(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names])
     _check_header(table, rows[at], roles)
     return table
 
@@ -193,8 +193,8 @@ def read_id_map(
     first, second = ([row.cells[index] for row in rows] for index in (0, 1))
     item = table.columns.get("item")
     if item is None:
-        items = [len(match_ids(column, item_ids)) for column in (first, second)]
-        files = [len(match_ids(column, file_ids)) for column in (first, second)]
+        items = [len(match_ids(column, item_ids, strict=False)) for column in (first, second)]
+        files = [len(match_ids(column, file_ids, strict=False)) for column in (first, second)]
         if items[0] == items[1] and files[0] == files[1] > 0 and first != second:
             raise ReelcacheError(
                 f"{path}: either column could hold the items' ids. Add the header 'item,alias' or 'alias,item'."

@@ -1,0 +1,95 @@
+"""What a caption file says, whatever its format."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from reelcache.errors import ReelcacheError
+
+MAX_CAPTION_CHARACTERS = 10_000
+MAX_ID_CHARACTERS = 4096
+
+# The accepted names of each column or key, as column keys, the best first.
+# "id" comes after "videoid" because a file that has both numbers its captions with it.
+_IDS = "videoid imageid clipid itemid id video image imagename videoname filename file clip vid item name path"
+FIELDS = {
+    "id": tuple(_IDS.split()),
+    "caption": ("caption", "captions", "sentence", "sentences", "description", "text", "comment", "prediction", "raw"),
+    "split": ("split", "subset", "set"),
+    "category": ("category", "categoryid"),
+}
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass
+class Entry:
+    """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense."""
+
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None
+    category: str | None = None
+    number: int | None = None
+
+
+@dataclass
+class CaptionFile:
+    """``entries`` is keyed by the id as written. ``names_clips`` is set where those ids are surely no aliases."""
+
+    name: str
+    entries: dict[str, Entry] = field(default_factory=dict)
+    not_english: int = 0
+    names_clips: bool = False
+
+    def error(self, where: str, problem: str) -> ReelcacheError:
+        return ReelcacheError(f"{self.name}, {where}: {problem}")
+
+    def add(self, where: str, item: str, captions: list[str], split: str = "", category: str = "") -> Entry:
+        """Check and add one row or record, which messages call ``where``."""
+        item = item.strip()
+        if not 0 < len(item) <= MAX_ID_CHARACTERS or "\n" in item:
+            raise self.error(where, f"expected an id of 1 to {MAX_ID_CHARACTERS:,} characters on one line.")
+        for text in (item, category, *captions):
+            if len(text) > MAX_CAPTION_CHARACTERS:
+                raise self.error(
+                    where, f"a caption has {len(text):,} characters, over the limit of {MAX_CAPTION_CHARACTERS:,}."
+                )
+            if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
+                raise self.error(where, f"{text[:60]!r} holds an escape that is not a character. Remove it.")
+        entry = self.entries.get(item) or self.entries.setdefault(item, Entry())
+        entry.captions += [" ".join(caption.split()) for caption in captions]
+        entry.category = category.strip() or entry.category
+        if split.strip():
+            try:
+                split = split_name(split)
+            except ValueError as error:
+                raise self.error(where, str(error)) from None
+            if entry.split not in (None, split):
+                raise self.error(where, f"{item!r} is in both the {entry.split} and the {split} split. Keep one.")
+            entry.split = split
+        return entry
+
+
+def split_name(written: str) -> str:
+    """``train``, ``val`` or ``test`` for their usual spellings. Other names pass, unless they look like slips."""
+    name = written.strip()
+    if name.lower() in SPLIT_NAMES:
+        return SPLIT_NAMES[name.lower()]
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+        raise ValueError(f"{name[:60]!r} is not a split's name. If it is part of a caption, put the caption in quotes.")
+    nearest = difflib.get_close_matches(name.lower(), SPLIT_NAMES, n=1, cutoff=0.75)
+    if nearest and name.isalpha() and not name.lower().startswith(("train", "val", "test")):
+        raise ValueError(f"unknown split {name!r}. Did you mean {SPLIT_NAMES[nearest[0]]!r}?")
+    return name
+
+
+def split_in_file_name(path: str) -> str | None:
+    """The split that a name such as ``Flickr_8k.devImages.txt`` stands for, if it names exactly one."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", PurePath(path).stem)
+    named = {SPLIT_NAMES[word.lower()] for word in words if word.lower() in SPLIT_NAMES}
+    return named.pop() if len(named) == 1 else None

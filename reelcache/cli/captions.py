@@ -1,0 +1,132 @@
+"""The commands that deal in text: annotate, score and compare."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reelcache.cli.printing import note, print_json, print_table
+from reelcache.errors import UsageError
+from reelcache.settings import split_pairs
+
+if TYPE_CHECKING:
+    from reelcache.eval.reports import Comparison, ScoreReport
+
+IdMap = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Two columns that pair the files' ids with the items'.")
+]
+Split = Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split of the references.")]
+WithMeteor = Annotated[bool, typer.Option(help="Add METEOR, if Java and the meteor extra are installed.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def annotate(
+    store: Annotated[str, typer.Argument(help="A live store. It is made if it does not exist.")],
+    files: Annotated[list[Path] | None, typer.Argument(help="Caption files: JSON, CSV, TSV, text or zip.")] = None,
+    split: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
+    ] = None,
+    id_map: IdMap = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add captions, splits and categories to a store."""
+    from reelcache.cache_schema.text.annotate import annotate as annotate_store
+    from reelcache.cache_schema.text.ids import some
+
+    summary = annotate_store(store, files or [], splits=split_pairs(split or [], what="--split"), id_map=id_map)
+    if as_json:
+        print_json(asdict(summary))
+    else:
+        print(f"{store} has {summary.captions:,} captions for {summary.items:,} items.")
+        rows = [(name, count, summary.splits_with_features.get(name, 0)) for name, count in summary.splits.items()]
+        print_table(["split", "items", "with features"], rows)
+        if summary.seeded:
+            print(f"No split was given for {summary.seeded:,} items, so a seeded one was made. --split sets your own.")
+        for count, what, ids in [
+            (summary.captions_without_video, "Captions with no video in the store", summary.ids_without_video),
+            (len(summary.videos_without_caption), "Videos with no caption", summary.videos_without_caption),
+        ]:
+            print(f"{what}: {count:,}" + (f" ({some(ids)})" if ids else ""))
+    _warn(summary.warnings)
+
+
+def score(
+    predictions: Annotated[Path, typer.Argument(help="COCO result JSON, a JSON mapping, a TSV, or a run's folder.")],
+    references: Annotated[str, typer.Argument(help="Any file that annotate reads, or a store.")],
+    split: Split = None,
+    id_map: IdMap = None,
+    meteor: WithMeteor = True,
+    per_item: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score captions against references."""
+    from reelcache.eval.scoring import score_captions
+
+    if per_item and per_item.resolve() in {Path(path).resolve() for path in (predictions, references, id_map) if path}:
+        raise UsageError(f"--per-item would overwrite {per_item}, which is an input. Choose another name.")
+    report = score_captions(predictions, references, split=split, id_map=id_map, meteor=meteor)
+    print_scores(report, as_json=as_json)
+    if per_item:
+        report.write_per_item(per_item)
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(help="The baseline: a predictions file or an evaluated run's folder.")],
+    b: Annotated[Path, typer.Argument(help="What to compare with it.")],
+    references: Annotated[str | None, typer.Argument(help="A caption file or a store. Default: the runs' own.")] = None,
+    split: Split = None,
+    id_map: IdMap = None,
+    meteor: WithMeteor = True,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether two systems' scores differ beyond noise."""
+    from reelcache.eval.reports import METRIC_LABELS
+    from reelcache.eval.scoring import compare_captions
+
+    comparison = compare_captions(a, b, references, split=split, id_map=id_map, meteor=meteor)
+    if as_json:
+        print_json(comparison.to_json())
+    else:
+        rows = [
+            (
+                METRIC_LABELS[key],
+                f"{100 * metric.a:.1f}",
+                f"{100 * metric.b:.1f}",
+                f"{100 * metric.difference:+.1f}",
+                " to ".join(f"{100 * end:+.1f}" for end in metric.interval),
+                f"{metric.p_value:.3f}",
+                f"{'B' if metric.difference > 0 else 'A'} is better" if metric.beyond_noise else "within noise",
+            )
+            for key, metric in comparison.metrics.items()
+        ]
+        print(f"A: {a}\nB: {b}")
+        print_table(["metric", "A", "B", "B - A", "95% interval", "p", "verdict"], rows)
+        print(_coverage(comparison))
+    _warn(comparison.warnings)
+
+
+def print_scores(report: "ScoreReport", *, as_json: bool = False) -> None:
+    """Print the scores and what they cover, and the warnings to standard error."""
+    from reelcache.eval.reports import METRIC_LABELS
+
+    if as_json:
+        print_json(report.to_json())
+    else:
+        rows = [
+            (METRIC_LABELS[key], f"{100 * value:.1f}", " to ".join(f"{100 * end:.1f}" for end in report.intervals[key]))
+            for key, value in report.corpus.items()
+        ]
+        print_table(["metric", "score", "95% interval"], rows)
+        print(_coverage(report))
+    _warn(report.warnings)
+
+
+def _coverage(result: "ScoreReport | Comparison") -> str:
+    whole = f"the {result.split} split" if result.split else "the references"
+    return f"Scored {result.items:,} of the {result.split_items:,} items in {whole}."
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}")

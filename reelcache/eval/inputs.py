@@ -1,0 +1,144 @@
+"""Loads predictions and references, and pairs them by id."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.text.annotate import item_annotations, source_aliases
+from reelcache.cache_schema.text.caption_json import read_caption_json
+from reelcache.cache_schema.text.entries import SPLIT_NAMES, CaptionFile, Entry, split_in_file_name
+from reelcache.cache_schema.text.files import read_captions
+from reelcache.cache_schema.text.ids import apply_id_map, match_with_aliases, plain_id, some
+from reelcache.cache_schema.text.tables import read_id_map
+from reelcache.errors import ReelcacheError, unknown
+
+Predictions = str | PathLike[str] | Mapping[str, str]
+ReferenceSource = str | PathLike[str] | Store | Mapping[str, Sequence[str]]
+
+_COCO_FILE = re.compile(r"(?:^|/|COCO_[a-z]+\d{4}_)(0\d{11})$")
+
+
+@dataclass(frozen=True)
+class ReferenceSet:
+    """All items' references. ``aliases`` maps other ids that predictions may use to those of ``entries``."""
+
+    name: str
+    entries: dict[str, Entry]
+    aliases: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """``captions`` holds the prediction for each reference id that is scored, sorted by id."""
+
+    captions: dict[str, str]
+    split: str | None
+    missing: list[str]
+    extra: list[str]
+    repeated: list[str]
+
+
+def canonical_split(split: str) -> str:
+    return SPLIT_NAMES.get(split.lower(), split)
+
+
+def run_file(run: str | PathLike[str], what: str, split: str | None) -> Path:
+    """The ``predictions`` or ``references`` that ``evaluate`` wrote into a run's folder."""
+    split = canonical_split(split or "test")
+    path = Path(run) / f"{what}-{split}.json"
+    if not path.is_file():
+        raise ReelcacheError(
+            f"{run} has no {path.name}. If it is a run, first do: reelcache evaluate {run} --split {split}"
+        )
+    return path
+
+
+def load_predictions(source: Predictions, split: str | None) -> CaptionFile:
+    if isinstance(source, Mapping):
+        return _from_mapping(source, "the predictions")
+    return read_captions(run_file(source, "predictions", split) if os.path.isdir(source) else source)
+
+
+def load_references(source: ReferenceSource) -> ReferenceSet:
+    if isinstance(source, Mapping):
+        found = _from_mapping(source, "the references")
+    elif isinstance(source, Store) or _is_store(os.fspath(source)):
+        store = source if isinstance(source, Store) else open_store(source)
+        annotations = item_annotations(store)
+        entries = {item: Entry(list(value.captions), value.split) for item, value in annotations.items()}
+        return _reference_set(store.location, entries, source_aliases(annotations))
+    else:
+        found = read_captions(source)
+        if not any(entry.split for entry in found.entries.values()):
+            named = split_in_file_name(found.name)
+            for entry in found.entries.values():
+                entry.split = named
+    numbers = {str(entry.number): item for item, entry in found.entries.items() if entry.number is not None}
+    return _reference_set(found.name, found.entries, numbers)
+
+
+def pair(
+    predictions: CaptionFile, references: ReferenceSet, split: str | None, id_map: str | PathLike[str] | None
+) -> Pairing:
+    """Without ``split``, the split is the one that all predictions lie in, if there is one."""
+    entries = references.entries
+    given = {name: entry.captions for name, entry in predictions.entries.items() if entry.captions}
+    names = apply_id_map(given, {} if id_map is None else read_id_map(id_map, given, entries))
+    numbered = any(entry.number is not None for entry in predictions.entries.values())
+    found = match_with_aliases(set(names.values()), entries, references.aliases, prefer_aliases=numbered)
+    items = {name: found[alias] for name, alias in names.items() if alias in found}
+
+    splits = {entry.split for entry in entries.values() if entry.split}
+    if split is None:
+        touched = {entries[item].split for item in items.values()}
+        split = touched.pop() if len(touched) == 1 else None
+    elif not splits:
+        split = None
+    elif (split := canonical_split(split)) not in splits:
+        raise ReelcacheError(f"{references.name}: {unknown('split', split, splits)}")
+    wanted = {item for item, entry in entries.items() if split in (None, entry.split)}
+
+    captions: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for name, item in items.items():
+        if item in wanted:
+            captions.setdefault(item, given[name][0])
+            counts[item] += len(given[name])
+    if not captions:
+        raise ReelcacheError(
+            f"No id in {predictions.name} ({some(given) or 'none'}) is in {f'the {split} split of ' if split else ''}"
+            f"{references.name} ({some(sorted(wanted))}). Check the split, or pair the ids with --id-map."
+        )
+    return Pairing(
+        captions=dict(sorted(captions.items())),
+        split=split,
+        missing=sorted(wanted - captions.keys()),
+        extra=sorted(name for name in given if items.get(name) not in wanted),
+        repeated=sorted(item for item, count in counts.items() if count > 1),
+    )
+
+
+def _is_store(location: str) -> bool:
+    return "://" in location or os.path.isdir(location) or location.lower().endswith((".h5", ".hdf5"))
+
+
+def _from_mapping(source: Mapping[str, str | Sequence[str]], name: str) -> CaptionFile:
+    records = [
+        {"id": item, "caption": list(value) if isinstance(value, tuple) else value} for item, value in source.items()
+    ]
+    return read_caption_json(records, name)
+
+
+def _reference_set(name: str, entries: Mapping[str, Entry], aliases: dict[str, str]) -> ReferenceSet:
+    for entry in entries.values():
+        entry.captions = [caption for caption in entry.captions if caption]
+    kept = {item: entry for item, entry in entries.items() if entry.captions}
+    if not kept:
+        raise ReelcacheError(f"There are no reference captions in {name}. `reelcache annotate` adds them to a store.")
+    numbers = {str(int(match[1])): item for item in kept if (match := _COCO_FILE.search(plain_id(item)))}
+    return ReferenceSet(name, kept, numbers | {alias: item for alias, item in aliases.items() if item in kept})

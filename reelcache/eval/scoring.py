@@ -1,0 +1,167 @@
+"""Scores captions against references, and compares two systems."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from os import PathLike
+from typing import NamedTuple
+
+import numpy as np
+
+from reelcache.cache_schema.text.ids import some
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.eval import bootstrap
+from reelcache.eval.inputs import (
+    Pairing,
+    Predictions,
+    ReferenceSet,
+    ReferenceSource,
+    load_predictions,
+    load_references,
+    pair,
+    run_file,
+)
+from reelcache.eval.meteor import Meteor, poolable
+from reelcache.eval.metrics import References
+from reelcache.eval.reports import METRIC_LABELS, Comparison, Difference, ScoreReport
+from reelcache.eval.tokenizer import tokenize
+
+# Below this, resamples repeat each other, and their spread understates the noise.
+_FEWEST_TO_COMPARE = 10
+
+
+class _Metric(NamedTuple):
+    corpus: float
+    per_item: np.ndarray
+    resampled: np.ndarray
+
+
+def score_captions(
+    predictions: Predictions,
+    references: ReferenceSource,
+    *,
+    split: str | None = None,
+    id_map: str | PathLike[str] | None = None,
+    meteor: bool = True,
+) -> ScoreReport:
+    """Score one caption per item as pycocoevalcap would, on the items that have both a prediction and references.
+
+    ``predictions`` is a file, a run's folder or a mapping from id to caption. ``references`` is a caption file, a
+    store or a mapping from id to captions, and ``split`` narrows it. If METEOR cannot run, a warning says why.
+    """
+    given = load_predictions(predictions, split)
+    known = load_references(references)
+    pairing = pair(given, known, split, id_map)
+    ids, warnings = list(pairing.captions), _id_warnings(pairing, "")
+    (metrics,) = _measure([pairing.captions], known, ids, meteor, warnings)
+    return ScoreReport(
+        corpus={key: metric.corpus for key, metric in metrics.items()},
+        intervals={key: bootstrap.interval(metric.resampled) for key, metric in metrics.items()},
+        split=pairing.split,
+        split_items=len(ids) + len(pairing.missing),
+        warnings=warnings,
+        ids=ids,
+        captions=list(pairing.captions.values()),
+        per_item={key: metric.per_item for key, metric in metrics.items()},
+        missing=pairing.missing,
+        extra=pairing.extra,
+        repeated=pairing.repeated,
+    )
+
+
+def compare_captions(
+    a: Predictions,
+    b: Predictions,
+    references: ReferenceSource | None = None,
+    *,
+    split: str | None = None,
+    id_map: str | PathLike[str] | None = None,
+    meteor: bool = True,
+) -> Comparison:
+    """Tell by a paired bootstrap whether ``b`` differs from ``a`` beyond noise, on the items that both have captioned.
+
+    The arguments are those of ``score_captions``. If ``a`` or ``b`` is a run's folder, its references are the default.
+    """
+    given = [load_predictions(source, split) for source in (a, b)]
+    known = _run_references([a, b], split) if references is None else load_references(references)
+    first, second = (pair(predictions, known, split, id_map) for predictions in given)
+    ids = [item for item in first.captions if item in second.captions]
+    if not ids:
+        raise ReelcacheError(f"A ({some(first.captions)}) and B ({some(second.captions)}) have no item in common.")
+    warnings = _id_warnings(first, "A: ") + _id_warnings(second, "B: ")
+    enough = len(ids) >= _FEWEST_TO_COMPARE
+    if not enough:
+        warnings.append(f"With fewer than {_FEWEST_TO_COMPARE} items in common, no difference is called beyond noise.")
+    ours, theirs = _measure([first.captions, second.captions], known, ids, meteor, warnings)
+    metrics = {}
+    for key, one in ours.items():
+        other = theirs[key]
+        # pycocoevalcap's guards against dividing by zero make BLEU scores that are 0 differ in far digits.
+        differences = np.round(other.resampled - one.resampled, 9)
+        low, high = bootstrap.interval(differences)
+        beyond_noise = enough and not low <= 0 <= high and abs(other.corpus - one.corpus) >= 1e-4
+        metrics[key] = Difference(
+            one.corpus,
+            other.corpus,
+            other.corpus - one.corpus,
+            (low, high),
+            bootstrap.p_value(differences),
+            beyond_noise,
+        )
+    total = len({*first.captions, *first.missing, *second.captions, *second.missing})
+    common_split = first.split if first.split == second.split else None
+    return Comparison(metrics=metrics, items=len(ids), split=common_split, split_items=total, warnings=warnings)
+
+
+def _run_references(sources: Sequence[Predictions], split: str | None) -> ReferenceSet:
+    runs = [source for source in sources if not isinstance(source, Mapping) and os.path.isdir(source)]
+    if not runs:
+        raise UsageError("Give the references too. They can be left out only when A or B is a run's folder.")
+    first, *others = (load_references(run_file(run, "references", split)) for run in runs)
+    for other in others:
+        for item, entry in other.entries.items():
+            if sorted(first.entries.setdefault(item, entry).captions) != sorted(entry.captions):
+                raise ReelcacheError(f"The two runs have other references for {item!r}. Name the references to use.")
+    return first
+
+
+def _id_warnings(pairing: Pairing, prefix: str) -> list[str]:
+    problems = [
+        (pairing.missing, "have no prediction, so the scores are a subset's"),
+        (pairing.extra, "are not among the references, and were left out"),
+        (pairing.repeated, "have several predictions, of which the first was scored"),
+    ]
+    return [f"{prefix}{len(ids):,} of the ids {problem}: {some(ids)}." for ids, problem in problems if ids]
+
+
+def _measure(
+    systems: Sequence[Mapping[str, str]], known: ReferenceSet, ids: list[str], meteor: bool, warnings: list[str]
+) -> list[dict[str, _Metric]]:
+    """Every metric of each system, on the same items and the same resamples of them."""
+    if len(ids) == 1:
+        warnings.append(
+            "CIDEr is 0 on a single item: it weighs each n-gram by how few of the scored items' references have it, "
+            "and with one item every weight is 0. The intervals say nothing either."
+        )
+    refs = {item: [tokenize(caption) for caption in known.entries[item].captions] for item in ids}
+    hyps = [{item: tokenize(system[item]) for item in ids} for system in systems]
+    results = []
+    for scores in map(References(refs).score, hyps):
+        resampled = bootstrap.resampled_scores(scores)
+        results.append(
+            {key: _Metric(value, scores.per_item[key], resampled[key]) for key, value in scores.corpus.items()}
+        )
+    if meteor:
+        try:
+            with closing(Meteor()) as java:
+                extras = [_meteor(java, list(system.values()), list(refs.values())) for system in hyps]
+            results = [result | {"METEOR": extra} for result, extra in zip(results, extras, strict=True)]
+        except ReelcacheError as error:
+            warnings.append(f"METEOR is left out. {error}")
+    return [{key: result[key] for key in METRIC_LABELS if key in result} for result in results]
+
+
+def _meteor(java: Meteor, hyps: list[list[str]], refs: list[list[list[str]]]) -> _Metric:
+    statistics = java.statistics(hyps, refs)
+    corpus, per_item = java.evaluate(statistics)
+    return _Metric(corpus, per_item, java.evaluate(bootstrap.resampled_sums(poolable(statistics)))[1])
