@@ -24,8 +24,8 @@ class FrameGraph:
 def join_frames(times: np.ndarray, graphs: Sequence[FrameGraph]) -> dict[str, np.ndarray]:
     """Make a stored item from the graph at each of ``times``, clamping boxes to the frame and ranking triplets."""
     counts = [len(graph.boxes) for graph in graphs]
-    first_rows = np.cumsum([0, *counts[:-1]])
-    triplets = np.concatenate([g.triplets + (row, 0, row) for g, row in zip(graphs, first_rows, strict=True)])
+    shifts = np.outer(np.cumsum([0, *counts[:-1]]), (1, 0, 1))
+    triplets = np.concatenate([g.triplets + shift for g, shift in zip(graphs, shifts, strict=True)])
     triplet_scores = np.concatenate([graph.triplet_scores for graph in graphs]).astype(np.float32)
     box_frames = np.repeat(np.arange(len(times), dtype=np.int32), counts)
     order = np.lexsort((-triplet_scores, box_frames[triplets[:, 0]]))

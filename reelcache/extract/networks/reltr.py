@@ -115,7 +115,9 @@ class ReltrNetwork(nn.Module):
         maps = self.input_proj(self.get_submodule("backbone.0.body")(images))
         queries = self.entity_embed.weight, self.triplet_embed.weight, self.so_embed.weight
         entities, ends, looks = self.transformer(maps, *queries)
-        layout = self.so_mask_fc(self.so_mask_conv(looks).flatten(1)).reshape(-1, self.triplet_embed.num_embeddings, 128)
+        layout = self.so_mask_fc(self.so_mask_conv(looks).flatten(1)).reshape(
+            -1, self.triplet_embed.num_embeddings, 128
+        )
         outputs = {"rel_logits": self.rel_class_embed(torch.cat([*ends, layout], dim=2))}
         for role, state in zip(("entity", *ROLES), (entities, *ends), strict=True):
             outputs[f"{role}_logits"] = self.get_submodule(f"{role}_class_embed")(state)
