@@ -5,16 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import av
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Disposition
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
-from reelcache.extract.media.losses import MatroskaWatch, missing_end
+from reelcache.extract.media.losses import DemuxerWatch, missing_end
 from reelcache.extract.media.pictures import require_size
 from reelcache.extract.media.track import Track
 
@@ -24,6 +25,7 @@ Packets = Iterator[tuple[Track, av.Packet]]
 _INDEXED = ("mov", "matroska", "avi")
 # Formats that name other files, or that FFmpeg would draw from plain text.
 _NOT_MEDIA = ("concat", "hls", "dash", "imf", "tty", "bin", "xbin", "adf", "idf")
+_PEEKED_PACKETS = 2000
 _HELD_BYTES = 8 << 20
 _PACKET_OVERHEAD_BYTES = 600
 
@@ -46,7 +48,7 @@ class Source:
         self.clip = clip
         self.heartbeat = heartbeat
         self._ended = self._broke_off = False
-        self._watch = MatroskaWatch()
+        self._watch = DemuxerWatch()
         self._closing = ExitStack()
         self.container = self._open()
         self._format = self.container.format.name.partition(",")[0]
@@ -58,11 +60,14 @@ class Source:
             for stream in self.container.streams.video
             if not stream.disposition & (Disposition.attached_pic | Disposition.timed_thumbnails)
         ]
-        may_jump = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
+        self.is_broadcast = Flags.ts_discont in Flags(self.container.format.flags)
         self.video, self.audio = (
-            None if stream is None else Track(stream, may_jump=may_jump)
+            None if stream is None else Track(stream, may_jump=self.is_broadcast)
             for stream in (_best(films), _best(list(self.container.streams.audio)))
         )
+        self._from_beginning: Iterator[av.Packet] = self.container.demux()
+        if self.is_broadcast and self.video:
+            self._find_first_keyframe(self.video)
 
     def _open(self) -> InputContainer:
         # These keep a name such as "a:b.mp4" or "100%d.png" from being taken for a protocol or a pattern.
@@ -73,6 +78,17 @@ class Source:
         except (av.InvalidDataError, av.EOFError):
             raise ReelcacheError("not a video, sound or image file, or its header is damaged or missing") from None
         return self._closing.enter_context(opened)
+
+    def _find_first_keyframe(self, video: Track) -> None:
+        """A broadcast recording can begin with frames that cannot be decoded; its times must not count from those."""
+        read = []
+        with suppress(av.FFmpegError):
+            for packet in islice(self._from_beginning, _PEEKED_PACKETS):
+                read.append(packet)
+                if packet.stream_index == video.stream.index and packet.is_keyframe:
+                    video.first_tick = video.first_tick if packet.pts is None else packet.pts
+                    break
+        self._from_beginning = chain(read, self._from_beginning)
 
     def __enter__(self) -> "Source":
         return self
@@ -104,10 +120,8 @@ class Source:
 
     def _admitted(self, tracks: dict[int, Track]) -> Packets:
         try:
-            packets = self._from_start()
-            if self._format == "matroska":
-                packets = self._watch.follow(packets, tracks.values())
-            for packet in packets:
+            packets = self._from_start(sound=self.audio in tracks.values())
+            for packet in self._watch.follow(self._format, packets, tracks.values()):
                 self.heartbeat()
                 track = tracks.get(packet.stream_index)
                 if track and track.admit(packet):
@@ -116,32 +130,39 @@ class Source:
             self._broke_off = True
         self._ended = True
 
-    def _from_start(self) -> Iterator[av.Packet]:
+    def _from_start(self, *, sound: bool) -> Iterator[av.Packet]:
         # The same stream steers the seek whatever is wanted, so that sound never depends on the other requests.
         track = self.video or self.audio
         if track is None or self._format not in _INDEXED:
-            return self.container.demux()
+            return self._from_beginning
         goal = tick = min(track.lead_in_tick(self.clip.start_seconds), 1 << 48)
         if goal <= track.first_tick:
-            return self.container.demux()
+            return self._from_beginning
         while tick > track.first_tick:
-            if packets := self._watch.overhear(partial(self._seek, track, tick, goal)):
+            if packets := self._watch.overhear(partial(self._seek, track, tick, goal, sound=sound)):
                 return packets
             tick -= max(goal - tick, track.second)
         # Not even a seek to the beginning can be trusted now.
         return self._open().demux()
 
-    def _seek(self, track: Track, tick: int, goal: int) -> Iterator[av.Packet] | None:
-        """The packets from a keyframe near ``tick``, unless the seek fails or lands after ``goal``."""
+    def _seek(self, track: Track, tick: int, goal: int, *, sound: bool) -> Iterator[av.Packet] | None:
+        """The packets from a keyframe near ``tick``, unless the seek fails or lands too late for either stream."""
+        limits = {track.stream.index: goal}
+        if sound and self.audio and self.audio is not track:
+            # Sound can be stored well ahead of the frames that go with it.
+            latest_seconds = (goal + track.second // 2) * track.tick_seconds
+            limits[self.audio.stream.index] = int(latest_seconds / self.audio.tick_seconds)
         self.heartbeat()
         with suppress(av.FFmpegError):
             self.container.seek(tick, stream=track.stream)
             packets, read = self.container.demux(), []
-            for packet in packets:
+            for packet in islice(packets, _PEEKED_PACKETS):
                 read.append(packet)
-                if packet.stream_index == track.stream.index:
-                    good = packet.is_keyframe and packet.pts is not None and packet.pts <= goal
-                    return chain(read, packets) if good else None
+                limit = limits.pop(packet.stream_index, None)
+                if limit is not None and (packet.pts is None or packet.pts > limit or not packet.is_keyframe):
+                    break
+                if not limits:
+                    return chain(read, packets)
         return None
 
     def _skip_unseen(self, packets: Packets) -> Packets:

@@ -22,6 +22,8 @@ def read_with_decord(
     decord = import_extra("decord", extra="decord")
     with Source(Clip(clip.path), heartbeat) as source:
         track = source.film()
+        if source.is_broadcast:
+            raise ReelcacheError("decord can lose the first frames of this kind of file. Use --reader pyav.")
         stamps = [(packet.pts or 0, packet.is_discard) for _, packet in source.packets([track])]
         damage = source.damage_to(track) or ("damaged: part of the file cannot be read" if track.holes else "")
         stored_size = {track.stream.codec_context.width, track.stream.codec_context.height}

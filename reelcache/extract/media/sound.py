@@ -151,7 +151,8 @@ class SoundPass:
         damage = ("" if self.over else self._source.damage_to(self.track)) or self._damage
         for hole in self.track.holes:
             seconds = float(hole * self.track.tick_seconds) - self._origin_seconds - self._start_seconds
-            if seconds < self._length_seconds:
+            over_before_start = seconds < -1 and self._offset_seconds == 0
+            if seconds < self._length_seconds and not over_before_start:
                 damage = damage or self._undecodable(seconds)
         if self._offset_seconds is None:
             if damage or (self._at_seconds is None and self.track.end_tick is not None and not self._start_seconds):

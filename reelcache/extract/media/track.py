@@ -36,6 +36,7 @@ class Track:
         self._latest = -math.inf
         self._expected: int | None = None
         self._offset = self._began = 0
+        self._since_gap = self._since_break = math.inf
         self._reach = _HOUR * self.second
 
     def admit(self, packet: av.Packet) -> bool:
@@ -47,10 +48,12 @@ class Track:
             return False
         if not 0 < duration <= _HOUR * self.second:
             duration = self.period
-        if self._may_jump and dts is not None and self._expected is not None:
-            jump = dts + self._offset - self._expected
-            if not -max(self.second // 2, 2 * duration) <= jump <= 10 * self.second:
-                self._offset -= jump
+        if self._may_jump:
+            self._follow_jumps(
+                0 if dts is None or self._expected is None else dts + self._offset - self._expected,
+                duration,
+                packet.is_corrupt,
+            )
         stamp = dts if pts is None else pts
         tick = (self._expected or 0) if stamp is None else stamp + self._offset
         if self._expected is None:
@@ -67,6 +70,20 @@ class Track:
             self._latest, self.end_tick = tick, tick + duration
         self.last_was_cut = packet.is_corrupt
         return True
+
+    def note_hole(self) -> None:
+        """Record that data is missing just after what has been read."""
+        self.holes.append(self.first_tick if self.end_tick is None else self.end_tick)
+
+    def _follow_jumps(self, jump: int, duration: int, broken: bool) -> None:
+        joined = not -max(self.second // 2, 2 * duration) <= jump <= 10 * self.second
+        if joined:
+            self._offset -= jump
+        # A break in the packet counter alone is a join, and a gap in time alone a pause. Together they are a loss.
+        self._since_gap = 0 if not joined and 2 * jump > duration else self._since_gap + 1
+        self._since_break = 0 if broken else self._since_break + 1
+        if min(self._since_gap, self._since_break) == 0 and max(self._since_gap, self._since_break) <= 3:
+            self.note_hole()
 
     def timebase(self) -> Timebase:
         # A clock that cannot hold the frame period, such as Matroska's milliseconds at 30 fps, rounds every time.
