@@ -32,7 +32,7 @@ def apply_id_map(written: Collection[str], id_map: Mapping[str, str]) -> dict[st
 def some(ids: Iterable[str], limit: int = 3) -> str:
     """The first few ids, for a message."""
     listed = list(ids)
-    return ", ".join(map(repr, listed[:limit])) + (", ..." if len(listed) > limit else "")
+    return ", ".join(map(repr, listed[:limit])) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
 
 
 def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = True) -> dict[str, str]:
