@@ -11,7 +11,7 @@ import numpy as np
 from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.records import OK, STATUSES, DamageError, Record, Source
 from reelcache.cache_schema.segments import Segment, Winners
-from reelcache.cache_schema.tables import Fields, field_checksum
+from reelcache.cache_schema.tables import Fields, field_checksum, offsets_of
 from reelcache.errors import ReelcacheError, unknown
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Item = dict[str, np.ndarray]
 _BATCH_BYTES = 16 * 1024 * 1024
+_GAP_BYTES = 256 * 1024
 
 
 class MissingKeyError(ReelcacheError, KeyError):
@@ -61,26 +62,28 @@ def item_sizes(segment: Segment, group: str, fields: Iterable[str]) -> np.ndarra
     return sizes
 
 
-def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str]) -> list[range]:
-    """Cut sorted rows into runs of neighbours, each small enough to read at once."""
-    batch = np.cumsum(item_sizes(segment, group, fields)[rows]) // _BATCH_BYTES
-    cuts = np.flatnonzero((np.diff(rows) != 1) | (np.diff(batch) != 0)) + 1
-    return [range(run[0], run[-1] + 1) for run in np.split(rows, cuts)]
+def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str]) -> list[list[int]]:
+    """Cut sorted rows into runs that are each read at once. A small gap costs less to read through than to skip."""
+    edges = offsets_of(item_sizes(segment, group, fields))
+    gaps = edges[rows[1:]] - edges[rows[:-1] + 1]
+    cuts = np.flatnonzero((gaps > _GAP_BYTES) | (np.diff(edges[rows] // _BATCH_BYTES) != 0)) + 1
+    return [run.tolist() for run in np.split(rows, cuts) if len(run)]
 
 
-def read_rows(segment: Segment, group: str, rows: range, fields: Sequence[str]) -> list[Item]:
-    """Read and check neighbouring items."""
+def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[Item]:
+    """Read and check the items of one batch."""
     items: list[Item] = [{} for _ in rows]
+    described = segment.fields(group)
     for name, array in zip(fields, segment.arrays(group, fields), strict=True):
-        offsets = segment.column(group, f"{name}_offsets")[rows.start : rows.stop + 1].tolist()
-        checksums = segment.column(group, f"{name}_checksums")[rows.start : rows.stop].tolist()
+        offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
+        first = offsets.item(rows[0])
         with segment.reading():
-            block = array.rows(offsets[0], offsets[-1])
-        if (block.dtype, block.shape[1:]) != segment.fields(group)[name]:
-            raise DamageError(f"{name!r} in {segment.name} has the wrong type or shape")
-        for item, start, stop, checksum in zip(items, offsets, offsets[1:], checksums, strict=False):
-            values = block[start - offsets[0] : stop - offsets[0]]
-            if field_checksum(values) != checksum:
+            if (array.layout.dtype, array.layout.shape[1:]) != described[name]:
+                raise DamageError(f"{name!r} has the wrong type or shape")
+            block = array.rows(first, offsets.item(rows[-1] + 1))
+        for item, row in zip(items, rows, strict=True):
+            values = block[offsets.item(row) - first : offsets.item(row + 1) - first]
+            if field_checksum(values) != checksums.item(row):
                 raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
             item[name] = values.copy() if len(rows) > 1 else values
     return items
@@ -96,11 +99,11 @@ def scan(
         ids = segment.column(group, "ids")
         for batch in batches(segment, group, rows, names):
             try:
-                yield from zip(ids[batch.start : batch.stop], read_rows(segment, group, batch, names), strict=True)
+                yield from zip(ids[batch], read_rows(segment, group, batch, names), strict=True)
             except DamageError:
                 for row in batch:
                     try:
-                        yield ids[row], read_rows(segment, group, range(row, row + 1), names)[0]
+                        yield ids[row], read_rows(segment, group, [row], names)[0]
                     except DamageError as error:
                         yield ids[row], error
 
@@ -126,7 +129,7 @@ class Feature:
 
     @cached_property
     def _winners(self) -> Winners:
-        return Winners(self.name, self._segments, tie_break=("checksums", "partial", "status"))
+        return Winners(self.name, self._segments)
 
     @cached_property
     def _ok(self) -> np.ndarray:
@@ -175,7 +178,7 @@ class Feature:
         segment, row = self._segments[number], position - int(self._winners.starts[number])
         try:
             names = list(segment.fields(self.name) if fields is None else fields)
-            return read_rows(segment, self.name, range(row, row + 1), names)[0]
+            return read_rows(segment, self.name, [row], names)[0]
         except DamageError as error:
             return self._after_compaction(id, segment, error).read(id, fields)
 

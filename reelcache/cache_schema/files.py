@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import socket
 import time
@@ -16,6 +17,7 @@ import xxhash
 from reelcache.errors import ReelcacheError
 
 _ABANDONED_SECONDS = 24 * 3600
+_TEMPORARY = re.compile(r"\.tmp-[0-9a-f]{8}-\d{1,9}-[0-9a-f]{32}")
 
 
 class Files(Protocol):
@@ -68,6 +70,16 @@ def delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def disk_usage(path: Path) -> tuple[int, int]:
+    """The number of files at or below ``path``, and their bytes."""
+    below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    sizes = []
+    for file in below if path.is_dir() else [path]:
+        with suppress(FileNotFoundError):
+            sizes.append(os.path.getsize(file))
+    return len(sizes), sum(sizes)
+
+
 def _host() -> str:
     return xxhash.xxh32_hexdigest(socket.gethostname().encode())
 
@@ -86,7 +98,7 @@ def discard(path: Path) -> None:
 
 def clear_leftovers(folder: Path) -> int:
     """Delete the temporary files of this machine's dead processes, and any that were left a day ago."""
-    abandoned = [path for path in folder.glob(".tmp-*-*-*") if _is_abandoned(path)]
+    abandoned = [path for path in folder.glob(".tmp-*") if _TEMPORARY.fullmatch(path.name) and _is_abandoned(path)]
     for path in abandoned:
         discard(path)
     return len(abandoned)
@@ -128,6 +140,8 @@ def publishing(target: Path) -> Iterator[Path]:
         yield temporary
         for path in [*temporary.rglob("*"), temporary]:
             sync(path)
+        if target.is_dir():  # A rename replaces a file, but not a folder.
+            discard(target)
         temporary.rename(target)
 
 

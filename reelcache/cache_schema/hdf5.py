@@ -1,7 +1,7 @@
 """The HDF5 container. h5py handles the metadata; chunks go in and out as finished bytes."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,23 +39,32 @@ class _PatientFile(io.FileIO):
             raise self.error
 
 
+@contextmanager
+def new_hdf5(path: Path, *, libver: Any) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """Create an ``h5py.File``. With it comes a function that raises the error of any write that has failed."""
+    import h5py
+
+    with _PatientFile(path, "x+") as file:
+        try:
+            with h5py.File(file, "w", libver=libver) as root:
+                yield root, file.raise_error
+        finally:
+            file.raise_error()
+
+
 class Hdf5Writer:
     framing = ZLIB
 
-    def __init__(self, root: Any, file: _PatientFile) -> None:
-        self._root, self._file = root, file
+    def __init__(self, root: Any, check_disk: Callable[[], None]) -> None:
+        self._root, self._check_disk = root, check_disk
 
     @classmethod
     @contextmanager
     def create(cls, path: Path, attributes: Mapping[str, Any]) -> Iterator["Hdf5Writer"]:
-        import h5py
-
-        with _PatientFile(path, "x+") as file:
-            # The 1.10 format checksums its metadata, and keeps an array's chunk index in one place.
-            with h5py.File(file, "w", libver=("v110", "v110")) as root:
-                root.attrs.update(attributes)
-                yield cls(root, file)
-            file.raise_error()
+        # The 1.10 format checksums its metadata, and keeps an array's chunk index in one place.
+        with new_hdf5(path, libver=("v110", "v110")) as (root, check_disk):
+            root.attrs.update(attributes)
+            yield cls(root, check_disk)
 
     def group(self, name: str, attributes: Mapping[str, Any]) -> None:
         self._root.create_group(name).attrs.update(attributes)
@@ -71,7 +80,7 @@ class Hdf5Writer:
         corner = (0,) * (len(layout.shape) - 1)
         for number, chunk in enumerate(encode_chunks(layout, pieces, ZLIB)):
             dataset.id.write_direct_chunk((number * layout.chunk_rows, *corner), chunk)
-            self._file.raise_error()
+            self._check_disk()
 
 
 class Hdf5Reader:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from reelcache.cache_schema.files import Files, LocalFiles, create_once
@@ -26,6 +27,10 @@ class Claim:
     number: int
     recipe: Recipe | None
 
+    @cached_property
+    def fingerprint(self) -> str | None:
+        return self.recipe.fingerprint if self.recipe else None
+
 
 @dataclass
 class Snapshot:
@@ -34,6 +39,16 @@ class Snapshot:
     segments: list[Segment] = field(default_factory=list)
     claims: dict[str, Claim] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
+
+    def foreign_groups(self, segment: Segment) -> list[str]:
+        """Features that are neither current nor removed, which happens when a segment is copied from another store."""
+        return [
+            name
+            for name, group in segment.groups.items()
+            if (claim := self.claims.get(name))
+            and group["claim"] == claim.number
+            and group["fingerprint"] != claim.fingerprint
+        ]
 
     def adopt_recipes(self) -> None:
         """Take from the segments the claims that no file gives, which in a packed store is all of them."""

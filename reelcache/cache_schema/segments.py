@@ -4,6 +4,7 @@ The index file repeats a segment's attributes and columns. It lets a store open 
 it names the items of a segment that has been lost.
 """
 
+import errno
 import json
 import uuid
 import zlib
@@ -18,7 +19,7 @@ import xxhash
 from reelcache.cache_schema.arrays import Layout, StoredArray, split_text, to_utf8
 from reelcache.cache_schema.files import Files, publishing
 from reelcache.cache_schema.hdf5 import Hdf5Reader, Hdf5Writer
-from reelcache.cache_schema.records import DamageError
+from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.tables import (
     ANNOTATION_COLUMNS,
     ANNOTATIONS,
@@ -26,6 +27,7 @@ from reelcache.cache_schema.tables import (
     Fields,
     Table,
     feature_columns,
+    parse_annotations,
     parse_fields,
 )
 from reelcache.cache_schema.zarr_v3 import ZarrReader, ZarrWriter
@@ -47,7 +49,7 @@ def write_container(path: Path, format: Format, tables: Iterable[tuple[str, Tabl
                 container.array(f"{group}/{name}", Layout.of_column(stored), axis, [stored])
             for name, (dtype, shape) in table.fields.items():
                 layout = Layout.of_field(dtype, (int(table.columns[f"{name}_offsets"][-1]), *shape))
-                container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, container.framing))
+                container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, layout, container.framing))
 
 
 def publish_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, Table]) -> None:
@@ -80,7 +82,7 @@ def _reporting_damage(name: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise DamageError(f"{name} is missing, or a part of it is") from error
     except (DamageError, OSError, zlib.error, ValueError, LookupError, TypeError, RuntimeError) as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno not in (None, errno.ESTALE):  # ESTALE is NFS's "deleted".
             raise
         raise DamageError(f"{name} cannot be read: {error}") from error
 
@@ -91,6 +93,8 @@ class Segment:
     def __init__(self, files: Files, path: str, format: Format, *, index: bytes = b"", present: bool = True) -> None:
         self.name = path.rsplit("/", 1)[-1]
         self.present = present
+        self.has_index_file = bool(index)
+        self._address = files, path, format
         self._reader = (Hdf5Reader if format == "hdf5" else ZarrReader)(files, path)
         self._arrays: dict[str, StoredArray] = {}
         self._columns: dict[tuple[str, str], np.ndarray] = {}
@@ -121,6 +125,20 @@ class Segment:
             self._columns[group, name] = self._read_column(group, name)
         return self._columns[group, name]
 
+    def metadata_damage(self) -> str:
+        """What is wrong with the container's attributes and columns, or with their copy in the index file."""
+        if not self.indexed:
+            return f"the index file of {self.name} is damaged" if self.has_index_file else ""
+        try:
+            own = Segment(*self._address)
+            own.load_columns()
+        except DamageError as error:
+            return str(error)
+        same = own.groups == self.groups and all(
+            np.array_equal(column, self.column(*key)) for key, column in own._columns.items()
+        )
+        return "" if same else f"{self.name} does not agree with its index file"
+
     def load_columns(self) -> None:
         """Read every column now, in case a compaction takes the container away."""
         for group in self.groups:
@@ -135,6 +153,10 @@ class Segment:
     def fields(self, group: str) -> Fields:
         with self.reading():
             return dict(parse_fields(self.groups[group]["fields"]))
+
+    def annotations(self, rows: np.ndarray) -> dict[str, Annotation]:
+        every = parse_annotations(lambda name: self.column(ANNOTATIONS, name))
+        return {id: every[row] for id, row in zip(self.column(ANNOTATIONS, "ids")[rows], rows.tolist(), strict=True)}
 
     def _read_column(self, group: str, name: str) -> np.ndarray:
         if self.indexed:
@@ -152,14 +174,18 @@ class Winners:
     A *position* counts the records of these segments laid end to end, which is also their order on the disk.
     """
 
-    def __init__(self, group: str, segments: list[Segment], tie_break: Iterable[str]) -> None:
+    def __init__(self, group: str, segments: list[Segment]) -> None:
         self.group, self.segments = group, segments
+        # Among equal generations the lowest value wins, so an item beats a failure, and a whole one a partial one.
+        tie_break = ["checksums"] if group == ANNOTATIONS else ["status", "partial", "checksums"]
+        self.deciding_columns = ["generations", *tie_break]
         self._columns: dict[str, np.ndarray] = {}
         counts = [len(segment.column(group, "generations")) for segment in segments]
         self.starts = np.cumsum([0, *counts])
         # Compaction copies records, so one can be in two segments. A copy whose segment is there goes first.
-        present = np.repeat([segment.present for segment in segments], counts)
-        order = np.lexsort([present, *(~self.column(name) for name in tie_break), self.column("generations")])
+        self.present = np.repeat(np.array([segment.present for segment in segments], bool), counts)
+        ties = [~self.column(name) for name in reversed(tie_break)]
+        order = np.lexsort([self.present, *ties, self.column("generations")])
         self.positions: dict[str, int] = dict(zip(self.column("ids")[order].tolist(), order.tolist(), strict=True))
 
     def column(self, name: str) -> np.ndarray:

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from reelcache.cache_schema.segments import SUFFIXES, Format, Segment, Winners
 from reelcache.cache_schema.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
-    parse_annotations,
     require_known_format,
     require_safe_name,
 )
@@ -46,11 +44,11 @@ class Store:
         self.format, self.live = self._recognise()
         self._snapshot = Snapshot()
         self.refresh()
-        for name, reason in self._snapshot.unreadable.items():
+        for reason in self._snapshot.unreadable.values():
             logger.warning(
                 "%s: %s. Its items are missing, or show older values than they should. Run `reelcache verify`.",
                 location,
-                reason or name,
+                reason,
             )
 
     def _recognise(self) -> tuple[Format, bool]:
@@ -62,6 +60,9 @@ class Store:
 
         if self._root.partition("?")[0].endswith((".h5", ".hdf5")) and content(self._root, 4) == b"\x89HDF":
             return "hdf5", False
+        # Going by the name first spares a request that some servers would answer with "forbidden".
+        if self._root.endswith(".zarr") and content(f"{self._root}/zarr.json", 1):
+            return "zarr", False
         if (marker := content(f"{self._root}/{MARKER}")) is not None:
             try:
                 settings = json.loads(marker)
@@ -94,7 +95,7 @@ class Store:
         features = {}
         for name, claim in sorted(snapshot.claims.items()):
             if claim.recipe:
-                wanted = claim.number, claim.recipe.fingerprint
+                wanted = claim.number, claim.fingerprint
                 holders = [
                     segment
                     for segment in snapshot.segments
@@ -109,6 +110,11 @@ class Store:
         vars(store).update(vars(self))
         store.refresh()
         return store
+
+    def _was_compacted(self, later: "Store") -> bool:
+        """Whether segments were merged away since this snapshot, so that a failed read need not mean damage."""
+        remaining = {segment.name for segment in later._snapshot.segments} | later._snapshot.unreadable.keys()
+        return any(segment.name not in remaining for segment in self._snapshot.segments)
 
     @property
     def features(self) -> list[str]:
@@ -128,17 +134,16 @@ class Store:
 
     def annotations(self) -> dict[str, Annotation]:
         """Each annotated item's captions, split and category, sorted by id."""
-        return {id: annotation for id, annotation, _ in self._annotation_records()}
-
-    def _annotation_records(self) -> list[tuple[str, Annotation, int]]:
-        segments = [segment for segment in self._snapshot.segments if ANNOTATIONS in segment.groups]
-        winners = Winners(ANNOTATIONS, segments, tie_break=["checksums"])
-        records = []
+        winners = self._winners(ANNOTATIONS)
+        found: dict[str, Annotation] = {}
         for segment, rows in winners.by_segment(winners.in_order()):
-            column = partial(segment.column, ANNOTATIONS)
-            annotations, ids, generations = parse_annotations(column), column("ids"), column("generations").tolist()
-            records += [(ids[row], annotations[row], generations[row]) for row in rows.tolist()]
-        return sorted(records, key=lambda record: record[0])
+            found |= segment.annotations(rows)
+        return {id: found[id] for id in sorted(found)}
+
+    def _winners(self, group: str) -> Winners:
+        if group != ANNOTATIONS:
+            return self[group]._winners
+        return Winners(group, [segment for segment in self._snapshot.segments if group in segment.groups])
 
     def require_compatible(self, name: str, recipe: Recipe) -> None:
         """Refuse a name that is unsafe, or that holds a feature with another fingerprint."""

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from reelcache.cache_schema.arrays import to_utf8
+from reelcache.cache_schema.arrays import Layout, to_utf8
 from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.errors import ReelcacheError, UsageError
 
 FORMAT_VERSION = 1
+WEIGHTS_SUFFIX = ".weights"  # Ends the name of a group that holds a feature's weights rather than items.
 ANNOTATIONS = "annotations"
 RECORD_COLUMNS = {
     "ids": "O",
@@ -45,12 +46,12 @@ Fields = dict[str, tuple[np.dtype, tuple[int, ...]]]
 
 @dataclass(frozen=True)
 class Table:
-    """A group to be written. ``rows(field, framing)`` gives a field's rows, as ``encode_chunks`` takes them."""
+    """A group to be written. ``rows(field, layout, framing)`` gives a field's rows, as ``encode_chunks`` takes them."""
 
     attributes: dict[str, Any]
     columns: dict[str, np.ndarray]
     fields: Fields = field(default_factory=dict)
-    rows: Callable[[str, int], Iterable[np.ndarray | bytes]] = lambda name, framing: ()
+    rows: Callable[[str, Layout, int], Iterable[np.ndarray | bytes]] = lambda *_: ()
 
 
 def require_safe_name(name: str) -> None:

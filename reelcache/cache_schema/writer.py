@@ -1,6 +1,7 @@
 """Adds records to a live store, a segment at a time."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 SEGMENT_BYTES = 256 * 1024 * 1024
 _RECORD_BYTES = 2048  # What a waiting record takes in memory beside its arrays, roughly.
 _REASON_LENGTH = 1000
+_FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![^\s(=])/(?:[^\s/][^/:\n]*/)+""")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class _Pending:
             tables.feature_attributes(self.recipe, self.fields, self.claim),
             columns,
             self.fields,
-            lambda name, _: (entry.arrays[name] for entry in entries if entry.arrays),
+            lambda name, *_: (entry.arrays[name] for entry in entries if entry.arrays),
         )
 
 
@@ -230,4 +232,4 @@ def _source_text(source: Source) -> str:
 
 
 def _reason_text(reason: str) -> str:
-    return reason.replace("\0", " ")[:_REASON_LENGTH]
+    return _FOLDERS.sub("", reason[:_REASON_LENGTH]).replace("\0", " ")

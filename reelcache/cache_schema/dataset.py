@@ -1,0 +1,81 @@
+"""A torch Dataset over a store, for people's own models."""
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.errors import ReelcacheError, unknown
+
+logger = logging.getLogger(__name__)
+
+
+class StoreDataset(torch.utils.data.Dataset):
+    """The items of a store, or of one split, that have all of ``features`` (by default, every feature).
+
+    A sample is ``{"id", "captions", "category", "features": {name: {field: tensor}}}``, in the stored dtypes. A feature
+    that is absent, like the audio of a silent clip, has zero rows. It works in forked and spawned DataLoader workers.
+    """
+
+    def __init__(
+        self, store: Store | str | os.PathLike[str], features: Sequence[str] = (), *, split: str | None = None
+    ) -> None:
+        store = store if isinstance(store, Store) else open_store(store)
+        names = [features] if isinstance(features, str) else features or store.features
+        self._features = {name: store[name] for name in names}
+        self._annotations = store.annotations()
+        candidates = {id for feature in self._features.values() for id in feature.ids}
+        if split is not None:
+            splits = {note.split for note in self._annotations.values() if note.split}
+            if split not in splits:
+                raise ReelcacheError(unknown("split", split, splits))
+            candidates = {id for id, note in self._annotations.items() if note.split == split}
+        self.ids = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
+        if skipped := len(candidates) - len(self.ids):
+            logger.warning(
+                "%d of %d items lack one of %s, and are left out.", skipped, len(candidates), ", ".join(names)
+            )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        id = self.ids[index]
+        annotation = self._annotations.get(id, Annotation())
+        features = {name: _tensors(feature, id) for name, feature in self._features.items()}
+        return {"id": id, "captions": list(annotation.captions), "category": annotation.category, "features": features}
+
+
+def _is_usable(feature: Feature, id: str) -> bool:
+    return id in feature or (id in feature.records and feature.records[id].status == "absent")
+
+
+def _tensors(feature: Feature, id: str) -> dict[str, torch.Tensor]:
+    if id in feature.records and feature.records[id].status == "absent":
+        arrays = {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
+    else:
+        arrays = feature[id]
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def collate(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Batch samples of ``StoreDataset``.
+
+    ``id``, ``captions`` and ``category`` become lists. ``features[name][field]`` is (B, most rows, ...), padded with
+    zeros, and ``lengths[name][field]`` is (B,) int64, the number of real rows.
+    """
+    batch: dict[str, Any] = {key: [sample[key] for sample in samples] for key in ("id", "captions", "category")}
+    batch["features"], batch["lengths"] = {}, {}
+    for name, fields in samples[0]["features"].items():
+        columns = {field: [sample["features"][name][field] for sample in samples] for field in fields}
+        batch["features"][name] = {
+            field: torch.nn.utils.rnn.pad_sequence(rows, batch_first=True) for field, rows in columns.items()
+        }
+        batch["lengths"][name] = {field: torch.tensor(list(map(len, rows))) for field, rows in columns.items()}
+    return batch
