@@ -70,3 +70,11 @@ def import_class(reference: str) -> type:
     if class_name not in classes:
         raise UsageError(unknown(f"class in {module_name}", class_name, classes))
     return classes[class_name]
+
+
+def require_within(settings: object, low: float, high: float, *names: str) -> None:
+    """For ``__post_init__``: each named field is unset or from ``low`` to ``high``."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not low <= value <= high:
+            raise ValueError(f"{name}={value} must be from {low:g} to {high:g}.")

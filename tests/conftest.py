@@ -23,3 +23,16 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def toy_store(tmp_path_factory):
+    """Shared by many tests, so none may write to it."""
+    from toy_store import make_toy_store
+
+    return make_toy_store(tmp_path_factory.mktemp("toy") / "store")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

@@ -6,7 +6,7 @@ from types import FrameType
 
 import typer
 
-from reelcache.cli import extract
+from reelcache.cli import captions, extract, store, train, workflows
 from reelcache.cli.printing import note
 from reelcache.cli.progress import show_log
 from reelcache.errors import ReelcacheError, UsageError
@@ -23,6 +23,23 @@ app = typer.Typer(
 for name, command in {
     "extract": extract.extract,
     "features": extract.features,
+    "annotate": captions.annotate,
+    "info": store.info,
+    "verify": store.verify,
+    "pack": store.pack,
+    "compact": store.compact,
+    "remove": store.remove,
+    "import": store.import_,
+    "export": store.export,
+    "concepts": train.concepts,
+    "train": train.train,
+    "evaluate": train.evaluate,
+    "score": captions.score,
+    "compare": captions.compare,
+    "caption": train.caption,
+    "report": workflows.report,
+    "run": workflows.run,
+    "demo": workflows.demo,
 }.items():
     app.command(name)(command)
 

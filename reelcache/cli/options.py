@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Device = Annotated[str, Option(metavar="auto|cpu|cuda[:N]", help="auto takes a GPU when there is one.")]
 Weights = Annotated[
@@ -11,3 +11,4 @@ Weights = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="A live store, a packed .h5 or .zarr, or a URL.")]

@@ -42,7 +42,7 @@ class BatchStep:
             with _BUILDING, seeded():
                 self._network = extractor.network().eval().requires_grad_(False).to(device)
         self._plain: Step = extractor.forward if self._network is None else self._network
-        self._half = device.type == "cuda" and self._network is not None
+        self._half = device.type == "cuda" and self._network is not None and getattr(extractor, "half_precision", True)
         self._eager = _to_channels_last(copy.deepcopy(self._network).half()) if self._half else self._network
 
     @property
@@ -70,7 +70,7 @@ class BatchStep:
     def _run(self, chunks: Sequence[np.ndarray], count: int, plain: bool, limit: int) -> dict[str, np.ndarray]:
         # cuDNN plans each new shape afresh, which costs far more than the padding does.
         batch = self._upload(chunks, count, limit if self._half and not plain else count)
-        step = self._plain if plain else self._form_for(batch, count)
+        step = self._plain if plain else self.form_for(batch, count)
         with torch.jit.optimized_execution(False):
             outputs = self._download(step(batch), len(batch), count)
         if self._half and not plain:
@@ -105,7 +105,7 @@ class BatchStep:
         # Copied so that long items do not hold on to pinned memory.
         return {key: value.numpy().copy() for key, value in host.items()}
 
-    def _form_for(self, batch: Tensor, count: int) -> Step:
+    def form_for(self, batch: Tensor, count: int) -> Step:
         shape = tuple(batch.shape[1:])
         if shape not in self._forms:
             with _BUILDING:

@@ -9,6 +9,7 @@ import xxhash
 
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.text.annotate import item_annotations
 from reelcache.errors import ReelcacheError
 from reelcache.extract.assembly import finish
 from reelcache.extract.engine import POLL_SECONDS, Engine, Stopped
@@ -26,7 +27,7 @@ def plan_derived(store: Store, feature: Feature, item_ids: Collection[str] | Non
         inputs = records_of(store, feature.input.feature).items()
         hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
     else:
-        annotations = store.annotations()
+        annotations = item_annotations(store)
         if not annotations:
             raise ReelcacheError(f"{feature.name} is computed from the annotations. Run `reelcache annotate` first.")
         hashes = {item_id: xxhash.xxh3_128_hexdigest(repr(entry).encode()) for item_id, entry in annotations.items()}
@@ -55,7 +56,7 @@ def run_derived(
 def _from_annotations(
     store: Store, feature: Feature, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
 ) -> None:
-    annotations = store.annotations()
+    annotations = item_annotations(store)
     with store.writer(segment_seconds=options.segment_seconds) as writer:
         writer.declare(feature.name, feature.recipe)
         for item_id, source in due.items():

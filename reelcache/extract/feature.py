@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.tables import WEIGHTS_SUFFIX
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.inputs import Annotations, Input, MediaInput, Stored
 from reelcache.extract.registry import Spec
@@ -42,6 +43,9 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Re
     """Bind every spec, with derived features after those they read. All missing weights are reported at once."""
     if reader not in READERS:
         raise UsageError(unknown("reader", reader, READERS))
+    for spec in specs:
+        if spec.name.endswith(WEIGHTS_SUFFIX):
+            raise UsageError(f"A feature's name cannot end in {WEIGHTS_SUFFIX}, as {spec.name!r} does.")
     extractors = [spec.extractor() for spec in specs]
     located, missing = [], []
     for spec, extractor in zip(specs, extractors, strict=True):

@@ -27,4 +27,4 @@ def identify(item: Item) -> Source:
 def _content_hash(path: str, *_unchanged: int) -> str:
     """Cached because many clips are often cut from one long file."""
     with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()

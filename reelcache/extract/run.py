@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
@@ -150,6 +151,8 @@ class Extraction:
                 self.summary.pace = str(self._decode(store, plan.jobs, scheduler))
             for feature in self.features:
                 if not feature.reads_media:
+                    if getattr(feature.extractor, "weights_travel", False):
+                        attach_weights(store, feature.name, feature.recipe, _weight_files(feature))
                     store.refresh()
                     due = plan_derived(store, feature, _ids(items))
                     self.summary.due[feature.name] = len(due)
@@ -215,6 +218,10 @@ def extract_here(
         while not finished.wait(POLL_SECONDS):
             pipeline.tend()
         return pipeline.pace()
+
+
+def _weight_files(feature: Feature) -> list[Path]:
+    return [Path(feature.extractor.weights, name) for name in feature.extractor.origin().hub_files]
 
 
 def _ids(items: Sequence[Item] | None) -> set[str] | None:

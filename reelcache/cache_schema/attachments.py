@@ -1,0 +1,40 @@
+"""Small trained weights kept beside the feature that they made, so that a run can take them from the store alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from reelcache.atomic import replace_file
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.tables import WEIGHTS_SUFFIX
+
+
+def _attached(store: Store, name: str, recipe: Recipe) -> bool:
+    group = name + WEIGHTS_SUFFIX
+    return group in store and store[group].recipe.identity == {"feature": recipe.fingerprint}
+
+
+def attach_weights(store: Store, name: str, recipe: Recipe, files: Sequence[Path]) -> None:
+    """Keep each file as an item of the group ``NAME.weights``, whose id is the file's name."""
+    group = name + WEIGHTS_SUFFIX
+    if _attached(store, name, recipe) and all(file.name in store[group] for file in files):
+        return
+    with store.writer() as writer:
+        if group in store and not _attached(store, name, recipe):
+            writer.remove_feature(group)
+            store.refresh()
+        writer.declare(group, Recipe(kind="weights", type="weights", settings={}, identity={"feature": recipe.fingerprint}))
+        for file in files:
+            writer.add(group, file.name, {"values": np.fromfile(file, np.uint8)}, Source())
+
+
+def restore_weights(store: Store, name: str, folder: Path) -> None:
+    """Write the files that are attached to the feature, if any are."""
+    if _attached(store, name, store[name].recipe):
+        folder.mkdir(parents=True, exist_ok=True)
+        attached = store[name + WEIGHTS_SUFFIX]
+        for file in attached.ids:
+            replace_file(folder / Path(file).name, attached[file]["values"].tobytes())

@@ -1,0 +1,123 @@
+"""The commands that train a model and use it."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from reelcache.cli.captions import WithMeteor, print_scores
+from reelcache.cli.options import Device, Json, Settings, StoreArgument, Weights
+from reelcache.cli.printing import note, print_json
+from reelcache.cli.progress import shown_progress
+from reelcache.errors import UsageError
+from reelcache.settings import split_pairs
+
+RunArgument = Annotated[str, Argument(metavar="RUN", help="The --out of `reelcache train`.")]
+Beam = Annotated[int | None, Option(metavar="N", help="Beam width; 1 is greedy. By default the run's, which is 5.")]
+Seed = Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")]
+
+
+def _settings(pairs: list[str] | None, **flags: int | None) -> dict[str, Any]:
+    given = [f"{key}={value}" for key, value in flags.items() if value is not None]
+    return split_pairs([*(pairs or []), *given], what="--set")
+
+
+def concepts(
+    store: StoreArgument,
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the classes and the localizer.")],
+    feature: Annotated[str | None, Option(metavar="NAME", help="The keyframe maps, if there are several.")] = None,
+    classes: Annotated[str | None, Option(metavar="FILE", help="Your own concepts, one on each line.")] = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    device: Device = "auto",
+) -> None:
+    """Learn where the captions' nouns are in the frames, for --model cmg."""
+    import shlex
+
+    from reelcache.train.concepts.stages import train_concepts
+
+    with shown_progress() as progress:
+        summary = train_concepts(
+            store, out, feature=feature, classes=classes, settings=_settings(settings, seed=seed), device=device, progress=progress
+        )
+    if "val_top5" in summary.attention:
+        bleu, top5 = (100 * summary.attention[key] for key in ("val_Bleu_4", "val_top5"))
+        print(f"Attention LSTM on the validation split: BLEU-4 {bleu:.1f}, top-5 accuracy {top5:.1f}.")
+    command = shlex.join(["reelcache", "extract", "--store", store, "--feature", f"concepts,weights={out}"])
+    print(f"Trained a localizer for {len(summary.classes)} concepts. Next: {command}")
+
+
+def train(
+    store: StoreArgument,
+    out: Annotated[str, Option(metavar="RUN", help="The run's folder. An interrupted run resumes.")],
+    model: Annotated[str, Option(metavar="lstm|cmg|rescap|module:Class", help="The captioner.")] = "lstm",
+    feature: Annotated[list[str] | None, Option(metavar="NAME", help="Read these; by default all that suit.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="At most this many; 50 by default.")] = None,
+    seed: Seed = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
+    settings: Settings = None,
+    device: Device = "auto",
+) -> None:
+    """Train a captioner from a store alone."""
+    from reelcache.train.captioner import train_captioner
+
+    chosen = _settings(settings, epochs=epochs, seed=seed)
+    with shown_progress() as progress:
+        summary = train_captioner(
+            store, out, model=model, features=feature or (), init=init, settings=chosen, device=device, progress=progress
+        )
+    score = f" (validation CIDEr {100 * summary.best['val_CIDEr']:.1f})" if "val_CIDEr" in summary.best else ""
+    print(f"Kept epoch {summary.best['epoch']} of {summary.epochs}{score} in {out}.")
+
+
+def evaluate(
+    run: RunArgument,
+    store: Annotated[str | None, Option("--store", metavar="STORE", help="By default the one that it was trained on.")] = None,
+    split: Annotated[str, Option(metavar="NAME", help="A split, or all.")] = "test",
+    beam: Beam = None,
+    meteor: WithMeteor = True,
+    out: Annotated[str | None, Option(metavar="DIR", help="Write the predictions here instead of into RUN.")] = None,
+    per_item: Annotated[str | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Caption a split, write the captions as COCO results, and score them."""
+    from reelcache.train.evaluate import evaluate_run
+
+    if per_item is not None and not per_item.endswith(".csv"):
+        raise UsageError(f"--per-item {per_item} must end in .csv.")
+    result = evaluate_run(run, store=store, split=split, beam=beam, meteor=meteor, out=out, device=device)
+    if result.scores is not None:
+        print_scores(result.scores, as_json=as_json)
+        if per_item is not None:
+            result.scores.write_per_item(per_item)
+    elif as_json:
+        print_json({"items": len(result.captions), "split_items": result.split_items, "split": split})
+    else:
+        print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references to score.")
+    note(f"The captions are in {result.predictions}.")
+
+
+def caption(
+    run: RunArgument,
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Videos or images.")],
+    beam: Beam = None,
+    category: Annotated[str | None, Option(metavar="NAME", help="For a run that reads categories.")] = None,
+    weights: Weights = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Caption new files, repeating the run's own extraction."""
+    from reelcache.workflows.caption import caption_files
+
+    given = split_pairs(weights or [], what="--weights")
+    with shown_progress() as progress:
+        result = caption_files(run, files, beam=beam, category=category, weights=given, device=device, progress=progress)
+    if as_json:
+        print_json(result.captions)
+    else:
+        for file, text in result.captions.items():
+            print(f"{file}\t{text}")
+    for file, reason in result.failures.items():
+        note(f"failed: {file}: {reason}")
+    if result.failures:
+        raise Exit(1)

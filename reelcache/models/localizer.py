@@ -1,0 +1,61 @@
+"""The concept localizer: PSPNet's pyramid head (Zhao et al. 2017) on frozen, cached maps."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_BINS = (1, 2, 3, 6)
+
+
+def _unit(in_channels: int, channels: int, kernel: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(in_channels, channels, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(channels), nn.ReLU()
+    )
+
+
+class Localizer(nn.Module):
+    """Maps (N, C, H, W) to a logit per class and cell, (N, K, H, W). Classes are independent, with no background."""
+
+    def __init__(self, *, channels: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.reduce = _unit(channels, width, 1)
+        # No batch norm on the bins: the 1 × 1 bin of a one-frame batch has no variance.
+        self.pyramid = nn.ModuleList(
+            nn.Sequential(nn.AdaptiveAvgPool2d(bins), nn.Conv2d(width, width // len(_BINS), 1), nn.ReLU())
+            for bins in _BINS
+        )
+        self.classify = nn.Sequential(_unit(2 * width, width, 3), nn.Dropout2d(0.1), nn.Conv2d(width, classes, 1))
+        nn.init.constant_(self.classify[-1].bias, -3)  # type: ignore[arg-type]  # Most cells show no given concept.
+
+    def forward(self, maps: Tensor) -> Tensor:
+        reduced = self.reduce(maps)
+        levels = [
+            functional.interpolate(level(reduced), reduced.shape[2:], mode="bilinear", align_corners=True)
+            for level in self.pyramid
+        ]
+        return self.classify(torch.cat([reduced, *levels], dim=1))
+
+
+def multi_label_loss(logits: Tensor, masks: Tensor, *, positive_weight: float) -> Tensor:
+    """Binary cross-entropy on each class and cell."""
+    weight = logits.new_full((), positive_weight)
+    return functional.binary_cross_entropy_with_logits(logits, masks.to(logits.dtype), pos_weight=weight)
+
+
+def region_vectors(maps: Tensor, probabilities: Tensor, *, threshold: float) -> Tensor:
+    """v_i (N, K, C): the mean of the map's cells, weighted by each class's probabilities that reach ``threshold``."""
+    weights = (probabilities * (probabilities >= threshold)).flatten(2)
+    return (weights / weights.sum(dim=2, keepdim=True).clamp(min=1e-6)) @ maps.flatten(2).transpose(1, 2)
+
+
+class ConceptFinder(nn.Module):
+    """Maps (N, C, H, W) to ``probabilities`` (N, K, H, W) and ``regions`` (N, K, C)."""
+
+    def __init__(self, localizer: Localizer, threshold: float) -> None:
+        super().__init__()
+        self.localizer, self.threshold = localizer, threshold
+
+    def forward(self, maps: Tensor) -> dict[str, Tensor]:
+        maps = maps.float()
+        probabilities = self.localizer(maps).sigmoid()
+        return {"probabilities": probabilities, "regions": region_vectors(maps, probabilities, threshold=self.threshold)}

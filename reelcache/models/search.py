@@ -1,0 +1,77 @@
+"""Turns a captioner's steps into captions: beam search, and the sampling that self-critical training needs."""
+
+import torch
+from torch import Tensor
+
+from reelcache.models.captioner import Captioner, Context, select_rows
+from reelcache.models.settings import END, START, UNKNOWN
+
+
+def forbid_specials(logits: Tensor) -> Tensor:
+    """START and UNKNOWN are never worth saying."""
+    logits[:, START : UNKNOWN + 1] = -torch.inf
+    return logits
+
+
+@torch.no_grad()
+def beam_search(model: Captioner, context: Context, *, beam: int, max_words: int, length_penalty: float) -> Tensor:
+    """The best caption of each video, (B, steps), padded with END and never empty. A beam of 1 is greedy.
+
+    A finished caption keeps its place in the beam. The winner has the highest log-probability divided by its
+    length, END included, to the power ``length_penalty``.
+    """
+    first = next(iter(context.values()))
+    videos, device = len(first), first.device
+    first_rows = torch.arange(videos, device=device)[:, None] * beam
+    context = select_rows(context, torch.arange(videos, device=device).repeat_interleave(beam))
+    scores = torch.full((videos, beam), -torch.inf, device=device)
+    scores[:, 0] = 0
+    words = torch.full((videos * beam,), START, device=device)
+    history = words.new_empty((videos * beam, 0))
+    finished = torch.zeros((videos, beam), dtype=torch.bool, device=device)
+    state = None
+    for step in range(max_words + 1):
+        logits, state = model.step(context, state, words)
+        log_probabilities = forbid_specials(logits.float().log_softmax(dim=1))
+        if step == 0:
+            log_probabilities[:, END] = -torch.inf
+        if step == max_words:
+            log_probabilities[:, END + 1 :] = -torch.inf
+        gains, candidates = log_probabilities.topk(min(beam, logits.shape[1]), dim=1)
+        gains, candidates = gains.unflatten(0, (videos, beam)), candidates.unflatten(0, (videos, beam))
+        # A finished caption has one continuation, END at no cost, and it outranks every other candidate.
+        stays = finished[..., None] & (torch.arange(gains.shape[2], device=device) == 0)
+        totals = scores[..., None] + gains.masked_fill(finished[..., None], -torch.inf).masked_fill(stays, 0)
+        chosen = totals.masked_fill(stays, torch.inf).flatten(1).topk(beam, dim=1).indices
+        scores = totals.flatten(1).gather(1, chosen)
+        words = candidates.masked_fill(finished[..., None], END).flatten(1).gather(1, chosen).flatten()
+        parents = (first_rows + chosen // gains.shape[2]).flatten()
+        state = tuple(part.index_select(0, parents) for part in state)
+        history = torch.cat([history.index_select(0, parents), words[:, None]], dim=1)
+        finished = (words == END).view(videos, beam) & scores.isfinite()
+        if (finished | ~scores.isfinite()).all():
+            break
+    lengths = (history != END).sum(dim=1).view(videos, beam) + 1
+    return history[first_rows[:, 0] + (scores / lengths**length_penalty).argmax(dim=1)]
+
+
+@torch.no_grad()
+def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int) -> Tensor:
+    """A caption (N, at most ``steps``) for each row of ``context``: greedy where ``greedy`` (N,) says so, else sampled."""
+    words = torch.full_like(greedy, START, dtype=torch.long)
+    running, state, history = torch.ones_like(greedy), None, []
+    for _ in range(steps):
+        logits, state = model.step(context, state, words)
+        logits = forbid_specials(logits.float())
+        # Inverting the cumulative distribution needs one random number per row, and no wait for the host.
+        cumulative = logits.softmax(dim=1).cumsum(dim=1)
+        draws = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
+        sampled = torch.searchsorted(cumulative, draws, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
+        # Rounding in a parallel sum can give a forbidden word a sliver of the range.
+        best = greedy | (sampled == START) | (sampled == UNKNOWN)
+        words = torch.where(best, logits.argmax(dim=1), sampled) * running
+        running = words != END
+        history.append(words)
+        if not words.is_cuda and not running.any():
+            break
+    return torch.stack(history, dim=1)

@@ -1,0 +1,1 @@
+"""The three stages that learn where the nouns of the captions are in the frames."""

@@ -1,0 +1,227 @@
+"""``train_concepts``: runs the three stages, and redoes only those whose inputs have changed."""
+
+import json
+import logging
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+import xxhash
+
+from reelcache.atomic import replace_file, replace_json
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.devices import choose_device
+from reelcache.errors import ReelcacheError
+from reelcache.models.concept_attention import ConceptAttention
+from reelcache.models.localizer import Localizer
+from reelcache.models.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.progress import Progress, silent
+from reelcache.settings import build
+from reelcache.train.caption_table import CaptionTable
+from reelcache.train.concepts import classes as concept_classes
+from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task, masks_of
+from reelcache.train.concepts.classes import Classes
+from reelcache.train.concepts.localizer import localizer_task
+from reelcache.train.corpus import Corpus, training_corpora
+from reelcache.train.fit import Fit, Metrics, Task, training_on
+from reelcache.train.maps import MapTable
+from reelcache.train.roles import of_type, the_one
+from reelcache.train.settings import ConceptSettings, FitSettings
+from reelcache.train.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+MASKS = "pseudo_masks"
+_CLASSES, _SYNONYMS, _INPUTS = "classes.txt", "synonyms.txt", "inputs.json"
+_ATTENTION_SETTINGS = (
+    *("seed", "attention_batch", "attention_rate", "hidden", "dropout"),
+    *("frames", "mean_start", "grid", "margin", "alignment", "coverage"),
+)
+_MASK_SETTINGS = ("mask_threshold", "mask_scaling")
+_LOCALIZER_SETTINGS = ("seed", "localizer_batch", "localizer_rate", "localizer_width", "positive_weight")
+
+
+@dataclass(frozen=True)
+class ConceptSummary:
+    """The classes, and the metrics of each trained stage's kept epoch."""
+
+    classes: list[str]
+    attention: dict[str, float]
+    localizer: dict[str, float]
+
+
+def train_concepts(
+    store: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    feature: str | None = None,
+    classes: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> ConceptSummary:
+    """Learn a concept localizer from the training captions and cached keyframe maps, into the folder ``out``.
+
+    ``feature`` names the maps when the store has several. ``classes`` is a list of concepts to use in place of the
+    captions' commonest nouns. The same call resumes, and follows edits of ``classes.txt`` and ``synonyms.txt``.
+    """
+    chosen = build(ConceptSettings, settings or {}, what="--set")
+    source, folder, target = open_store(store), Path(out), choose_device(device)
+    maps = source[feature or the_one(of_type(source, "maps", ()), "the keyframe maps")]
+    if maps.recipe.type != "maps":
+        raise ReelcacheError(f"{maps.name!r} is of type {maps.recipe.type}. Concepts need a feature with output=maps.")
+    corpora = [corpus for corpus in training_corpora(source, [maps.name]) if corpus.ids]
+    folder.mkdir(parents=True, exist_ok=True)
+    found = _classes(folder, corpora[0], chosen.classes, classes)
+    logger.info("%d concepts: %s", len(found), ", ".join(found))
+    with training_on(target, chosen.seed):
+        stages = _Stages(source, maps, corpora, found, folder, chosen, target, progress)
+        model, attention = stages.attention()
+        localizer = stages.localizer(stages.masks(model, attention))
+    return ConceptSummary(list(found), attention, localizer)
+
+
+def _digest(*parts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(parts).encode())
+
+
+def _classes(folder: Path, train: Corpus, count: int, given: str | os.PathLike[str] | None) -> Classes:
+    """A list that the user has edited or supplied is never overwritten, except by supplying another."""
+    path, synonyms_path, made_path = folder / _CLASSES, folder / _SYNONYMS, folder / _INPUTS
+    if given is not None:
+        replace_file(path, concept_classes.format_classes(concept_classes.read_classes(Path(given))).encode())
+        made_path.unlink(missing_ok=True)
+    made = json.loads(made_path.read_bytes()) if made_path.exists() else {}
+    if path.exists() and made.get("classes") != _digest(concept_classes.read_classes(path)):
+        return concept_classes.read_classes(path)
+    if not synonyms_path.exists():
+        replace_file(synonyms_path, concept_classes.SHIPPED_SYNONYMS.read_bytes())
+    synonyms = concept_classes.read_groups(synonyms_path)
+    inputs = _digest(train.digest(), synonyms, count)
+    if not path.exists() or made["inputs"] != inputs:
+        logger.info("Parsing %d captions for their nouns", len(train.flat))
+        found = concept_classes.top_classes(concept_classes.head_nouns(train.flat), synonyms, count)
+        replace_file(path, concept_classes.format_classes(found).encode())
+        replace_json(made_path, {"inputs": inputs, "classes": _digest(found)})
+    return concept_classes.read_classes(path)
+
+
+class _Stages:
+    def __init__(
+        self,
+        store: Store,
+        maps: Feature,
+        corpora: Sequence[Corpus],
+        classes: Classes,
+        folder: Path,
+        settings: ConceptSettings,
+        device: torch.device,
+        progress: Progress,
+    ) -> None:
+        self._store, self._maps, self._classes, self._folder = store, maps, classes, folder
+        self._settings, self._device, self._progress = settings, device, progress
+        seen = {word for caption in corpora[0].flat for word in caption}
+        if unseen := [name for name, words in classes.items() if not seen.intersection(words)]:
+            logger.warning("No training caption names these concepts, so they will never be found: %s", ", ".join(unseen))
+        self._vocabulary = Vocabulary.count(corpora[0].flat, None)
+        self._splits = [
+            Split(corpus, CaptionTable(corpus, self._vocabulary, MAX_WORDS), MapTable(maps, corpus.ids, device))
+            for corpus in corpora
+        ]
+        self._channels = self._splits[0].maps.row_shape[0]
+        checksums = [maps.records[item_id].checksum for corpus in corpora for item_id in corpus.ids]
+        self._data = _digest(maps.recipe.fingerprint, checksums, [corpus.digest() for corpus in corpora])
+
+    def _chosen(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(self._settings, name) for name in names}
+
+    def _fit(self, task: Task, inputs: dict[str, Any], **settings: Any) -> Metrics:
+        folder = self._folder / task.name
+        if (folder / _INPUTS).exists() and json.loads((folder / _INPUTS).read_bytes()) != inputs:
+            logger.info("%s starts afresh, as its settings or inputs have changed", task.name)
+            shutil.rmtree(folder)
+        folder.mkdir(exist_ok=True)
+        replace_json(folder / _INPUTS, inputs)
+        common = self._chosen(("seed", "cuda_graphs"))
+        return Fit(task, FitSettings(clip_norm=5.0, **common, **settings), folder, self._progress).run()
+
+    def attention(self) -> tuple[ConceptAttention, Metrics]:
+        settings, (train, *val) = self._settings, self._splits
+        with training_on(self._device, settings.seed):
+            model = ConceptAttention(self._channels, len(self._vocabulary), hidden=settings.hidden, dropout=settings.dropout, mean_start=settings.mean_start)
+        task = attention_task(model.to(self._device), train, val[0] if val else None, self._vocabulary, settings)
+        return model, self._fit(
+            task,
+            {"data": self._data} | self._chosen(_ATTENTION_SETTINGS),
+            epochs=settings.attention_epochs,
+            patience=settings.attention_patience,
+            learning_rate=settings.attention_rate,
+        )
+
+    def masks(self, model: ConceptAttention, attention: Metrics) -> Feature:
+        """Kept in the store or, where that cannot be written to, in a small one beside the localizer."""
+        writable = self._store.live and os.access(self._store.location, os.W_OK)
+        home = self._store if writable else create_store(self._folder / "masks")
+        recipe = Recipe(
+            kind="pseudo_masks",
+            type="masks",
+            settings=self._chosen((*_ATTENTION_SETTINGS, *_MASK_SETTINGS)),
+            identity={
+                "inputs": {self._maps.name: self._maps.recipe.fingerprint},
+                "attention": _digest(self._data, attention["epoch"], attention["loss"], self._classes),
+            },
+            labels={"classes": list(self._classes)},
+        )
+        if MASKS in home and home[MASKS].recipe.type == "masks" and home[MASKS].recipe.fingerprint != recipe.fingerprint:
+            with home.writer() as writer:
+                writer.remove_feature(MASKS)
+        class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}
+        class_of_word = np.array([class_of.get(word, -1) for word in self._vocabulary.words])
+        with home.writer() as writer:
+            writer.declare(MASKS, recipe)
+            for split in self._splits:
+                ids = split.corpus.ids
+                if MASKS in home and all(item_id in home[MASKS] for item_id in ids):
+                    continue
+                masks = masks_of(model, split, class_of_word, len(self._classes), self._settings)
+                for done, (item_id, values) in enumerate(masks, start=1):
+                    times = self._maps.read(item_id, ["times"]) if "times" in self._maps.fields else {}
+                    writer.add(MASKS, item_id, {"values": values} | times, Source(hash=self._maps.records[item_id].checksum))
+                    self._progress("pseudo masks", done, len(ids))
+        return home[MASKS]
+
+    def localizer(self, masks: Feature) -> Metrics:
+        settings = self._settings
+        with training_on(self._device, settings.seed):
+            model = Localizer(channels=self._channels, classes=len(self._classes), width=settings.localizer_width)
+        train, *val = [(split.maps, MapTable(masks, split.corpus.ids, self._device)) for split in self._splits]
+        best = self._fit(
+            localizer_task(model.to(self._device), train, val[0] if val else None, settings),
+            {"masks": masks.recipe.fingerprint} | self._chosen(_LOCALIZER_SETTINGS),
+            epochs=settings.localizer_epochs,
+            patience=settings.localizer_patience,
+            learning_rate=settings.localizer_rate,
+        )
+        weights = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
+        description = {
+            "format": LOCALIZER_FORMAT,
+            "maps": self._maps.name,
+            "fingerprint": self._maps.recipe.fingerprint,
+            "channels": self._channels,
+            "width": settings.localizer_width,
+            "classes": list(self._classes),
+        }
+        # The description goes first and comes back last, so that it never stands beside other weights.
+        (self._folder / DESCRIPTION).unlink(missing_ok=True)
+        replace_file(self._folder / WEIGHTS, safetensors.torch.save(weights))
+        replace_json(self._folder / DESCRIPTION, description)
+        return best

@@ -1,0 +1,71 @@
+"""One optimisation step: eagerly on a CPU, and on a GPU as a replayed CUDA graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from reelcache.train.settings import FitSettings
+
+Batch = dict[str, Any]
+Objective = Callable[[Batch], tuple[Tensor, Tensor]]
+"""Gives the loss to descend and the figure to report."""
+
+_MAX_GRAPHS = 12
+
+
+class Stepper:
+    """A step of these small models is hundreds of tiny kernels, so launching them costs more than running them.
+
+    The first batch of each shape runs eagerly, which is the warm-up that capturing needs. The second is captured.
+    """
+
+    def __init__(self, model: nn.Module, objective: Objective, settings: FitSettings) -> None:
+        self._objective, self._clip_norm = objective, settings.clip_norm
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        device = self.parameters[0].device
+        self.captures = settings.cuda_graphs and device.type == "cuda"
+        self.rate = torch.tensor(settings.learning_rate, device=device)
+        self.optimizer = torch.optim.AdamW(
+            self.parameters, lr=self.rate, weight_decay=settings.weight_decay, fused=True, capturable=self.captures
+        )
+        self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor] | None] = {}
+        if self.captures:
+            self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """The figure to report, which is good until the next call."""
+        if not self.captures:
+            return self._step(batch)
+        tensors, structure = pytree.tree_flatten(batch)
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if shapes not in self._graphs:
+            if len(self._graphs) < _MAX_GRAPHS:
+                self._graphs[shapes] = None
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                figure = self._step(batch)
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return figure
+        captured = self._graphs[shapes]
+        if captured is None:
+            graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
+            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
+                figure = self._step(pytree.tree_unflatten(inputs, structure))
+            captured = self._graphs[shapes] = graph, inputs, figure
+        graph, inputs, figure = captured
+        for target, source in zip(inputs, tensors, strict=True):
+            target.copy_(source)
+        graph.replay()
+        return figure
+
+    def _step(self, batch: Batch) -> Tensor:
+        loss, figure = self._objective(batch)
+        loss.backward()
+        if self._clip_norm:
+            nn.utils.clip_grad_norm_(self.parameters, self._clip_norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return figure.detach()

@@ -1,0 +1,44 @@
+"""Words and their ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, takewhile
+
+import numpy as np
+
+from reelcache.errors import ReelcacheError
+from reelcache.models.settings import END, UNKNOWN
+
+_SPECIALS = ("<end>", "<start>", "<unk>")
+_SMALL_CORPUS = 2000
+
+
+class Vocabulary:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self._ids = {word: index for index, word in enumerate(words) if index >= len(_SPECIALS)}
+
+    @classmethod
+    def count(cls, captions: Sequence[Sequence[str]], min_count: int | None) -> "Vocabulary":
+        """Words seen ``min_count`` times: by default 3, or once in a corpus too small to repeat its words."""
+        least = min_count or (3 if len(captions) >= _SMALL_CORPUS else 1)
+        counts = Counter(chain.from_iterable(captions))
+        kept = [word for word, count in counts.items() if count >= least and word not in _SPECIALS]
+        if not kept:
+            raise ReelcacheError(f"No word occurs {least} times in the training captions. Try --set min_count=1.")
+        return cls([*_SPECIALS, *sorted(kept, key=lambda word: (-counts[word], word))])
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
+        """Ids (N, longest + 1), each row cut to ``max_words`` and then ended and padded with END."""
+        lengths = np.minimum([len(caption) for caption in captions], max_words)
+        ids = np.full((len(captions), lengths.max() + 1), END, np.int64)
+        ids[np.arange(ids.shape[1]) < lengths[:, None]] = [
+            self._ids.get(word, UNKNOWN) for caption in captions for word in caption[:max_words]
+        ]
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        return [self.words[index] for index in takewhile(lambda index: index != END, ids)]

@@ -1,0 +1,67 @@
+"""A tiny store with every type of feature, whose captions can be learnt from any one of them."""
+
+import numpy as np
+
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
+from reelcache.cache_schema.store import create_store
+
+ANIMALS = ["cat", "dog", "fish", "bird"]
+SMALL = {"hidden": 32, "dropout": 0.1, "learning_rate": 0.01, "epochs": 3, "beam": 2, "max_words": 8}
+
+
+def recipe(name, type, **labels):
+    return Recipe(kind=f"toy-{name}", type=type, settings={}, identity={"reader": "pyav"}, labels=labels)
+
+
+def animal_of(item_id):
+    return ANIMALS[int(item_id[1:]) % 4]
+
+
+def scene_graphs(random, frames, label):
+    graphs = []
+    for _ in range(frames):
+        triplets = np.array([[0, random.integers(3), 1], [2, random.integers(3), 1]])[: random.integers(3)]
+        corners = random.random((3, 2)) * 0.1
+        graphs.append(
+            FrameGraph(
+                boxes=np.hstack([corners, corners + 0.5]),
+                labels=np.array([label, 4, 5]),
+                scores=np.ones(3),
+                triplets=triplets,
+                triplet_scores=random.random(len(triplets)),
+            )
+        )
+    return join_frames(np.arange(frames), graphs)
+
+
+def make_toy_store(path, items=40, splits=("train",) * 3 + ("val", "test"), format="hdf5"):
+    """Items vary in their frames; some have no sound, no concept or no triplet. The animal is in one cell of a map."""
+    random = np.random.default_rng(0)
+    with create_store(path, format=format).writer() as writer:
+        writer.declare("look", recipe("look", "vectors"))
+        writer.declare("sound", recipe("sound", "vectors"))
+        writer.declare("maps", recipe("maps", "maps"))
+        writer.declare("found", recipe("found", "concepts", classes=ANIMALS))
+        writer.declare("graphs", recipe("graphs", "scene_graph", objects=[*ANIMALS, "a", "b"], predicates=list("xyz")))
+        for number in range(items):
+            item_id, label, frames, source = f"v{number}", number % 4, 1 + number % 3, Source(hash=str(number))
+            times, signal = np.arange(frames, dtype=float), 3 * np.eye(12)[label]
+            look = (signal + 0.3 * random.standard_normal((frames, 12))).astype("f4")
+            writer.add("look", item_id, {"values": look, "times": times}, source)
+            if number % 7:
+                writer.add("sound", item_id, {"values": random.standard_normal((1, 5), "f4")}, source)
+            else:
+                writer.absent("sound", item_id, source, "no audio")
+            maps = 0.3 * random.standard_normal((frames, 12, 3, 3)) + np.eye(12)[11][:, None, None]
+            cells = random.integers(9, size=frames)
+            maps[np.arange(frames), :, cells // 3, cells % 3] = signal
+            writer.add("maps", item_id, {"values": maps.astype("f2"), "times": times, "cells": cells}, source)
+            nodes = number % 6
+            regions = random.standard_normal((nodes, 12)).astype("f2")
+            writer.add("found", item_id, {"values": regions, "classes": np.full(nodes, label, "i4")}, source)
+            writer.add("graphs", item_id, scene_graphs(random, frames, label), source)
+            captions = (f"A {ANIMALS[label]} is moving.", f"the {ANIMALS[label]} moves around here")[: 2 - (number == 1)]
+            writer.annotate(item_id, Annotation(captions, splits[number % len(splits)]))
+    return path

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+
+from reelcache.train.caption_table import CaptionTable
+from reelcache.train.corpus import Corpus
+from reelcache.train.objectives import advantage
+from reelcache.train.reward import CiderReward
+from reelcache.train.vocabulary import Vocabulary
+
+
+def sentences(random, count):
+    return [list(random.choice(list("abcdef"), random.integers(1, 9))) for _ in range(count)]
+
+
+def coco_cider(references, hypotheses):
+    scorer = pytest.importorskip("pycocoevalcap.cider.cider").Cider()
+    texts = [{n: [" ".join([*words, "END"]) for words in each] for n, each in enumerate(side)} for side in (references, hypotheses)]
+    return scorer.compute_score(*texts)[1]
+
+
+def reward_for(references, device="cpu"):
+    corpus = Corpus(list(map(str, range(len(references)))), references)
+    vocabulary = Vocabulary.count([list("abcdefz")], 1)
+    return CiderReward(CaptionTable(corpus, vocabulary, 10), torch.device(device)), vocabulary
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reward_equals_pycocoevalcaps_cider(seed, device):
+    random = np.random.default_rng(seed)
+    references = [sentences(random, random.integers(1, 6)) for _ in range(12)]
+    hypotheses = [[], list("zzaz"), list("aaaaaaaaaa"), references[3][0], *sentences(random, 8)]
+    reward, vocabulary = reward_for(references, device)
+    order = random.permutation(12)
+    ids = torch.from_numpy(vocabulary.encode(hypotheses, 10)[order]).to(device)
+    found = reward(torch.from_numpy(order).to(device), ids[:, None])[:, 0].cpu()
+    np.testing.assert_allclose(found, coco_cider(references, [[words] for words in hypotheses])[order], atol=1e-5)
+
+
+def test_consensus_weights_favour_the_captions_that_agree_with_the_others():
+    references = [[list("abc"), list("abc"), list("zz")], [list("de")], [list("ff"), list("fe")]]
+    weights = reward_for(references)[0].consensus()
+    assert weights[0] == weights[1] > weights[4] > weights[2] == 0
+    assert weights[3] == 1
+    assert weights.mean() == pytest.approx(1)
+
+
+def test_baselines():
+    rewards = torch.tensor([[1.0, 2.0, 6.0]])
+    assert advantage(rewards, greedy=True).tolist() == [[-5, -4]]
+    assert advantage(rewards, greedy=False).tolist() == [[-3, -1.5, 4.5]]
