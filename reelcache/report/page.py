@@ -1,0 +1,90 @@
+"""``write_report``: one HTML page, with nothing outside it, about stores and runs."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from reelcache.atomic import replace_file
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.report import wording
+from reelcache.report.comparison import runs_section
+from reelcache.report.footage import Footage
+from reelcache.report.runs import DESCRIPTION, read_run
+from reelcache.report.stores import store_section
+
+Location = str | os.PathLike[str]
+
+_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*(<!doctype html|<html|\Z)", re.IGNORECASE)
+
+
+def write_report(inputs: Sequence[Location], out: Location, *, videos: Sequence[Location] = ()) -> Path:
+    """Write a page about the stores and runs in ``inputs`` to the HTML file ``out``, and return its path.
+
+    Several runs are compared side by side. ``videos`` are the folders, files or lists that were extracted; without
+    them the page has no frames. Lists and samples are capped, and the same inputs give the same page.
+    """
+    target, locations = Path(out), _distinct(inputs)
+    if not locations:
+        raise UsageError("Name a store or a run to report on.")
+    _require_page(target)
+    is_run = {place: Path(place, DESCRIPTION).is_file() for place in locations}
+    stores = {place: _open(place) for place in locations if not is_run[place]}
+    names = dict(zip(locations, wording.short_names(locations), strict=True))
+    runs = [read_run(Path(place), names[place], list(stores.values())) for place in locations if is_run[place]]
+    footage = Footage(_distinct(videos))
+    page = _template().render(
+        title=", ".join(names.values()),
+        stores=[store_section(store, names[place], footage) for place, store in stores.items()],
+        runs=runs_section(runs, footage) if runs else None,
+        has_videos=bool(videos),
+    )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(target, page.encode(errors="backslashreplace"))
+    return target
+
+
+def _distinct(given: Sequence[Location] | Location) -> list[str]:
+    places = map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given)
+    return list(dict.fromkeys(place if "://" in place else os.path.normpath(place) for place in places))
+
+
+def _open(place: str) -> Store:
+    if "://" not in place and not os.path.exists(os.path.expanduser(place)):
+        raise ReelcacheError(f"{place} does not exist. Name a store, or the --out of `reelcache train`.")
+    return open_store(place)
+
+
+def _require_page(target: Path) -> None:
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--out names the page to write and must end in .html, which {target} does not.")
+    if target.is_file():
+        with target.open("rb") as stream:
+            if _HTML_START.match(stream.read(1024)):
+                return
+    if target.exists():
+        raise ReelcacheError(f"{target} exists and is not an HTML page, so it is left alone. Choose another --out.")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=wording.shortened,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": "{:.2%}".format,
+        "points": lambda fraction: f"{100 * fraction:.1f}",
+        "pathless": wording.without_paths,
+        "setting": wording.setting,
+        "quoted": shlex.quote,
+    }
+    return environment.get_template("page.html")

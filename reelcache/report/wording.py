@@ -1,0 +1,42 @@
+"""Makes text fit for a page that will be passed on: short, and silent about the folders of its author's machine."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from markupsafe import Markup
+
+MAX_CHARACTERS = 400
+
+_URL = re.compile(r"\b[a-z][a-z0-9+]{0,15}://[^\s'\"]+")
+_FOLDERS = re.compile(r"(?<![\w<./)])/(?=\S)(?:[^/'\":\n]+/)+|\b[A-Za-z]:\\+(?:[^\\'\":\n]+\\+)+")
+
+
+def shortened(value: Any) -> Any:
+    """Cut text that is too long to read. The page's own markup and pictures pass."""
+    too_long = isinstance(value, str) and not isinstance(value, Markup) and len(value) > MAX_CHARACTERS
+    return value[:MAX_CHARACTERS] + "…" if too_long else value
+
+
+def without_paths(text: str) -> str:
+    """Keep only the last part of each absolute path and URL, as the rest may hold a user's name or a token."""
+    text = _URL.sub(lambda url: re.split("[?#]", url[0])[0].rstrip("/").rpartition("/")[2].rpartition("@")[2], text)
+    return _FOLDERS.sub("", text)
+
+
+def setting(value: Any) -> str:
+    return without_paths(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def short_names(locations: Sequence[str]) -> list[str]:
+    """Each location's last part, with its parent's where two are alike, and its position where that is not enough."""
+    paths = [PurePath(urlsplit(place).path if "://" in place else os.path.abspath(place)) for place in locations]
+    names = [path.name or "store" for path in paths]
+    names = [
+        f"{path.parent.name}/{name}" if names.count(name) > 1 else name for path, name in zip(paths, names, strict=True)
+    ]
+    return [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]
