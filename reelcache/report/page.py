@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def write_report(inputs: Sequence[Location], out: Location, *, videos: Sequence[
 
 
 def _distinct(given: Sequence[Location] | Location) -> list[str]:
-    places = map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given)
+    places = [os.fspath(place) for place in ([given] if isinstance(given, str | os.PathLike) else given)]
     return list(dict.fromkeys(place if "://" in place else os.path.normpath(place) for place in places))
 
 
@@ -85,6 +84,5 @@ def _template() -> jinja2.Template:
         "points": lambda fraction: f"{100 * fraction:.1f}",
         "pathless": wording.without_paths,
         "setting": wording.setting,
-        "quoted": shlex.quote,
     }
     return environment.get_template("page.html")

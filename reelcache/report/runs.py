@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +42,10 @@ class ScoredSplit:
 
 @dataclass(frozen=True, kw_only=True)
 class RunFiles:
-    """``store`` is one that holds the run's features, if any is at hand."""
+    """``argument`` names the run in a command. ``store`` is one that holds the run's features, if any is at hand."""
 
     name: str
+    argument: str
     model: str
     settings: dict[str, Any]
     features: list[str]
@@ -90,6 +92,7 @@ def read_run(folder: Path, name: str, stores: Sequence[Store]) -> RunFiles:
         ) from error
     return RunFiles(
         name=name,
+        argument=shlex.quote(folder.name if folder.is_absolute() else str(folder)),
         model=model,
         settings=settings,
         features=features,
