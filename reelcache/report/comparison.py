@@ -98,7 +98,7 @@ def _charts(runs: Sequence[RunFiles]) -> list[Chart]:
 
 def _table(split: str, scored: Scored) -> ScoreTable:
     highs = {key: [row.scores[key].high for row in scored.values() if key in row.scores] for key in METRIC_LABELS}
-    tops = {key: max(ends) or 1 for key, ends in highs.items() if ends}
+    tops = {key: max(*ends, 0.01) for key, ends in highs.items() if ends}
     first, *others = scored.values()
     comparable = all(len(_common(first, row)) == len(first.captioned) == len(row.captioned) for row in others)
     return ScoreTable(split, scored, tops, comparable)

@@ -112,7 +112,8 @@ def mask_strip(item: Item, recipe: Recipe, geometry: Mapping[str, Any], shoot: S
         figure = f"{peaks[number]:.2f}" if learnt else f"{peaks[number]:.0%} of cells"
         mask = _heat(masks[frame, number] / (255 if learnt else 1)), seen_area(geometry, picture.width, picture.height)
         tiles.append(Tile(picture, f"{_label(recipe, 'classes', number)} {figure}", mask=mask))
-    return Strip(tiles, f"frames {len(masks):,} · classes found {np.count_nonzero(peaks):,}", shots.note)
+    found = f"classes found {np.count_nonzero(peaks):,} · yellow is where a class is" if tiles else "no class found"
+    return Strip(tiles, f"frames {len(masks):,} · {found}", shots.note)
 
 
 def seen_area(geometry: Mapping[str, Any], width: int, height: int) -> Area:
