@@ -1,6 +1,7 @@
 """Binds an extractor to its weights and works out the recipe that identifies its numbers."""
 
 import dataclasses
+import importlib.util
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.tables import WEIGHTS_SUFFIX
-from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.cache_schema.tables import WEIGHTS_SUFFIX, require_safe_name
+from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.inputs import Annotations, Input, MediaInput, Stored
+from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
 from reelcache.settings import option_names
 
-READERS = ("pyav", "decord")
 _LIBRARIES = ("reelcache", "torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
 
 
@@ -43,7 +44,10 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Re
     """Bind every spec, with derived features after those they read. All missing weights are reported at once."""
     if reader not in READERS:
         raise UsageError(unknown("reader", reader, READERS))
+    if reader == "decord" and not importlib.util.find_spec(reader):
+        import_extra(reader, extra="decord")
     for spec in specs:
+        require_safe_name(spec.name)
         if spec.name.endswith(WEIGHTS_SUFFIX):
             raise UsageError(f"A feature's name cannot end in {WEIGHTS_SUFFIX}, as {spec.name!r} does.")
     extractors = [spec.extractor() for spec in specs]

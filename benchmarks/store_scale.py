@@ -1,0 +1,89 @@
+"""Times a store of 10,000 and of 100,000 items with seven small features, before and after compaction.
+
+    python benchmarks/store_scale.py FOLDER [--format zarr]
+
+The stores stay in FOLDER, as FORMAT-ITEMS (a segment for every 400 items) and FORMAT-ITEMS-compacted, and a later run
+reuses the first. Each step runs in a new process; its time leaves out Python's start and the imports.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import shutil
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from reelcache.cache_schema.compact import compact_store
+from reelcache.cache_schema.describe import describe_store
+from reelcache.cache_schema.files import disk_usage
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cli.printing import print_table
+
+FEATURES = [f"feature{number}" for number in range(7)]
+ITEMS_PER_SEGMENT = 400
+
+
+def build(path: Path, format: str, count: int) -> None:
+    store, generator = create_store(path, format=format), np.random.default_rng(0)
+    done = len(store[FEATURES[-1]]) if FEATURES[-1] in store else 0
+    with store.writer(segment_seconds=3600) as writer:
+        for name in FEATURES:
+            writer.declare(name, Recipe(kind="seeded", type="vectors", settings={}, identity={}))
+        for number in range(done, count):
+            source = Source(10**6 + number, number * 10**9, generator.bytes(16).hex(), f"video{number}.mp4")
+            arrays = {"values": generator.random((4, 16), np.float32), "times": np.arange(4.0)}
+            for name in FEATURES:
+                writer.add(name, f"video{number}", arrays, source)
+            if (number + 1) % ITEMS_PER_SEGMENT == 0:
+                writer.flush()
+
+
+def open_and_list(path: Path) -> None:
+    store = open_store(path)
+    for name in store:
+        store[name][store[name].ids[0]]
+
+
+def read_records(path: Path) -> None:
+    store = open_store(path)
+    for name in store:
+        sum(record.source.size for record in store[name].records.values())
+
+
+def timed(step: Callable[[Path], object], path: Path) -> str:
+    started = time.perf_counter()
+    step(path)
+    return f"{time.perf_counter() - started:.2f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+
+
+def in_new_process(function: Callable, *arguments: object) -> str:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(path: Path) -> list[object]:
+    steps = (open_store, open_and_list, read_records, describe_store)
+    return [path.name, disk_usage(path)[0], *(in_new_process(timed, step, path) for step in steps)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--format", choices=["hdf5", "zarr"], default="hdf5")
+    parser.add_argument("--items", type=int, nargs="+", default=[10_000, 100_000])
+    arguments = parser.parse_args()
+    rows = []
+    for count in arguments.items:
+        path = arguments.folder / f"{arguments.format}-{count}"
+        compacted = path.with_name(f"{path.name}-compacted")
+        in_new_process(build, path, arguments.format, count)
+        shutil.rmtree(compacted, ignore_errors=True)
+        shutil.copytree(path, compacted)
+        rows += [[*measure(path), in_new_process(timed, compact_store, compacted)], [*measure(compacted), ""]]
+    print_table(["store", "files", "open", "open, all ids, a read", "all records", "info", "compact"], rows)

@@ -1,0 +1,163 @@
+"""The image backbones against their libraries' own pipelines, and the presets from end to end."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from clips import tone, write_clip
+from PIL import Image
+
+from reelcache import ReelcacheError, extract_features, open_store
+from reelcache.extract.feature import bind_features
+from reelcache.extract.kinds.timm_models import KNOWN_MODELS, timm_config, timm_preprocessing
+from reelcache.extract.registry import PRESETS, Spec
+
+
+def ffmpeg_frames(path, numbers, folder):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    chosen = "+".join(f"eq(n,{number})" for number in numbers)
+    command = ["ffmpeg", "-v", "error", "-i", path, "-vf", f"select='{chosen}'", "-vsync", "0", "-pix_fmt", "rgb24"]
+    subprocess.run([*command, folder / "%03d.png"], check=True)
+    return [Image.open(file) for file in sorted(folder.glob("*.png"))]
+
+
+@pytest.fixture
+def clip(real_data, tmp_path):
+    """A real clip at 25 fps or more, and what ffmpeg shows at each whole second."""
+    import av
+
+    path = real_data / "msrvtt" / "videos" / "video7020.mp4"
+    with av.open(path) as container:
+        rate, count = container.streams.video[0].average_rate, container.streams.video[0].frames
+    return path, ffmpeg_frames(path, [n for second in range(0, 60, 2) if (n := int(second * rate)) < count], tmp_path)
+
+
+def stored(path, spec, folder):
+    assert not extract_features(path, folder / "store", f"f={spec}", device="cpu").failures
+    return {key: torch.from_numpy(value) for key, value in open_store(folder / "store")["f"][path.stem].items()}
+
+
+def assert_parallel(found, expected):
+    assert found.shape == expected.shape
+    assert torch.cosine_similarity(found.flatten(1).float(), expected.flatten(1)).min() >= 0.999
+
+
+@torch.no_grad()
+def test_timm_features_equal_timms_own_pipeline_on_ffmpegs_frames(clip, tmp_path):
+    model = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    maps = model.forward_features(torch.stack([transform(frame) for frame in clip[1]]))
+    item = stored(clip[0], "timm:resnet50.a1_in1k,fps=0.5,output=maps", tmp_path)
+    assert_parallel(item["values"], maps)
+    assert_parallel(item["pooled"], model.forward_head(maps))
+
+
+@torch.no_grad()
+def test_hf_features_equal_transformers_own_pipeline(clip, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    processor = transformers.AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+    output = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(**processor(clip[1], return_tensors="pt"))
+    item = stored(clip[0], "hf:facebook/dinov2-small,fps=0.5,output=maps,pool=both", tmp_path)
+    patches = output.last_hidden_state[:, 1:]
+    assert_parallel(item["pooled"][:, :384], output.pooler_output)
+    assert_parallel(item["pooled"][:, 384:], patches.mean(dim=1))
+    assert_parallel(item["values"].flatten(2).transpose(1, 2), patches)
+
+
+@pytest.fixture
+def picture(tmp_path):
+    coarse = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)
+    Image.fromarray(coarse).resize((400, 300), Image.Resampling.BICUBIC).save(tmp_path / "picture.png")
+    return tmp_path / "picture.png"
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore")
+def test_pretrainedmodels_features_equal_its_own_pipeline(picture, tmp_path):
+    package = pytest.importorskip("pretrainedmodels")
+    model = package.resnet18(pretrained=None).eval()
+    torch.save(model.state_dict(), tmp_path / "weights.pth")
+    image = package.utils.TransformImage(package.pretrained_settings["resnet18"]["imagenet"])(Image.open(picture))
+    item = stored(picture, f"pretrainedmodels:resnet18,weights={tmp_path / 'weights.pth'}", tmp_path)
+    torch.testing.assert_close(item["values"], model.features(image[None]).mean(dim=(2, 3)), rtol=1e-3, atol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
+def test_local_weights_are_used_and_identified_by_content(picture, tmp_path, name):
+    model = timm.create_model(name, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "mine.safetensors")
+    item = stored(picture, f"timm:{name},weights={weights}", tmp_path)
+    torch.testing.assert_close(item["values"], model(transform(Image.open(picture))[None]), rtol=1e-3, atol=1e-3)
+    assert str(tmp_path) not in str(open_store(tmp_path / "store")["f"].recipe.to_json())
+    stored(picture, f"timm:{name},weights={weights.rename(tmp_path / 'moved.safetensors')}", tmp_path)
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), weights)
+    with pytest.raises(ReelcacheError, match="weights"):
+        stored(picture, f"timm:{name},weights={weights}", tmp_path)
+    with pytest.raises(ReelcacheError, match="not a checkpoint of this network"):
+        stored(picture, f"timm:{name},weights={weights}", tmp_path / "other")
+    assert not (tmp_path / "other" / "store").exists() or not open_store(tmp_path / "other" / "store").features
+
+
+@pytest.mark.parametrize("model", KNOWN_MODELS)
+def test_the_figures_kept_for_the_papers_models_are_timms(model):
+    assert KNOWN_MODELS[model] == (timm_preprocessing(model), timm_config(model).license)
+    assert timm_config(model).hf_hub_id == f"timm/{model}"
+
+
+def test_a_features_values_do_not_depend_on_its_company(tmp_path):
+    write_clip(clip := tmp_path / "a.mp4", sound=tone(2))
+    spec = "timm:test_resnet,weights=random,keyframes=3"
+    alone = stored(clip, spec, tmp_path)
+    others = ["mfcc", "g=timm:test_resnet,weights=random,fps=7,size=48"]
+    extract_features(clip, tmp_path / "together", [*others, f"f={spec}"], device="cpu")
+    np.testing.assert_array_equal(open_store(tmp_path / "together")["f"]["a"]["values"], alone["values"])
+
+
+COUNT_DECODING = """
+import av, os
+real_open = av.open
+def counting_open(*arguments, **options):
+    with open(os.environ["OPENS_LOG"], "a") as log: log.write("open\\n")
+    return real_open(*arguments, **options)
+av.open = counting_open
+"""
+
+SHAPES = {
+    "cmg-msrvtt": {"irv2": (4, 1536), "c3d": (1, 4096), "mfcc": (1, 78), "resnet101": (4, 2048, 8, 8)},
+    "cmg-msvd": {"resnext": (32, 2048), "eco": (1, 1536), "resnet101": (4, 2048, 8, 8)},
+    "rescap": {"resnet50": (4, 2048)},
+}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monkeypatch, preset, device):
+    (tmp_path / "sitecustomize.py").write_text(COUNT_DECODING)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("OPENS_LOG", str(log := tmp_path / "opens"))
+    write_clip(tmp_path / "a.mp4", range(20), sound=tone(0.8))
+    smaller = ["reltr,size=96"] * ("reltr" in PRESETS[preset])
+    weights = {name: "random" for name in PRESETS[preset] if name != "mfcc"}
+    summary = extract_features(tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=device)
+    store = open_store(tmp_path / "s")
+    assert (summary.failures, store.features) == ({}, sorted(PRESETS[preset]))
+    assert {name: store[name]["a"]["values"].shape for name in SHAPES[preset]} == SHAPES[preset]
+    assert log.read_text() == "open\n"
+    if smaller:
+        np.testing.assert_array_equal(store["reltr"]["a"]["times"], store["resnet101"]["a"]["times"])
+
+
+FINGERPRINTS = {}
+
+
+@pytest.mark.parametrize(("kind", "fingerprint"), FINGERPRINTS.items())
+def test_released_fingerprints_never_change(kind, fingerprint):
+    """A change here would stop users' stores from being extended, and their runs from captioning."""
+    spec = Spec.parse(kind if kind == "mfcc" else f"{kind},weights=random")
+    assert bind_features([spec], reader="pyav", stored={})[0].recipe.fingerprint == fingerprint

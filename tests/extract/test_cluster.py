@@ -1,0 +1,102 @@
+"""Extraction on real Dask processes, all on loopback."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from clips import write_clip
+from commands import ENVIRONMENT, wait_until
+from own_extractors import CRASHES
+
+from reelcache import ReelcacheError, extract_features, open_store
+
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+SLOW = "n=own_extractors:Numbers,pause_seconds=0.2"
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a `dask scheduler`, and a function that starts a `dask worker` for it."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            command = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
+            process = stack.enter_context(subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL, cwd="/"))
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", 0, "--scheduler-file", file := tmp_path / "scheduler.json")
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        yield address, lambda: start("worker", address, "--no-nanny", "--nthreads", 1)
+
+
+def assert_same_items(store, expected):
+    found, expected = open_store(store)["n"], open_store(expected)["n"]
+    assert found.ids == expected.ids
+    for item_id in found.ids:
+        np.testing.assert_equal(found[item_id], expected[item_id])
+
+
+@pytest.fixture(params=["drawn", "real"])
+def videos(request, tmp_path):
+    if request.param == "real":
+        return shutil.copytree(request.getfixturevalue("real_data") / "msvd" / "videos", tmp_path / "videos", copy_function=shutil.copy)
+    (tmp_path / "videos").mkdir()
+    for number in range(30):
+        write_clip(tmp_path / "videos" / f"{number}.mp4", range(number, number + 10))
+    write_clip(tmp_path / "videos" / "crash.mp4", [CRASHES])
+    return tmp_path / "videos"
+
+
+def test_a_worker_killed_midway_loses_nothing(cluster, videos, tmp_path, monkeypatch):
+    address, start_worker = cluster
+    workers, done = [start_worker(), start_worker()], []
+    spec = f"{SLOW},fps=0.1"
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(extract_features, "videos", "store", spec, scheduler=address, progress=lambda *args: done.append(args[1]))
+        wait_until(lambda: run.done() or (len(done) > 5 and psutil.Process(workers[0].pid).children()))
+        workers[0].kill()
+        assert not run.done(), run.result()
+        failures = run.result(timeout=180).failures
+    assert failures == extract_features("videos", "clean", "n=own_extractors:Numbers,fps=0.1").failures
+    assert_same_items("store", "clean")
+    assert done[-1] == len(list(videos.iterdir()))
+    assert not psutil.Process(workers[1].pid).children()
+
+
+@pytest.mark.parametrize("videos", ["drawn"], indirect=True)
+def test_several_gpus_get_a_worker_each_and_nothing_listens_beyond_loopback(videos, tmp_path, monkeypatch):
+    for module in ("run", "cluster"):
+        monkeypatch.setattr(f"reelcache.extract.{module}.visible_gpus", lambda: ["90", "91"])
+    gpus, addresses = set(), set()
+
+    def look(*_):
+        for process in [psutil.Process(), *psutil.Process().children()]:
+            with contextlib.suppress(psutil.Error):
+                gpus.add(process.environ().get("CUDA_VISIBLE_DEVICES"))
+                addresses.update(one.laddr.ip for one in process.net_connections() if one.status == "LISTEN")
+
+    extract_features(videos, tmp_path / "store", "n=own_extractors:Brightness", progress=look)
+    assert gpus >= {"90", "91"}
+    assert addresses == {"127.0.0.1"}
+    assert not psutil.Process().children()
+    extract_features(videos, tmp_path / "clean", "n=own_extractors:Brightness", device="cpu")
+    assert_same_items(tmp_path / "store", tmp_path / "clean")
+
+
+def test_a_workers_error_reaches_the_user(cluster, tmp_path, monkeypatch):
+    address, start_worker = cluster
+    start_worker()
+    (tmp_path / "only_here.py").write_text("from own_extractors import Numbers")
+    monkeypatch.syspath_prepend(tmp_path)
+    write_clip(tmp_path / "a.mp4")
+    with pytest.raises(ReelcacheError, match="Cannot import 'only_here:Numbers'"):
+        extract_features(tmp_path / "a.mp4", tmp_path / "store", "only_here:Numbers", scheduler=address)

@@ -1,0 +1,92 @@
+"""Small stores whose right content is known. The format-1 fixtures were written by ``fill``."""
+
+import numpy as np
+import pytest
+
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.store import create_store
+
+both_formats = pytest.mark.parametrize("format", ["hdf5", "zarr"])
+SUFFIX = {"hdf5": ".h5", "zarr": ".zarr"}
+IDS = ["video0", "video1", "video2", "café/clip 3"]
+ANNOTATIONS = {
+    "video0": Annotation(("a dog runs", "un chien court à l'eau"), "train", "pets", 0),
+    "video1": Annotation(("a cat",), "train"),
+    "video2": Annotation((), "test", None, "vid2"),
+}
+
+
+def recipe(type="vectors", **settings):
+    return Recipe(kind="sample", type=type, settings=settings, identity={"version": 1})
+
+
+def item(name, number):
+    rows = 1 + number % 3
+    if name == "r18":
+        values = np.arange(rows * 6, dtype=np.float32).reshape(rows, 6) + 100 * number + 0.5
+    else:
+        values = np.zeros((rows, 128, 8, 8), np.float16)
+        values[:, number % 128] = np.arange(1, rows + 1)[:, None, None]
+    return {"values": values, "times": np.arange(rows) / 5}
+
+
+def source(number):
+    return Source(1000 + number, number, f"hash{number}", f"video{number}.mp4")
+
+
+def add(store, name, numbers, ids=None):
+    with store.writer() as writer:
+        writer.declare(name, recipe("maps" if name == "maps" else "vectors"))
+        for number, id in zip(numbers, ids or [f"video{number}" for number in numbers], strict=True):
+            writer.add(name, id, item(name, number), source(number))
+    return store
+
+
+def fill(path, format):
+    """Two segments. The second replaces the first's values of video1."""
+    store = add(create_store(path, format=format), "r18", [0, 9], IDS[:2])
+    with store.writer() as writer:
+        for name, first in [("r18", 1), ("maps", 0)]:
+            writer.declare(name, recipe("maps" if name == "maps" else "vectors"))
+            for number in range(first, 4):
+                writer.add(name, IDS[number], item(name, number), source(number), partial=number == 2)
+        writer.fail("r18", "broken", source(7), "no video stream")
+        writer.absent("r18", "silent", source(8), "no audio")
+        for id, annotation in ANNOTATIONS.items():
+            writer.annotate(id, annotation)
+    return store
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for field, values in expected.items():
+        np.testing.assert_array_equal(found[field], values, strict=True)
+
+
+def assert_filled(store):
+    assert store.features == ["maps", "r18"]
+    for name in store:
+        assert store[name].ids == sorted(IDS)
+        bulk = dict(store[name].read_many(IDS))
+        for number, id in enumerate(IDS):
+            assert_same(store[name][id], item(name, number))
+            assert_same(bulk[id], item(name, number))
+            assert (store[name].records[id].source, store[name].records[id].partial) == (source(number), number == 2)
+    records = store["r18"].records
+    assert (records["broken"].status, records["broken"].reason) == ("failed", "no video stream")
+    assert (records["silent"].status, records["silent"].reason) == ("absent", "no audio")
+    assert store.annotations() == ANNOTATIONS
+
+
+def segments(path):
+    return sorted(entry for entry in (path / "segments").iterdir() if entry.suffix != ".index")
+
+
+def flip(container, values):
+    """Change one bit of the stored copy of an uncompressed array."""
+    files = [file for file in [container, *container.rglob("*")] if file.is_file()]
+    (file,) = [file for file in files if values.tobytes() in file.read_bytes()]
+    data = bytearray(file.read_bytes())
+    data[data.index(values.tobytes())] ^= 1
+    file.write_bytes(data)
