@@ -112,7 +112,9 @@ def main() -> None:
     specs = gather_specs(options.feature, options.preset, {})
     if options.random:
         specs = [
-            replace(spec, options={**spec.options, "weights": "random"}) if hasattr(spec.extractor(), "weights") else spec
+            replace(spec, options={**spec.options, "weights": "random"})
+            if hasattr(spec.extractor(), "weights")
+            else spec
             for spec in specs
         ]
     features, device = bind_features(specs, reader="pyav", stored={}), choose_device(options.device)

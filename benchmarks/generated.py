@@ -29,7 +29,9 @@ def _item(random: np.random.Generator, name: str) -> dict[str, np.ndarray]:
         return join_frames(times, [FrameGraph(boxes=boxes, labels=labels, triplets=triplets, **scores)] * KEYFRAMES)
     shape = (KEYFRAMES, 2048, 8, 8) if name == "maps" else (NODES, 2048)
     values = (random.random(shape, np.float32) * (random.random(shape, np.float32) < _NONZERO_SHARE)).astype(np.float16)
-    return {"values": values} | ({"times": times} if name == "maps" else {"classes": random.integers(CLASSES, size=NODES)})
+    return {"values": values} | (
+        {"times": times} if name == "maps" else {"classes": random.integers(CLASSES, size=NODES)}
+    )
 
 
 def generate_store(path: Path, captions: Sequence[str], names: Sequence[str], most: dict[str, int]) -> Path:
@@ -37,7 +39,9 @@ def generate_store(path: Path, captions: Sequence[str], names: Sequence[str], mo
     reelcache.annotate(path, captions)
     store, random = create_store(path), np.random.default_rng(0)
     annotations = store.annotations()
-    ids = [key for split in most for key in [key for key in annotations if annotations[key].split == split][: most[split]]]
+    ids = [
+        key for split in most for key in [key for key in annotations if annotations[key].split == split][: most[split]]
+    ]
     described = {
         "maps": ("maps", {}),
         "concepts": ("concepts", {"classes": list(map(str, range(CLASSES)))}),

@@ -37,4 +37,8 @@ if __name__ == "__main__":
     parser.add_argument("store")
     parser.add_argument("truth", type=Path)
     parser.add_argument("--split", default="test")
-    print("The peak is on the shape {:.1%} of the time; chance is {:.1%} ({} cases).".format(*hit_rates(**vars(parser.parse_args()))))
+    print(
+        "The peak is on the shape {:.1%} of the time; chance is {:.1%} ({} cases).".format(
+            *hit_rates(**vars(parser.parse_args()))
+        )
+    )

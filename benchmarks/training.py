@@ -45,7 +45,10 @@ def epoch_seconds(folder: Path, key: str = "train_seconds") -> float:
 
 
 def cmg(store: Path, device: torch.device, epochs: int) -> None:
-    for name, init, settings in (("xe", None, {}), ("self-critical", store.parent / "xe", {"objective": "self-critical"})):
+    for name, init, settings in (
+        ("xe", None, {}),
+        ("self-critical", store.parent / "xe", {"objective": "self-critical"}),
+    ):
         out, started = store.parent / name, time.perf_counter()
         settings |= {"epochs": epochs, "batch_videos": 32}
         reelcache.train_captioner(store, out, model="cmg", init=init, settings=settings, device=str(device))
@@ -65,35 +68,50 @@ def cmg(store: Path, device: torch.device, epochs: int) -> None:
         # Never ending makes this the worst case, whatever the model has learnt.
         model.output.bias.data[END] = -100
         seconds = median_seconds(lambda: search_table(run, model, table, 5))
-    print(f"beam 5 over {len(ids)} videos, all {run.settings.max_words + 1} steps: {seconds:.2f} s (loading {loading:.2f} s)")
+    print(
+        f"beam 5 over {len(ids)} videos, all {run.settings.max_words + 1} steps: {seconds:.2f} s (loading {loading:.2f} s)"
+    )
 
 
 def concepts(store: Path, device: torch.device, epochs: int) -> None:
-    words = Counter(word for caption in training_corpora(reelcache.open_store(store), ["maps"])[0].flat for word in caption)
-    (classes := store.parent / "classes.txt").write_text("\n".join([w for w, _ in words.most_common() if len(w) > 3][:CLASSES]))
+    words = Counter(
+        word for caption in training_corpora(reelcache.open_store(store), ["maps"])[0].flat for word in caption
+    )
+    (classes := store.parent / "classes.txt").write_text(
+        "\n".join([w for w, _ in words.most_common() if len(w) > 3][:CLASSES])
+    )
     settings = {"attention_epochs": epochs or 120, "localizer_epochs": epochs or 80}
     out, started = store.parent / "concepts", time.perf_counter()
     patience = {"attention_patience": 1000, "localizer_patience": 1000}
     reelcache.train_concepts(store, out, classes=classes, settings=settings | patience, device=str(device))
     print(f"concepts with {settings}: {time.perf_counter() - started:.1f} s in all")
     for stage in ("attention", "localizer"):
-        print(f"  {stage}: {epoch_seconds(out / stage):.2f} s an epoch, {epoch_seconds(out / stage, 'seconds'):.2f} s with validation")
+        print(
+            f"  {stage}: {epoch_seconds(out / stage):.2f} s an epoch, {epoch_seconds(out / stage, 'seconds'):.2f} s with validation"
+        )
 
 
 def usual(store: Path, device: torch.device, epochs: int) -> None:
     """The same encoder and decoder, but with the video encoded for each of its captions, and nn.LSTM on padded rows."""
     for model in ("lstm", "cmg"):
         out = store.parent / model
-        reelcache.train_captioner(store, out, model=model, settings={"epochs": epochs, "batch_videos": 32}, device=str(device))
+        reelcache.train_captioner(
+            store, out, model=model, settings={"epochs": epochs, "batch_videos": 32}, device=str(device)
+        )
         run, source = Run.read(out), reelcache.open_store(store)
         corpus = training_corpora(source, run.features)[0]
         videos = VideoTable(source, run.inputs, corpus.ids, run.settings, device)
         captions = CaptionTable(corpus, run.vocabulary, run.settings.max_words)
         encoder, words = CmgEncoder(run.inputs, run.settings), len(run.vocabulary)
-        parts = nn.ModuleList([encoder, nn.Embedding(words, 512), nn.LSTM(512 + encoder.width, 512), nn.Linear(512, words)])
+        parts = nn.ModuleList(
+            [encoder, nn.Embedding(words, 512), nn.LSTM(512 + encoder.width, 512), nn.Linear(512, words)]
+        )
         seconds = median_seconds(lambda: _usual_epoch(parts.to(device), videos, captions), repeats=epochs)  # noqa: B023
         ours = epoch_seconds(out)
-        print(f"{model}: {ours:.2f} s an epoch; the usual loop {seconds:.2f} s, {seconds / ours:.1f} times as long", flush=True)
+        print(
+            f"{model}: {ours:.2f} s an epoch; the usual loop {seconds:.2f} s, {seconds / ours:.1f} times as long",
+            flush=True,
+        )
 
 
 def _usual_epoch(parts: nn.ModuleList, videos: VideoTable, captions: CaptionTable) -> None:
@@ -121,14 +139,20 @@ def batches(store: Path, device: torch.device, epochs: int) -> None:
         np.save(store.parent / f"{number}.npy", tensor.cpu().numpy())
         files.append(np.load(store.parent / f"{number}.npy", mmap_mode="r"))
     ours = median_seconds(lambda: deque(table.batches(parts), 0), 9) / len(parts)
-    mapped = median_seconds(lambda: [[torch.from_numpy(file[rows]).to(device) for file in files] and 0 for rows in parts], 9)
-    print(f"pooled, concepts and graphs: {1e3 * ours:.2f} ms a batch of 32; np.memmap {1e3 * mapped / len(parts):.2f} ms")
+    mapped = median_seconds(
+        lambda: [[torch.from_numpy(file[rows]).to(device) for file in files] and 0 for rows in parts], 9
+    )
+    print(
+        f"pooled, concepts and graphs: {1e3 * ours:.2f} ms a batch of 32; np.memmap {1e3 * mapped / len(parts):.2f} ms"
+    )
 
     parts = in_batches(np.concatenate(parts), 16)
     maps = MapTable(source["maps"], ids, device, resident=False)
     chunks = [zlib.compress(source["maps"][key]["values"].tobytes(), 1) for key in ids[:32]]
     with ThreadPoolExecutor(usable_cores()) as pool:
-        codec = median_seconds(lambda: deque(pool.map(lambda n: len(zlib.decompress(chunks[n % 32])), range(len(ids))), 0))
+        codec = median_seconds(
+            lambda: deque(pool.map(lambda n: len(zlib.decompress(chunks[n % 32])), range(len(ids))), 0)
+        )
     ours = median_seconds(lambda: deque(maps.batches(parts), 0))
     print(f"streamed maps: {len(ids) / ours:.0f} videos/s; zlib alone on all cores {len(ids) / codec:.0f}")
 

@@ -19,8 +19,8 @@ _HOMES = {
     "remove_feature": "cache_schema.compact",
     "import_features": "cache_schema.importing",
     "export_features": "cache_schema.exporting",
-    "import_scene_graphs": "extract.graph_exchange",
-    "export_keyframes": "extract.graph_exchange",
+    "import_scene_graphs": "extract.graph_import",
+    "export_keyframes": "extract.keyframe_export",
     "to_networkx": "cache_schema.scene_graphs",
     "train_concepts": "train.concepts.stages",
     "train_captioner": "train.captioner",
@@ -56,36 +56,36 @@ def __dir__() -> list[str]:
 
 
 if TYPE_CHECKING:
-    from reelcache.cache_schema.store import open_store as open_store
-    from reelcache.extract.run import extract_features as extract_features
-    from reelcache.extract.listing import list_kinds as list_kinds
-    from reelcache.cache_schema.text.annotate import annotate as annotate
-    from reelcache.cache_schema.describe import describe_store as describe_store
-    from reelcache.cache_schema.verify import verify_store as verify_store
-    from reelcache.cache_schema.pack import pack_stores as pack_stores
     from reelcache.cache_schema.compact import compact_store as compact_store
     from reelcache.cache_schema.compact import remove_feature as remove_feature
-    from reelcache.cache_schema.importing import import_features as import_features
-    from reelcache.cache_schema.exporting import export_features as export_features
-    from reelcache.extract.graph_exchange import import_scene_graphs as import_scene_graphs
-    from reelcache.extract.graph_exchange import export_keyframes as export_keyframes
-    from reelcache.cache_schema.scene_graphs import to_networkx as to_networkx
-    from reelcache.train.concepts.stages import train_concepts as train_concepts
-    from reelcache.train.captioner import train_captioner as train_captioner
-    from reelcache.train.evaluate import evaluate_run as evaluate_run
-    from reelcache.eval.scoring import score_captions as score_captions
-    from reelcache.eval.scoring import compare_captions as compare_captions
-    from reelcache.workflows.caption import caption_files as caption_files
-    from reelcache.report.page import write_report as write_report
-    from reelcache.workflows.recipe import run_recipe as run_recipe
-    from reelcache.workflows.demo import run_demo as run_demo
     from reelcache.cache_schema.dataset import StoreDataset as StoreDataset
     from reelcache.cache_schema.dataset import collate as collate
-    from reelcache.extract.inputs import Frames as Frames
-    from reelcache.extract.inputs import Windows as Windows
-    from reelcache.extract.inputs import Audio as Audio
-    from reelcache.extract.inputs import Stored as Stored
-    from reelcache.extract.inputs import Annotations as Annotations
-    from reelcache.models.captioner import Captioner as Captioner
-    from reelcache.train.settings import TrainSettings as TrainSettings
+    from reelcache.cache_schema.describe import describe_store as describe_store
+    from reelcache.cache_schema.exporting import export_features as export_features
+    from reelcache.cache_schema.importing import import_features as import_features
+    from reelcache.cache_schema.pack import pack_stores as pack_stores
+    from reelcache.cache_schema.scene_graphs import to_networkx as to_networkx
+    from reelcache.cache_schema.store import open_store as open_store
+    from reelcache.cache_schema.text.annotate import annotate as annotate
+    from reelcache.cache_schema.verify import verify_store as verify_store
     from reelcache.errors import ReelcacheError as ReelcacheError
+    from reelcache.eval.scoring import compare_captions as compare_captions
+    from reelcache.eval.scoring import score_captions as score_captions
+    from reelcache.extract.graph_import import import_scene_graphs as import_scene_graphs
+    from reelcache.extract.inputs import Annotations as Annotations
+    from reelcache.extract.inputs import Audio as Audio
+    from reelcache.extract.inputs import Frames as Frames
+    from reelcache.extract.inputs import Stored as Stored
+    from reelcache.extract.inputs import Windows as Windows
+    from reelcache.extract.keyframe_export import export_keyframes as export_keyframes
+    from reelcache.extract.listing import list_kinds as list_kinds
+    from reelcache.extract.run import extract_features as extract_features
+    from reelcache.models.captioner import Captioner as Captioner
+    from reelcache.report.page import write_report as write_report
+    from reelcache.train.captioner import train_captioner as train_captioner
+    from reelcache.train.concepts.stages import train_concepts as train_concepts
+    from reelcache.train.evaluate import evaluate_run as evaluate_run
+    from reelcache.train.settings import TrainSettings as TrainSettings
+    from reelcache.workflows.caption import caption_files as caption_files
+    from reelcache.workflows.demo import run_demo as run_demo
+    from reelcache.workflows.recipe import run_recipe as run_recipe

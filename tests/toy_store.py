@@ -62,6 +62,8 @@ def make_toy_store(path, items=40, splits=("train",) * 3 + ("val", "test"), form
             regions = random.standard_normal((nodes, 12)).astype("f2")
             writer.add("found", item_id, {"values": regions, "classes": np.full(nodes, label, "i4")}, source)
             writer.add("graphs", item_id, scene_graphs(random, frames, label), source)
-            captions = (f"A {ANIMALS[label]} is moving.", f"the {ANIMALS[label]} moves around here")[: 2 - (number == 1)]
+            captions = (f"A {ANIMALS[label]} is moving.", f"the {ANIMALS[label]} moves around here")[
+                : 2 - (number == 1)
+            ]
             writer.annotate(item_id, Annotation(captions, splits[number % len(splits)]))
     return path

@@ -26,7 +26,9 @@ def attach_weights(store: Store, name: str, recipe: Recipe, files: Sequence[Path
         if group in store and not _attached(store, name, recipe):
             writer.remove_feature(group)
             store.refresh()
-        writer.declare(group, Recipe(kind="weights", type="weights", settings={}, identity={"feature": recipe.fingerprint}))
+        writer.declare(
+            group, Recipe(kind="weights", type="weights", settings={}, identity={"feature": recipe.fingerprint})
+        )
         for file in files:
             writer.add(group, file.name, {"values": np.fromfile(file, np.uint8)}, Source())
 

@@ -18,7 +18,7 @@ from reelcache.cache_schema.merge import Parts, merged_annotations, merged_featu
 from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.segments import INDEX_SUFFIX, Segment, Winners, publish_segment
 from reelcache.cache_schema.store import Store, open_store
-from reelcache.cache_schema.tables import ANNOTATIONS
+from reelcache.cache_schema.tables import ANNOTATIONS, WEIGHTS_SUFFIX
 from reelcache.cache_schema.verify import Damage, verify_store
 from reelcache.progress import Progress, silent
 
@@ -45,6 +45,8 @@ def remove_feature(location: str | os.PathLike[str], name: str) -> int:
     with store.writer() as writer:
         count = len(store[name])
         writer.remove_feature(name)
+        if name + WEIGHTS_SUFFIX in store:
+            writer.remove_feature(name + WEIGHTS_SUFFIX)
     return count
 
 
@@ -71,7 +73,7 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
 
 def _compact(store: Store, progress: Progress) -> None:
     folder = store._folder() / SEGMENTS
-    overall = {group: store._winners(group) for group in [*store, ANNOTATIONS]}
+    overall = {group: store._winners(group) for group in [*store._groups, ANNOTATIONS]}
     for batch in _batches(store):
         kept = {group: parts for group, winners in overall.items() if (parts := _survivors(winners, batch))}
         count = sum(len(rows) for parts in kept.values() for _, rows in parts)

@@ -63,7 +63,7 @@ def import_features(
     ``ids``. All is read and checked before anything is written. The fingerprint covers the content, so a feature
     that comes in several files is imported in one call.
     """
-    tables.require_safe_name(feature)
+    tables.require_feature_name(feature)
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     known, aliases = _known_ids(store, feature)
     listed = None if ids is None else [row.cells[0] for row in split_rows(read_text(ids), "")]

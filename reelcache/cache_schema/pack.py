@@ -14,7 +14,7 @@ from reelcache.cache_schema.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError, Record
 from reelcache.cache_schema.segments import Format, Segment, write_container
 from reelcache.cache_schema.store import Store, open_store
-from reelcache.cache_schema.tables import ANNOTATIONS, Table, annotation_table
+from reelcache.cache_schema.tables import ANNOTATIONS, WEIGHTS_SUFFIX, Table, annotation_table
 from reelcache.cache_schema.text.ids import some
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.progress import Progress, silent
@@ -93,6 +93,9 @@ def _pack(
                     + "\n  ".join(lines)
                     + "\nOne name cannot hold both. Leave it out with --feature, or extract one of them again."
                 )
+    for name, owners in list(holders.items()):
+        if attached := [store for store in owners if name + WEIGHTS_SUFFIX in store]:
+            holders[name + WEIGHTS_SUFFIX] = attached[-1:]
     annotations: dict[str, Annotation] = {}
     for store in stores:
         newer = store.annotations()
@@ -107,7 +110,8 @@ def _pack(
 
     def groups() -> Iterator[tuple[str, Table]]:
         for name, sources in holders.items():
-            parts = _choose_rows(name, sources, set(annotations) if splits else None)
+            whole = not splits or name.endswith(WEIGHTS_SUFFIX)
+            parts = _choose_rows(name, sources, None if whole else set(annotations))
             yield name, merged_feature(name, sources[0][name].recipe, 0, parts, partial(progress, f"packing {name}"))
         if annotations:
             yield ANNOTATIONS, annotation_table(annotations, [1] * len(annotations))

@@ -16,8 +16,9 @@ from reelcache.cache_schema.segments import SUFFIXES, Format, Segment, Winners
 from reelcache.cache_schema.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
+    WEIGHTS_SUFFIX,
+    require_feature_name,
     require_known_format,
-    require_safe_name,
 )
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
@@ -119,17 +120,22 @@ class Store:
     @property
     def features(self) -> list[str]:
         """The features' names, sorted."""
+        return [name for name in self._features if not name.endswith(WEIGHTS_SUFFIX)]
+
+    @property
+    def _groups(self) -> list[str]:
+        """The features, and the weights that are attached to them."""
         return list(self._features)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._features)
+        return iter(self.features)
 
     def __contains__(self, name: object) -> bool:
         return name in self._features
 
     def __getitem__(self, name: str) -> Feature:
         if name not in self._features:
-            raise MissingKeyError(unknown("feature", name, self._features))
+            raise MissingKeyError(unknown("feature", name, self.features))
         return self._features[name]
 
     def annotations(self) -> dict[str, Annotation]:
@@ -147,7 +153,7 @@ class Store:
 
     def require_compatible(self, name: str, recipe: Recipe) -> None:
         """Refuse a name that is unsafe, or that holds a feature with another fingerprint."""
-        require_safe_name(name)
+        require_feature_name(name)
         if name in self:
             self[name].recipe.require_same(recipe, name=name)
 

@@ -54,6 +54,13 @@ class Table:
     rows: Callable[[str, Layout, int], Iterable[np.ndarray | bytes]] = lambda *_: ()
 
 
+def require_feature_name(name: str) -> None:
+    """For a name that a user chooses."""
+    require_safe_name(name)
+    if name.endswith(WEIGHTS_SUFFIX):
+        raise UsageError(f"A feature's name cannot end in {WEIGHTS_SUFFIX}, as {name!r} does.")
+
+
 def require_safe_name(name: str) -> None:
     if not _SAFE_NAME.fullmatch(name) or name.lower() in (ANNOTATIONS, "zarr.json"):
         raise UsageError(f"{name!r} cannot name a feature. {_NAME_RULE}; {ANNOTATIONS!r} is taken.")

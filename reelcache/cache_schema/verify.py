@@ -51,8 +51,8 @@ def verify_store(location: str | os.PathLike[str], *, record: bool = True, progr
 def _check(store: Store, progress: Progress) -> tuple[Verification, dict[str, Annotation]]:
     """Also gives the annotations that survive only in an index file."""
     result, in_use = Verification(), set()
-    total = sum(len(store[name]) for name in store)
-    for name in store:
+    total = sum(len(store[name]) for name in store._groups)
+    for name in store._groups:
         feature, winners = store[name], store._winners(name)
         for id, item in scan(winners, feature._ok):
             if isinstance(item, DamageError):

@@ -4,8 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
+from reelcache.cli.options import IdMap, Json
 from reelcache.cli.printing import note, print_json, print_table
 from reelcache.errors import UsageError
 from reelcache.settings import split_pairs
@@ -13,23 +14,18 @@ from reelcache.settings import split_pairs
 if TYPE_CHECKING:
     from reelcache.eval.reports import Comparison, ScoreReport
 
-IdMap = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Two columns that pair the files' ids with the items'.")
-]
-Split = Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split of the references.")]
-WithMeteor = Annotated[bool, typer.Option(help="Add METEOR, if Java and the meteor extra are installed.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Split = Annotated[str | None, Option(metavar="NAME", help="Use only this split of the references.")]
+WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor extra are installed.")]
 
 
 def annotate(
-    store: Annotated[str, typer.Argument(help="A live store. It is made if it does not exist.")],
-    files: Annotated[list[Path] | None, typer.Argument(help="Caption files: JSON, CSV, TSV, text or zip.")] = None,
+    store: Annotated[str, Argument(help="A live store. It is made if it does not exist.")],
+    files: Annotated[list[Path] | None, Argument(help="Caption files: JSON, CSV, TSV, text or zip.")] = None,
     split: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
+        list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
     ] = None,
     id_map: IdMap = None,
-    as_json: AsJson = False,
-) -> None:
+    as_json: ) -> None:
     """Add captions, splits and categories to a store."""
     from reelcache.cache_schema.text.annotate import annotate as annotate_store
     from reelcache.cache_schema.text.ids import some
@@ -52,14 +48,13 @@ def annotate(
 
 
 def score(
-    predictions: Annotated[Path, typer.Argument(help="COCO result JSON, a JSON mapping, a TSV, or a run's folder.")],
-    references: Annotated[str, typer.Argument(help="Any file that annotate reads, or a store.")],
+    predictions: Annotated[Path, Argument(help="COCO result JSON, a JSON mapping, a TSV, or a run's folder.")],
+    references: Annotated[str, Argument(help="Any file that annotate reads, or a store.")],
     split: Split = None,
     id_map: IdMap = None,
     meteor: WithMeteor = True,
-    per_item: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
-    as_json: AsJson = False,
-) -> None:
+    per_item: Annotated[Path | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
+    as_json: ) -> None:
     """Score captions against references."""
     from reelcache.eval.scoring import score_captions
 
@@ -72,14 +67,13 @@ def score(
 
 
 def compare(
-    a: Annotated[Path, typer.Argument(help="The baseline: a predictions file or an evaluated run's folder.")],
-    b: Annotated[Path, typer.Argument(help="What to compare with it.")],
-    references: Annotated[str | None, typer.Argument(help="A caption file or a store. Default: the runs' own.")] = None,
+    a: Annotated[Path, Argument(help="The baseline: a predictions file or an evaluated run's folder.")],
+    b: Annotated[Path, Argument(help="What to compare with it.")],
+    references: Annotated[str | None, Argument(help="A caption file or a store. Default: the runs' own.")] = None,
     split: Split = None,
     id_map: IdMap = None,
     meteor: WithMeteor = True,
-    as_json: AsJson = False,
-) -> None:
+    as_json: ) -> None:
     """Tell whether two systems' scores differ beyond noise."""
     from reelcache.eval.reports import METRIC_LABELS
     from reelcache.eval.scoring import compare_captions
@@ -129,4 +123,4 @@ def _coverage(result: "ScoreReport | Comparison") -> str:
 
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
-        note(f"Warning: {warning}")
+        note(f"warning: {warning}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from reelcache.cli.options import Device, Json, Weights
-from reelcache.cli.printing import note, print_json, print_table
+from reelcache.cli.printing import note, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
@@ -28,7 +28,9 @@ def extract(
     device: Device = "auto",
     workers: Annotated[int | None, Option(metavar="N", help="Video reader processes; one per core by default.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Take every Nth item, from item I, counting from 0.")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Take every Nth item, from item I, counting from 0.")
+    ] = None,
     weights: Weights = None,
     reader: Annotated[Literal["pyav", "decord"], Option(help="decord only to match features made with it.")] = "pyav",
     accept_partial: Annotated[
@@ -71,9 +73,7 @@ def extract(
 
 
 def _print_plan(summary: "ExtractionSummary") -> None:
-    from rich.filesize import decimal
-
-    sizes = {name: f"about {decimal(size)}" for name, size in summary.estimated_bytes.items()}
+    sizes = {name: f"about {size(count)}" for name, count in summary.estimated_bytes.items()}
     rows = [(name, count, sizes.get(name, "not estimated")) for name, count in summary.due.items()]
     print_table(["feature", "items to extract", "disk before compression"], rows)
     print(f"{summary.items} items found. This was a dry run: nothing was written.")
@@ -108,5 +108,7 @@ def features(as_json: Json = False) -> None:
         return
     for kind in kinds:
         options = " ".join(key if value is None else f"{key}={value}" for key, value in kind.options.items())
-        print(f"{kind.name}: {kind.summary}\n  shape:   {kind.shape}\n  options: {options}\n  weights: {kind.weights}\n")
+        print(
+            f"{kind.name}: {kind.summary}\n  shape:   {kind.shape}\n  options: {options}\n  weights: {kind.weights}\n"
+        )
     print_table(["preset", "features"], [(name, ", ".join(members)) for name, members in PRESETS.items()])

@@ -6,7 +6,7 @@ from types import FrameType
 
 import typer
 
-from reelcache.cli import captions, extract, store, train, workflows
+from reelcache.cli import captions, exchange, extract, store, train, workflows
 from reelcache.cli.printing import note
 from reelcache.cli.progress import show_log
 from reelcache.errors import ReelcacheError, UsageError
@@ -29,8 +29,8 @@ for name, command in {
     "pack": store.pack,
     "compact": store.compact,
     "remove": store.remove,
-    "import": store.import_,
-    "export": store.export,
+    "import": exchange.import_,
+    "export": exchange.export,
     "concepts": train.concepts,
     "train": train.train,
     "evaluate": train.evaluate,

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+LISTED = 10
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, ensure_ascii=False))
@@ -12,6 +14,17 @@ def print_json(value: Any) -> None:
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def note_ids(ids: Sequence[str], what: str) -> None:
+    if ids:
+        note(f"{len(ids):,} {what}: {', '.join(ids[:LISTED])}{', ...' if len(ids) > LISTED else ''}")
+
+
+def size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,33 +1,13 @@
 """The commands that inspect, tidy and share a store."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from reelcache.cli.options import Json
-from reelcache.cli.printing import note, print_json, print_table
+from reelcache.cli.options import FeatureName, Json, LiveStore, StoreArgument
+from reelcache.cli.printing import LISTED, note, note_ids, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
-
-StoreArgument = Annotated[str, Argument(metavar="STORE", help="A live store, a packed .h5 or .zarr, or a URL.")]
-LiveStore = Annotated[str, Argument(metavar="STORE", help="A live store's folder.")]
-FeatureName = Annotated[str, Option(metavar="NAME", help="The feature's name.")]
-IdMap = Annotated[str | None, Option(metavar="FILE", help="Two columns: the items' ids and the files' ids.")]
-
-_LISTED = 10
-
-
-def _size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} TB"
-
-
-def _note_ids(ids: list[str], what: str) -> None:
-    if ids:
-        note(f"{len(ids):,} {what}: {', '.join(ids[:_LISTED])}{', ...' if len(ids) > _LISTED else ''}")
 
 
 def info(store: StoreArgument, as_json: Json = False) -> None:
@@ -39,8 +19,8 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
         print_json(found)
         return
     features, annotations = found["features"], found["annotations"]
-    size = "" if found["disk_bytes"] is None else f", {_size(found['disk_bytes'])} on disk"
-    print(f"{store}: {'live' if found['live'] else 'packed'} {found['format']} store{size}")
+    disk = "" if found["disk_bytes"] is None else f", {size(found['disk_bytes'])} on disk"
+    print(f"{store}: {'live' if found['live'] else 'packed'} {found['format']} store{disk}")
     if random := [name for name, feature in features.items() if feature["random_weights"]]:
         print(f"RANDOM WEIGHTS in {', '.join(random)}: good for timing, and for nothing else.")
     if found["lost_segments"]:
@@ -51,7 +31,7 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     print_table(
         ["feature", "kind", "ok", "absent", "partial", "failed", "in memory"],
         (
-            [name, feature["recipe"]["kind"], *(f"{n:,}" for n in feature["counts"].values()), _size(feature["bytes"])]
+            [name, feature["recipe"]["kind"], *(f"{n:,}" for n in feature["counts"].values()), size(feature["bytes"])]
             for name, feature in features.items()
         ),
     )
@@ -80,10 +60,10 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         ("labels", ", ".join(f"{len(names):,} {kind}" for kind, names in recipe["labels"].items())),
         ("notes", pairs({key: value for key, value in recipe["notes"].items() if key != "spec"})),
         ("splits", ", ".join(f"{split} {count:,}" for split, count in feature["splits"].items())),
-        *(("absent", f"{count:,}: {reason}") for reason, count in list(feature["absent"].items())[:_LISTED]),
-        ("partial", ", ".join(feature["partial"][:_LISTED]) + ", ..." * (len(feature["partial"]) > _LISTED)),
-        *(("failed", f"{id}: {reason}") for id, reason in failures[:_LISTED]),
-        ("failed", f"and {len(failures) - _LISTED:,} more, which --json lists" * (len(failures) > _LISTED)),
+        *(("absent", f"{count:,}: {reason}") for reason, count in list(feature["absent"].items())[:LISTED]),
+        ("partial", ", ".join(feature["partial"][:LISTED]) + ", ..." * (len(feature["partial"]) > LISTED)),
+        *(("failed", f"{id}: {reason}") for id, reason in failures[:LISTED]),
+        ("failed", f"and {len(failures) - LISTED:,} more, which --json lists" * (len(failures) > LISTED)),
         ("extend with", feature["extend"] or "nothing: reelcache cannot repeat how it was made"),
     ]
 
@@ -125,7 +105,7 @@ def pack(
     with shown_progress() as progress:
         summary = pack_stores(stores, out, features=feature or (), splits=split or (), progress=progress)
     print_table(["feature", "items"], summary.items.items())
-    print(f"Wrote {out}: {_size(summary.disk_bytes)}, with annotations for {summary.annotated:,} items.")
+    print(f"Wrote {out}: {size(summary.disk_bytes)}, with annotations for {summary.annotated:,} items.")
 
 
 def compact(store: LiveStore) -> None:
@@ -135,11 +115,11 @@ def compact(store: LiveStore) -> None:
     with shown_progress() as progress:
         done = compact_store(store, progress=progress)
     print(
-        f"{done.files_before:,} files ({_size(done.bytes_before)}) became {done.files_after:,} "
-        f"({_size(done.bytes_after)}). Leftovers of dead writers cleared: {done.leftovers}."
+        f"{done.files_before:,} files ({size(done.bytes_before)}) became {done.files_after:,} "
+        f"({size(done.bytes_after)}). Leftovers of dead writers cleared: {done.leftovers}."
     )
     if done.damaged:
-        _note_ids([f"{one.feature} {one.id}" for one in done.damaged], "damaged, which the next extract repairs")
+        note_ids([f"{one.feature} {one.id}" for one in done.damaged], "damaged, which the next extract repairs")
         raise Exit(1)
 
 
@@ -148,70 +128,3 @@ def remove(store: LiveStore, feature: FeatureName) -> None:
     from reelcache.cache_schema.compact import remove_feature
 
     print(f"Removed {feature} ({remove_feature(store, feature):,} items). `reelcache compact` frees the space.")
-
-
-def import_(
-    store: LiveStore,
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Folders of .npy files, or HDF5 files.")],
-    feature: FeatureName,
-    id_map: IdMap = None,
-    ids: Annotated[str | None, Option(metavar="FILE", help="The ids of an (N, T, D) array, one a line.")] = None,
-    dataset: Annotated[str | None, Option(metavar="NAME", help="Which (N, T, D) array of the file to take.")] = None,
-    suffix: Annotated[str | None, Option(metavar="TEXT", help="What follows the id in a .npy file's name.")] = None,
-    format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
-) -> None:
-    """Import features that another tool made."""
-    from reelcache.cache_schema.importing import import_features
-
-    with shown_progress() as progress:
-        summary = import_features(
-            store,
-            paths,
-            feature,
-            id_map=id_map,
-            ids=ids,
-            dataset=dataset,
-            suffix=suffix,
-            format=format,
-            progress=progress,
-        )
-    print(f"Imported {summary.imported:,} items as {feature}.")
-    _note_ids(summary.unmatched, "ids are unmatched and became new items (see --id-map)")
-    _note_ids(summary.missing, "items of the store are not in the files")
-    for id, reason in summary.failures.items():
-        note(f"failed: {id}: {reason}")
-    if summary.failures:
-        raise Exit(1)
-
-
-def export(
-    store: StoreArgument,
-    feature: FeatureName,
-    out: Annotated[str, Option(metavar="PATH", help="A new folder, or a new .h5 file.")],
-    layout: Annotated[
-        Literal["npy", "hdf5", "stacked"] | None,
-        Option(help="A file per item, a dataset per item, or one (N, T, D) array. By default it follows --out."),
-    ] = None,
-    field: Annotated[str, Option(metavar="NAME", help="The field to write.")] = "values",
-    id_map: IdMap = None,
-    bare_numbers: Annotated[bool, Option("--bare-numbers", help='Write video7010 as "7010".')] = False,
-    suffix: Annotated[str, Option(metavar="TEXT", help="Text to put after each id.")] = "",
-) -> None:
-    """Write a feature in a layout that other tools read."""
-    from reelcache.cache_schema.exporting import export_features
-
-    with shown_progress() as progress:
-        summary = export_features(
-            store,
-            feature,
-            out,
-            layout=layout,
-            field=field,
-            id_map=id_map,
-            bare_numbers=bare_numbers,
-            suffix=suffix,
-            progress=progress,
-        )
-    print(f"Exported {summary.exported:,} items to {out}.")
-    _note_ids(summary.unmatched, "items are unmatched in the id map and kept their ids")
-    _note_ids(summary.skipped, "items are absent or failed, and were left out")

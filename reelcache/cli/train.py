@@ -37,7 +37,13 @@ def concepts(
 
     with shown_progress() as progress:
         summary = train_concepts(
-            store, out, feature=feature, classes=classes, settings=_settings(settings, seed=seed), device=device, progress=progress
+            store,
+            out,
+            feature=feature,
+            classes=classes,
+            settings=_settings(settings, seed=seed),
+            device=device,
+            progress=progress,
         )
     if "val_top5" in summary.attention:
         bleu, top5 = (100 * summary.attention[key] for key in ("val_Bleu_4", "val_top5"))
@@ -63,7 +69,14 @@ def train(
     chosen = _settings(settings, epochs=epochs, seed=seed)
     with shown_progress() as progress:
         summary = train_captioner(
-            store, out, model=model, features=feature or (), init=init, settings=chosen, device=device, progress=progress
+            store,
+            out,
+            model=model,
+            features=feature or (),
+            init=init,
+            settings=chosen,
+            device=device,
+            progress=progress,
         )
     score = f" (validation CIDEr {100 * summary.best['val_CIDEr']:.1f})" if "val_CIDEr" in summary.best else ""
     print(f"Kept epoch {summary.best['epoch']} of {summary.epochs}{score} in {out}.")
@@ -71,7 +84,9 @@ def train(
 
 def evaluate(
     run: RunArgument,
-    store: Annotated[str | None, Option("--store", metavar="STORE", help="By default the one that it was trained on.")] = None,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="By default the one that it was trained on.")
+    ] = None,
     split: Annotated[str, Option(metavar="NAME", help="A split, or all.")] = "test",
     beam: Beam = None,
     meteor: WithMeteor = True,
@@ -93,7 +108,9 @@ def evaluate(
     elif as_json:
         print_json({"items": len(result.captions), "split_items": result.split_items, "split": split})
     else:
-        print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references to score.")
+        print(
+            f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references to score."
+        )
     note(f"The captions are in {result.predictions}.")
 
 
@@ -111,7 +128,9 @@ def caption(
 
     given = split_pairs(weights or [], what="--weights")
     with shown_progress() as progress:
-        result = caption_files(run, files, beam=beam, category=category, weights=given, device=device, progress=progress)
+        result = caption_files(
+            run, files, beam=beam, category=category, weights=given, device=device, progress=progress
+        )
     if as_json:
         print_json(result.captions)
     else:

@@ -1,14 +1,19 @@
 """The commands that chain or show the others: report, run and demo."""
 
-from typing import Annotated
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from reelcache.cli.captions import print_scores
 from reelcache.cli.extract import print_extraction
-from reelcache.cli.options import Device
-from reelcache.cli.printing import print_table
+from reelcache.cli.options import Device, Json
+from reelcache.cli.printing import print_json, print_table
 from reelcache.cli.progress import shown_progress
+
+if TYPE_CHECKING:
+    from reelcache.workflows.recipe import RecipeRow
 
 _NEXT_STEPS = """
 These clips are synthetic, so the scores say that the pipeline works and nothing more. For your own videos:
@@ -31,27 +36,50 @@ def report(
     print(f"Wrote {write_report(inputs, out, videos=videos or ())}.")
 
 
-def run(recipe: Annotated[str, Argument(metavar="RECIPE.toml")], device: Device = "auto") -> None:
-    """Extract, annotate, train and evaluate as a recipe says."""
+def run(
+    recipe: Annotated[str, Argument(metavar="RECIPE.toml")], device: Device = "auto", as_json: Json = False
+) -> None:
+    """Extract, annotate, train and evaluate as a recipe says, and print a table of its variants."""
     from reelcache.workflows.recipe import run_recipe
 
     with shown_progress() as progress:
         result = run_recipe(recipe, device=device, progress=progress)
-    for summary in result.extractions:
-        print_extraction(summary)
-    for (folder, beam), evaluation in result.evaluations.items():
-        print(f"\n{folder}{f', beam {beam}' if beam else ''}: {evaluation.predictions}")
-        if evaluation.scores is not None:
-            print_scores(evaluation.scores)
+    with contextlib.redirect_stdout(sys.stderr):
+        for summary in result.extractions:
+            print_extraction(summary)
+    if as_json:
+        print_json({"runs": list(map(str, result.runs)), "rows": [vars(row) for row in result.rows]})
+    elif result.rows:
+        _print_rows(result.rows)
     if any(summary.failures for summary in result.extractions):
         raise Exit(1)
+
+
+def _print_rows(rows: "list[RecipeRow]") -> None:
+    from statistics import mean, stdev
+
+    from reelcache.eval.reports import METRIC_LABELS
+
+    def cell(scores: list[float]) -> str:
+        return f"{100 * mean(scores):.1f}" + (f" ± {100 * stdev(scores):.1f}" if len(scores) > 1 else "")
+
+    metrics = [key for key in METRIC_LABELS if all(key in row.scores for row in rows)]
+    print_table(
+        ["variant", "beam", *(METRIC_LABELS[key] for key in metrics), "items"],
+        (
+            [row.variant, row.beam, *(cell(row.scores[key]) for key in metrics), f"{row.items} of {row.split_items}"]
+            for row in rows
+        ),
+    )
+    if (seeds := len(rows[0].scores.get("CIDEr", ()))) > 1:
+        print(f"Mean ± standard deviation of {seeds} seeds. `reelcache compare` tests a difference between two runs.")
 
 
 def demo(
     out: Annotated[str, Option(metavar="DIR", help="Where to put its clips, store and run.")] = "reelcache-demo",
     device: Device = "auto",
 ) -> None:
-    """Run the main job on synthetic clips."""
+    """Run all of CMG on synthetic clips."""
     from reelcache.workflows.demo import run_demo
 
     with shown_progress() as progress:

@@ -87,7 +87,9 @@ def extract_on_cluster(
 def local_cluster(gpus: Sequence[str]) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
     """A scheduler and a worker per GPU, all on loopback. Plain subprocesses need no ``__main__`` guard."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, silence_logs=logging.ERROR, scheduler_kwargs={"dashboard": False}, **loopback) as cluster:
+    with LocalCluster(
+        n_workers=0, silence_logs=logging.ERROR, scheduler_kwargs={"dashboard": False}, **loopback
+    ) as cluster:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         command += ["--host", loopback["host"], "--dashboard-address", loopback["dashboard_address"], "--no-dashboard"]
         command += ["--no-nanny", "--memory-limit", "0", "--nthreads", str(max(1, usable_cores() // len(gpus)))]

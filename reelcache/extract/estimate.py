@@ -49,7 +49,9 @@ def _stored_bytes(feature: Feature) -> tuple[int, int]:
     wanted, noise = feature.input, np.random.default_rng(0)
     if isinstance(wanted, Frames | Windows):
         frame = (*(wanted.crop or wanted.size or (wanted.short_side or _TRIAL_SIDE,) * 2), 3)
-        row = noise.integers(0, 256, (1, wanted.length, *frame) if isinstance(wanted, Windows) else (1, *frame), "uint8")
+        row = noise.integers(
+            0, 256, (1, wanted.length, *frame) if isinstance(wanted, Windows) else (1, *frame), "uint8"
+        )
     else:
         assert isinstance(wanted, Audio)
         row = noise.standard_normal((1, wanted.window_samples), np.float32)

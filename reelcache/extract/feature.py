@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.tables import WEIGHTS_SUFFIX, require_safe_name
+from reelcache.cache_schema.tables import require_feature_name
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.inputs import Annotations, Input, MediaInput, Stored
 from reelcache.extract.media.read import READERS
@@ -47,14 +47,14 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Re
     if reader == "decord" and not importlib.util.find_spec(reader):
         import_extra(reader, extra="decord")
     for spec in specs:
-        require_safe_name(spec.name)
-        if spec.name.endswith(WEIGHTS_SUFFIX):
-            raise UsageError(f"A feature's name cannot end in {WEIGHTS_SUFFIX}, as {spec.name!r} does.")
+        require_feature_name(spec.name)
     extractors = [spec.extractor() for spec in specs]
     located, missing = [], []
     for spec, extractor in zip(specs, extractors, strict=True):
         try:
             located.append((spec, _with_weights(spec.name, extractor)))
+        except UsageError:
+            raise
         except ReelcacheError as error:
             missing.append(str(error))
     if missing:

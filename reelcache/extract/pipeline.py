@@ -65,7 +65,9 @@ class Pipeline:
             accept_partial=options.accept_partial,
             threads=1 if options.workers else max(1, min(cores // workers, _MAX_CODEC_THREADS)),
         )
-        self._engine = engine = Engine(features, writer, device=options.device, cores=options.cores, on_settled=on_settled)
+        self._engine = engine = Engine(
+            features, writer, device=options.device, cores=options.cores, on_settled=on_settled
+        )
         self._jobs: queue.Queue[Job] = queue.Queue()
         self._closing = threading.Event()
         self._started = time.perf_counter()

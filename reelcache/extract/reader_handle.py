@@ -18,7 +18,7 @@ from reelcache.extract.reader_wire import Allocate, receive, send
 from reelcache.extract.sources import Item
 
 _PROGRAM = "import sys; sys.path.append(sys.argv[2]); from reelcache.extract.reader_process import main; main()"
-_ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SOCKET_BYTES = 4 << 20
 # Hashing sends no sign of life, so it is allowed the time that a slow network disk takes.
 _SLOWEST_BYTES_PER_SECOND = 5e6

@@ -112,7 +112,11 @@ class Extraction:
     def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
         self._path, self._specs, self._options, self._progress = Path(store), specs, options, progress
         self._existing = _open_if_there(self._path)
-        stored = {name: self._existing[name].recipe for name in self._existing.features} if self._existing is not None else {}
+        stored = (
+            {name: self._existing[name].recipe for name in self._existing.features}
+            if self._existing is not None
+            else {}
+        )
         self.features = bind_features(specs, reader=options.reader, stored=stored)
         self._media = [feature for feature in self.features if feature.reads_media]
         self.summary = ExtractionSummary()
@@ -234,5 +238,7 @@ def _open_if_there(path: Path) -> Store | None:
     except ReelcacheError:
         return None  # create_store says what is wrong, if the path is taken by something else.
     if not store.live:
-        raise ReelcacheError(f"{path} is a packed store, which cannot be extended. Extract into a folder, then pack both.")
+        raise ReelcacheError(
+            f"{path} is a packed store, which cannot be extended. Extract into a folder, then pack both."
+        )
     return store

@@ -36,7 +36,12 @@ class ConceptAttention(Captioner):
         cells = videos["maps"]["cells"].float()
         cells = functional.layer_norm(cells, cells.shape[-1:])
         mean = cells.mean(dim=1)
-        return {"cells": cells, "keys": self.visual(cells), "mean": mean, "initial": self.initial(mean * self.mean_start)}
+        return {
+            "cells": cells,
+            "keys": self.visual(cells),
+            "mean": mean,
+            "initial": self.initial(mean * self.mean_start),
+        }
 
     def _advance(self, context: Context, state: State, words: Tensor) -> tuple[State, Tensor]:
         """One step of K captions per video; ``words`` is (B, K), and the state (B × K, H)."""

@@ -58,4 +58,7 @@ class ConceptFinder(nn.Module):
     def forward(self, maps: Tensor) -> dict[str, Tensor]:
         maps = maps.float()
         probabilities = self.localizer(maps).sigmoid()
-        return {"probabilities": probabilities, "regions": region_vectors(maps, probabilities, threshold=self.threshold)}
+        return {
+            "probabilities": probabilities,
+            "regions": region_vectors(maps, probabilities, threshold=self.threshold),
+        }

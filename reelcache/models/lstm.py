@@ -69,7 +69,9 @@ class LstmCaptioner(Captioner):
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:
         hidden, cell = state or (context["hidden"], context["cell"])
         gates = self.word_gates(self.dropout(self.embedding(words)))
-        hidden, cell = lstm_cell(gates + context["gates"] if "gates" in context else gates, self.hidden_gates(hidden), cell)
+        hidden, cell = lstm_cell(
+            gates + context["gates"] if "gates" in context else gates, self.hidden_gates(hidden), cell
+        )
         top = hidden
         if self.attention is not None:
             top = self.attention.merge(hidden, self.attention.read(hidden[:, None], context)[:, 0])

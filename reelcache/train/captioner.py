@@ -144,7 +144,9 @@ def _recipes(store: Store, names: Sequence[str]) -> dict[str, Recipe]:
 
 def _require_resumable(run: Run) -> None:
     """An existing run is carried on or left alone, never overwritten."""
-    if not (run.folder / DESCRIPTION).exists() or not any((run.folder / name).exists() for name in (WEIGHTS, CHECKPOINT)):
+    if not (run.folder / DESCRIPTION).exists() or not any(
+        (run.folder / name).exists() for name in (WEIGHTS, CHECKPOINT)
+    ):
         return
     earlier = Run.read(run.folder)
     before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
@@ -186,7 +188,9 @@ def captioning_task(
     def batches(random: np.random.Generator) -> Iterator[Batch]:
         parts = in_batches(random.permutation(len(train.ids)), size)
         for rows, batch in zip(parts, videos.batches(parts), strict=True):
-            text = {"rows": to_device(rows, device)} if reinforce else captions.batch(rows, device, steady_shapes=steady)
+            text = (
+                {"rows": to_device(rows, device)} if reinforce else captions.batch(rows, device, steady_shapes=steady)
+            )
             yield {"videos": batch, **text}
 
     return Task(
@@ -199,7 +203,9 @@ def captioning_task(
         validate=_Validation(run, store, model, statistics, val, device) if val.ids else None,
         # CIDEr is 0 on a single item, and there the loss decides.
         rank=lambda metrics: (metrics["val_CIDEr"], -metrics["val_loss"]),
-        keep=lambda weights, best: save_tensors(run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, best),
+        keep=lambda weights, best: save_tensors(
+            run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, best
+        ),
     )
 
 

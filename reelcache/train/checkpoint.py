@@ -33,4 +33,6 @@ def load_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], Any]:
                 groups.setdefault(group, {})[key] = file.get_tensor(name).clone()
             return groups, json.loads(file.metadata()["record"])
     except (safetensors.SafetensorError, TypeError, KeyError) as error:
-        raise ReelcacheError(f"{path} is damaged ({error}). Copy it again, or train afresh in another folder.") from error
+        raise ReelcacheError(
+            f"{path} is damaged ({error}). Copy it again, or train afresh in another folder."
+        ) from error

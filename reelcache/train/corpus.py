@@ -72,7 +72,12 @@ def read_corpus(store: Store, annotations: Mapping[str, Annotation], names: Sequ
     }
     ids = usable_ids(store, names, list(tokenized))
     if len(ids) < len(tokenized):
-        logger.info("%s: skipped %d of %d captioned items, which lack features", split, len(tokenized) - len(ids), len(tokenized))
+        logger.info(
+            "%s: skipped %d of %d captioned items, which lack features",
+            split,
+            len(tokenized) - len(ids),
+            len(tokenized),
+        )
     return Corpus(ids, [tokenized[item_id] for item_id in ids])
 
 

@@ -67,8 +67,12 @@ def evaluate_run(
     folder.mkdir(parents=True, exist_ok=True)
     captions = predict(trained, source, ids, beam=beam, device=device)
     notes = {item_id: annotations.get(item_id, Annotation()) for item_id in members}
-    public = {item_id: note.source_id if isinstance(note.source_id, int) else item_id for item_id, note in notes.items()}
-    paths = {what: folder / f"{what}-{split.replace('/', '_')}.json" for what in ("predictions", "references", "scores")}
+    public = {
+        item_id: note.source_id if isinstance(note.source_id, int) else item_id for item_id, note in notes.items()
+    }
+    paths = {
+        what: folder / f"{what}-{split.replace('/', '_')}.json" for what in ("predictions", "references", "scores")
+    }
     for path in paths.values():
         path.unlink(missing_ok=True)
     replace_json(paths["predictions"], [{"image_id": public[key], "caption": text} for key, text in captions.items()])

@@ -172,7 +172,9 @@ class Fit:
             if key not in ("val_Bleu_1", "val_Bleu_2", "val_Bleu_3", "val_ROUGE_L")
         ]
         mark = " *" if self.best is metrics and self._task.validate else ""
-        logger.info("%s epoch %d: %s (%.1f s)%s", self._task.name, metrics["epoch"], ", ".join(shown), metrics["seconds"], mark)
+        logger.info(
+            "%s epoch %d: %s (%.1f s)%s", self._task.name, metrics["epoch"], ", ".join(shown), metrics["seconds"], mark
+        )
         if self._board is not None:
             for key, value in figures.items():
                 self._board.add_scalar(key, value, metrics["epoch"])

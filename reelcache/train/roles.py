@@ -57,13 +57,17 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
     if (settings.frame_graph or settings.video_graph) and (cmg or "scene_graph" in asked):
         feature = store[the_one(of_type(store, "scene_graph", named), "the scene graphs")]
         labels = feature.recipe.labels
-        inputs.append(Input(name=feature.name, role="scene_graph", labels=len(labels["objects"] + labels["predicates"])))
+        inputs.append(
+            Input(name=feature.name, role="scene_graph", labels=len(labels["objects"] + labels["predicates"]))
+        )
     return inputs
 
 
 def _row_shape(feature: Feature, field: str) -> tuple[int, ...]:
     if field not in feature.fields:
-        raise ReelcacheError(f"No item has {field} for {feature.name!r}. `reelcache info` shows what failed or is absent.")
+        raise ReelcacheError(
+            f"No item has {field} for {feature.name!r}. `reelcache info` shows what failed or is absent."
+        )
     return tuple(feature.fields[field][1])
 
 

@@ -47,7 +47,9 @@ class Run:
     def read(cls, folder: str | os.PathLike[str]) -> "Run":
         folder = Path(folder)
         if not (folder / DESCRIPTION).is_file():
-            raise ReelcacheError(f"{folder} is not a run: it has no {DESCRIPTION}. Give the --out of `reelcache train`.")
+            raise ReelcacheError(
+                f"{folder} is not a run: it has no {DESCRIPTION}. Give the --out of `reelcache train`."
+            )
         try:
             saved: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
             if saved["format"] > RUN_FORMAT:
@@ -94,7 +96,9 @@ class Run:
     def open_store(self, location: str | os.PathLike[str] | None) -> Store:
         """The given store, or else the one that the run was trained on."""
         if location is None:
-            places = [place if "://" in place else os.path.normpath(self.folder.resolve() / place) for place in self.stores]
+            places = [
+                place if "://" in place else os.path.normpath(self.folder.resolve() / place) for place in self.stores
+            ]
             location = next((place for place in places if "://" in place or os.path.exists(place)), None)
             if location is None:
                 raise ReelcacheError(f"The store that {self.folder} was trained on has moved. Name it with --store.")
@@ -106,7 +110,9 @@ class Run:
         for name in self.features:
             wanted = self.recipes[name]
             if name not in store:
-                raise ReelcacheError(f"{store.location} lacks the feature {name!r} ({wanted.kind}), which the run reads.")
+                raise ReelcacheError(
+                    f"{store.location} lacks the feature {name!r} ({wanted.kind}), which the run reads."
+                )
             if store[name].recipe.fingerprint != wanted.fingerprint:
                 raise ReelcacheError(
                     f"{name!r} in {store.location} has another fingerprint than the run was trained on: "
@@ -119,11 +125,15 @@ class Run:
     def load(self, device: torch.device) -> tuple[Captioner, Statistics]:
         """The best epoch's model, ready to caption, and the statistics that standardise its inputs."""
         if not (self.folder / WEIGHTS).exists():
-            raise ReelcacheError(f"{self.folder} has no weights yet. Run its `reelcache train` command again to resume.")
+            raise ReelcacheError(
+                f"{self.folder} has no weights yet. Run its `reelcache train` command again to resume."
+            )
         groups, _ = load_tensors(self.folder / WEIGHTS)
         model = self.build()
         try:
             model.load_state_dict(groups["model"])
         except RuntimeError as error:
-            raise ReelcacheError(f"The weights in {self.folder} do not fit {self.model} as it is now: {error}") from error
+            raise ReelcacheError(
+                f"The weights in {self.folder} do not fit {self.model} as it is now: {error}"
+            ) from error
         return model.to(device).eval(), groups.get("statistics", {})

@@ -1,24 +1,31 @@
-"""``run_demo``: the whole main job on synthetic clips, with a pretrained network."""
+"""``run_demo``: all of CMG on synthetic clips, with a pretrained network."""
 
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from reelcache.cache_schema.store import open_store
 from reelcache.cache_schema.text.annotate import annotate
 from reelcache.errors import ReelcacheError
+from reelcache.extract.graph_import import import_scene_graphs
 from reelcache.extract.run import extract_features
 from reelcache.progress import Progress, silent
-from reelcache.train.captioner import train_captioner
-from reelcache.train.evaluate import Evaluation, evaluate_run
 from reelcache.report.page import write_report
-from reelcache.workflows.shapes import render_clips
+from reelcache.train.captioner import train_captioner
+from reelcache.train.concepts.stages import train_concepts
+from reelcache.train.evaluate import Evaluation, evaluate_run
+from reelcache.workflows.shapes import SHAPES, render_clips, write_true_graphs
 
 logger = logging.getLogger(__name__)
 
-FEATURE = "r18=timm:resnet18.a1_in1k,frames=2,fit=whole"
+MAPS = "r18=timm:resnet18.a1_in1k,keyframes=2,output=maps,fit=whole"
 _CLIPS = 300
+# Small networks and high rates, to suit a vocabulary of twenty words and two cores.
+CONCEPT_SETTINGS = {"hidden": 64, "dropout": 0.1, "frames": 2, "attention_rate": 3e-3, "attention_epochs": 60}
+CONCEPT_SETTINGS |= {"localizer_width": 64, "localizer_rate": 3e-3, "localizer_epochs": 12}
+_CMG_SETTINGS = {"hidden": 128, "dropout": 0.2, "learning_rate": 5e-3, "batch_videos": 10, "epochs": 15}
 
 
 @dataclass(frozen=True)
@@ -28,21 +35,30 @@ class Demo:
     report: Path
 
 
-def run_demo(out: str | os.PathLike[str] = "reelcache-demo", *, device: str = "auto", progress: Progress = silent) -> Demo:
-    """Render clips of moving shapes into the folder ``out``, then extract, train, evaluate and report there."""
+def run_demo(
+    out: str | os.PathLike[str] = "reelcache-demo", *, device: str = "auto", progress: Progress = silent
+) -> Demo:
+    """Render clips of moving shapes into the folder ``out``, then extract, train CMG, evaluate and report there."""
     folder = Path(out)
     if folder.exists() and any(folder.iterdir()) and not (folder / "truth").is_dir():
         raise ReelcacheError(f"{folder} holds other files than the demo's. Choose another folder with --out.")
-    videos, store, run = folder / "videos", folder / "store", folder / "run"
+    videos, store, concepts, run = (folder / name for name in ("videos", "store", "concepts", "run"))
+    common: dict[str, Any] = {"device": device, "progress": progress}
     if not (folder / "captions.csv").exists():
         logger.info("Rendering %d synthetic clips of moving shapes into %s", _CLIPS, videos)
         render_clips(folder, _CLIPS)
-    extraction = extract_features(videos, store, FEATURE, device=device, progress=progress)
-    if extraction.failures:
+    if extract_features(videos, store, MAPS, **common).failures:
         raise ReelcacheError(f"Some of the demo's clips cannot be read. Delete {folder} and run it again.")
     annotate(store, [folder / "captions.csv"])
-    settings = {"hidden": 256, "dropout": 0.2, "learning_rate": 3e-3, "batch_videos": 10, "epochs": 15, "schedule": "cosine"}
-    train_captioner(store, run, features=["r18"], settings=settings, device=device, progress=progress)
+
+    maps = open_store(store)["r18"]
+    times = {item_id: item["times"].tolist() for item_id, item in maps.read_many(maps.ids, ["times"])}
+    import_scene_graphs(store, write_true_graphs(folder, times), feature="graphs")
+    (folder / "classes.txt").write_text("\n".join(SHAPES) + "\n")  # A list of our own needs no spaCy.
+    train_concepts(store, concepts, classes=folder / "classes.txt", settings=CONCEPT_SETTINGS, **common)
+    extract_features([], store, "concepts", weights={"concepts": concepts}, **common)
+
+    train_captioner(store, run, model="cmg", settings=_CMG_SETTINGS | {"schedule": "cosine"}, **common)
     evaluation = evaluate_run(run, meteor=False, device=device)
     annotations = open_store(store).annotations()
     report = write_report([store, run], folder / "report.html", videos=[videos])

@@ -1,165 +1,137 @@
-"""``run_recipe``: carries out the steps of a TOML file, from extraction to scores. ``docs/training.md`` has the keys."""
+"""``run_recipe``: carries out the steps of a TOML file, from extraction to a table of scores."""
 
+import json
 import logging
 import os
-import tomllib
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
+import xxhash
+
+from reelcache.atomic import replace_json
+from reelcache.cache_schema.store import open_store
 from reelcache.cache_schema.text.annotate import annotate
-from reelcache.cache_schema.text.tables import read_text
-from reelcache.errors import ReelcacheError, UsageError
-from reelcache.extract.registry import gather_specs
+from reelcache.errors import ReelcacheError
+from reelcache.eval.reports import METRIC_LABELS
 from reelcache.extract.run import ExtractionSummary, extract_features
 from reelcache.progress import Progress, silent
-from reelcache.settings import build
 from reelcache.train.captioner import train_captioner
 from reelcache.train.concepts.stages import train_concepts
-from reelcache.train.evaluate import Evaluation, evaluate_run
-from reelcache.train.run import settings_class
-from reelcache.train.settings import ConceptSettings
+from reelcache.train.evaluate import evaluate_run
+from reelcache.train.run import WEIGHTS, Run
+from reelcache.workflows.recipe_file import Steps, folder_name, read_recipe
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Extract:
-    sources: list[str] = field(default_factory=list)
-    features: list[str] = field(default_factory=list)
-    preset: str | None = None
-    weights: dict[str, str] = field(default_factory=dict)
-    format: Literal["hdf5", "zarr"] | None = None
-    reader: Literal["pyav", "decord"] = "pyav"
-    accept_partial: bool = False
-
-    def __post_init__(self) -> None:
-        for spec in gather_specs(self.features, self.preset, self.weights):
-            spec.extractor()
+_SCORED = "scored.json"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Annotate:
-    files: list[str] = field(default_factory=list)
-    splits: dict[str, str] = field(default_factory=dict)
-    id_map: str | None = None
+@dataclass
+class RecipeRow:
+    """One variant at one beam. ``scores`` has a fraction for each seed, and is empty for a split without references."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Concepts:
-    out: str
-    feature: str | None = None
-    classes: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        build(ConceptSettings, self.settings, what="[concepts] settings")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Train:
-    out: str
-    model: str = "lstm"
-    features: list[str] = field(default_factory=list)
-    init: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        build(settings_class(self.model), self.settings, what="[[train]] settings")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Evaluate:
-    split: str = "test"
-    beams: list[int] = field(default_factory=list)
-    meteor: bool = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Sections:
-    store: str
-    annotate: dict[str, Any] | None = None
-    extract: dict[str, Any] | None = None
-    concepts: dict[str, Any] | None = None
-    train: list[dict[str, Any]] | dict[str, Any] = field(default_factory=list)
-    evaluate: dict[str, Any] | None = None
+    variant: str
+    beam: int
+    items: int
+    split_items: int
+    scores: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass
 class RecipeResult:
-    """``evaluations`` is keyed by run folder and beam, which is ``None`` for the run's own."""
-
     extractions: list[ExtractionSummary] = field(default_factory=list)
-    evaluations: dict[tuple[str, int | None], Evaluation] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Steps:
-    store: str
-    extract: _Extract | None
-    annotate: _Annotate | None
-    concepts: _Concepts | None
-    train: list[_Train]
-    evaluate: _Evaluate | None
-
-
-def read_recipe(path: str | os.PathLike[str]) -> Steps:
-    """Check every key now, so that a misspelling in the last step does not cost the hours of the first."""
-    try:
-        sections = build(_Sections, tomllib.loads(read_text(path)), what="a recipe")
-
-        def section(cls: type, name: str) -> Any:
-            values = getattr(sections, name)
-            return None if values is None else build(cls, values, what=f"[{name}]")
-
-        trainings = [sections.train] if isinstance(sections.train, dict) else sections.train
-        return Steps(
-            sections.store,
-            section(_Extract, "extract"),
-            section(_Annotate, "annotate"),
-            section(_Concepts, "concepts"),
-            [build(_Train, values, what="[[train]]") for values in trainings],
-            section(_Evaluate, "evaluate"),
-        )
-    except RecursionError:
-        raise ReelcacheError(f"{path} is nested more deeply than any recipe is.") from None
-    except (tomllib.TOMLDecodeError, UsageError) as error:
-        raise ReelcacheError(f"{path}: {error}") from None
+    runs: list[Path] = field(default_factory=list)
+    rows: list[RecipeRow] = field(default_factory=list)
 
 
 def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> RecipeResult:
     """Run a recipe's steps in order. Its paths are relative to the working directory. Finished work is not redone."""
-    steps, result = read_recipe(path), RecipeResult()
-    common: dict[str, Any] = {"device": device, "progress": progress}
+    steps = read_recipe(path)
     if (labels := steps.annotate) is not None:
         for file in [*labels.files, *labels.splits.values(), *filter(None, [labels.id_map])]:
             if not os.path.isfile(file):
                 raise ReelcacheError(f"{path}: there is no file {file} in {os.getcwd()}.")
+    common: dict[str, Any] = {"device": device, "progress": progress}
+    result = RecipeResult(_fill_store(steps, common))
+    for name, variant in steps.variants.items():
+        rows: dict[int, RecipeRow] = {}
+        for seed in steps.seeds:
+            run = _run_folder(steps, name, seed)
+            logger.info("Variant %s, seed %d, in %s", name, seed, run)
+            train_captioner(
+                steps.store,
+                run,
+                model=variant.model,
+                features=variant.features,
+                init=None if variant.init is None else _run_folder(steps, variant.init, seed),
+                settings=variant.settings | {"seed": seed},
+                **common,
+            )
+            result.runs.append(run)
+            for beam, scored in _scores(steps, Run.read(run), device).items():
+                row = rows.setdefault(beam, RecipeRow(name, beam, scored["items"], scored["split_items"]))
+                for metric in METRIC_LABELS:
+                    if metric in scored:
+                        row.scores.setdefault(metric, []).append(scored[metric])
+        result.rows += rows.values()
+    return result
+
+
+def _run_folder(steps: Steps, variant: str, seed: int) -> Path:
+    return Path(steps.out, f"{folder_name(variant)}-seed{seed}")
+
+
+def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]:
+    done: list[ExtractionSummary] = []
 
     def extract(sources: list[str], features: list[str], **options: Any) -> None:
-        result.extractions.append(extract_features(sources, steps.store, features, **options, **common))
+        if features:
+            done.append(extract_features(sources, steps.store, features, **options, **common))
 
-    late: list[str] = []
+    # Categories come from the annotations, while a seeded split needs the extracted items.
+    specs = steps.extract.specs if steps.extract else []
     if (media := steps.extract) is not None:
-        specs = gather_specs(media.features, media.preset, media.weights)
-        # Categories come from the annotations, and a seeded split needs the extracted items.
-        late = [str(spec) for spec in specs if spec.kind == "category"]
         first = [str(spec) for spec in specs if spec.kind != "category"]
         extract(media.sources, first, format=media.format, reader=media.reader, accept_partial=media.accept_partial)
-    if labels is not None:
+    if (labels := steps.annotate) is not None:
         summary = annotate(steps.store, labels.files, splits=labels.splits, id_map=labels.id_map)
-        logger.info("Items with features, by split: %s", summary.splits_with_features)
+        counts = ", ".join(f"{split} {count}" for split, count in summary.splits_with_features.items())
+        logger.info("Items with captions and features: %s%s", counts, " (a seeded split)" * bool(summary.seeded))
         for warning in summary.warnings:
             logger.warning("%s", warning)
-    if late:
-        extract([], late)
+    extract([], [str(spec) for spec in specs if spec.kind == "category"])
     if steps.concepts is not None:
-        train_concepts(steps.store, **vars(steps.concepts), **common)
-        extract([], ["concepts"], weights={"concepts": steps.concepts.out})
-    for training in steps.train:
-        train_captioner(steps.store, **vars(training), **common)
-        if (scoring := steps.evaluate) is not None:
-            for beam in scoring.beams or [None]:
-                result.evaluations[training.out, beam] = evaluate_run(
-                    training.out, split=scoring.split, beam=beam, meteor=scoring.meteor, device=device
-                )
-    return result
+        localizer = Path(steps.out, "concepts")
+        train_concepts(steps.store, localizer, **vars(steps.concepts), **common)
+        extract([], ["concepts"], weights={"concepts": localizer})
+    return done
+
+
+def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
+    """Each beam's scores, kept in the run until its weights, the store's content or the request changes."""
+    store, wanted, path = open_store(steps.store), steps.evaluate, run.folder / _SCORED
+    checksums = [sorted((key, record.checksum) for key, record in store[name].records.items()) for name in run.features]
+    inputs = xxhash.xxh3_64(repr((wanted, store.annotations(), checksums)).encode())
+    inputs.update((run.folder / WEIGHTS).read_bytes())
+    kept = json.loads(path.read_bytes()) if path.exists() else {}
+    if kept.get("inputs") != inputs.hexdigest():
+        kept = {"inputs": inputs.hexdigest(), "beams": {}}
+        for number, beam in enumerate(wanted.beams or [run.settings.beam]):
+            # The first beam's files lie in the run itself, where `report` and `compare` look.
+            out = run.folder / f"beam{beam}" if number else run.folder
+            found = evaluate_run(
+                run.folder,
+                store=steps.store,
+                split=wanted.split,
+                beam=beam,
+                meteor=wanted.meteor,
+                out=out,
+                device=device,
+            )
+            counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
+            kept["beams"][beam] = found.scores.to_json() if found.scores else counts
+        replace_json(path, kept)
+    for warning in dict.fromkeys(warning for scored in kept["beams"].values() for warning in scored["warnings"]):
+        logger.warning("%s", warning)
+    return {int(beam): scored for beam, scored in kept["beams"].items()}

@@ -2,17 +2,23 @@
 
 import csv
 import itertools
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from reelcache.extract.graph_import import INDEX, PREDICTIONS
+from reelcache.extract.keyframe_names import Keyframe
+from reelcache.extract.kinds.detr import PREDICATES, geometric_triplets
 from reelcache.extract.media.encode import write_clip
 
 COLOURS = {"red": (220, 40, 40), "green": (40, 180, 60), "blue": (50, 80, 230), "yellow": (240, 220, 40)}
 SHAPES = {"circle": 330.0, "square": 440.0, "triangle": 550.0, "star": 660.0}  # Each hums at its own pitch, in hertz.
 SIDE, FPS, FRAMES, SAMPLE_RATE = 160, 10, 12, 16_000
+_DETECTOR_SIDE = 600
 
 _SENTENCES = (
     "{first} and {second} are moving",
@@ -85,3 +91,28 @@ def render_clips(folder: Path, count: int, *, seed: int = 0) -> None:
             rows.append((name, sentence.format(first=first, second=second), split))
     with (folder / "captions.csv").open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream).writerows(rows)
+
+
+def write_true_graphs(folder: Path, times: Mapping[str, Sequence[float]]) -> Path:
+    """Write each clip's true boxes at its ``times``, in the format of the CMG paper's detector."""
+    files: list[str] = []
+    entries = {}
+    for item_id, moments in times.items():
+        with np.load(folder / "truth" / f"{item_id}.npz") as truth:
+            labels, boxes = [list(SHAPES).index(shape) for shape in truth["shapes"]], truth["boxes"]
+        for number, seconds in enumerate(moments, start=1):
+            shown = boxes[:, round(seconds * FPS)]
+            triplets = geometric_triplets(shown)
+            entries[len(files)] = {
+                "bbox": (shown * _DETECTOR_SIDE).tolist(),
+                "bbox_labels": labels,
+                "bbox_scores": [1] * len(labels),
+                "rel_pairs": triplets[:, ::2].tolist(),
+                "rel_labels": triplets[:, 1].tolist(),
+                "rel_scores": [1] * len(triplets),
+            }
+            files.append(Keyframe(item_id, number, len(moments), seconds, SIDE, SIDE).file_name)
+    index = {"idx_to_files": files, "ind_to_classes": list(SHAPES), "ind_to_predicates": list(PREDICATES)}
+    (folder / "truth" / INDEX).write_text(json.dumps(index))
+    (folder / "truth" / PREDICTIONS).write_text(json.dumps(entries))
+    return folder / "truth" / PREDICTIONS

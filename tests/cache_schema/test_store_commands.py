@@ -26,10 +26,19 @@ def test_info_counts_and_explains(tmp_path):
     found = json.loads(run("info", tmp_path, "--json"))
     r18 = found["features"]["r18"]
     assert r18["counts"] == {"ok": 4, "absent": 1, "partial": 1, "failed": 1}
-    assert (r18["failures"], r18["absent"], r18["partial"]) == ({"broken": "no video stream"}, {"no audio": 1}, ["video2"])
+    assert (r18["failures"], r18["absent"], r18["partial"]) == (
+        {"broken": "no video stream"},
+        {"no audio": 1},
+        ["video2"],
+    )
     assert r18["fields"]["values"] == {"dtype": "float32", "row_shape": [6], "rows": [1, 3]}
     assert r18["bytes"] == 7 * (6 * 4 + 8)
-    assert found["annotations"] == {"items": 3, "captions": 3, "splits": {"train": 2, "test": 1}, "categories": {"pets": 1}}
+    assert found["annotations"] == {
+        "items": 3,
+        "captions": 3,
+        "splits": {"train": 2, "test": 1},
+        "categories": {"pets": 1},
+    }
     text = run("info", tmp_path)
     assert "broken: no video stream" in text and "float32 (1 to 3, 6)" in text and "RANDOM" not in text
 

@@ -65,7 +65,9 @@ class Overflowing(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Conv2d(3, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1), nn.ReLU())
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1), nn.ReLU()
+        )
         nn.init.constant_(self.layers[0].weight, 200)
         self.layers[2].weight.data[:] = torch.tensor([0.003, -0.001] * 8)[:, None, None]
         nn.init.constant_(self.layers[4].weight, 0.1)
@@ -110,4 +112,6 @@ class BakesItsBatchSize(nn.Module):
 
 def test_a_trace_that_gives_other_numbers_is_not_used(device):
     frames = pictures(4)
-    np.testing.assert_allclose(step_of(BakesItsBatchSize(), device)([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(
+        step_of(BakesItsBatchSize(), device)([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5
+    )

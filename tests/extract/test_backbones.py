@@ -144,7 +144,9 @@ def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monk
     write_clip(tmp_path / "a.mp4", range(20), sound=tone(0.8))
     smaller = ["reltr,size=96"] * ("reltr" in PRESETS[preset])
     weights = {name: "random" for name in PRESETS[preset] if name != "mfcc"}
-    summary = extract_features(tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=device)
+    summary = extract_features(
+        tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=device
+    )
     store = open_store(tmp_path / "s")
     assert (summary.failures, store.features) == ({}, sorted(PRESETS[preset]))
     assert {name: store[name]["a"]["values"].shape for name in SHAPES[preset]} == SHAPES[preset]

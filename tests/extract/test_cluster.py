@@ -27,7 +27,9 @@ def cluster(tmp_path):
 
         def start(*arguments):
             command = [sys.executable, "-m", "dask", *map(str, arguments), *LOOPBACK]
-            process = stack.enter_context(subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL, cwd="/"))
+            process = stack.enter_context(
+                subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.DEVNULL, cwd="/")
+            )
             stack.callback(process.kill)
             return process
 
@@ -47,7 +49,9 @@ def assert_same_items(store, expected):
 @pytest.fixture(params=["drawn", "real"])
 def videos(request, tmp_path):
     if request.param == "real":
-        return shutil.copytree(request.getfixturevalue("real_data") / "msvd" / "videos", tmp_path / "videos", copy_function=shutil.copy)
+        return shutil.copytree(
+            request.getfixturevalue("real_data") / "msvd" / "videos", tmp_path / "videos", copy_function=shutil.copy
+        )
     (tmp_path / "videos").mkdir()
     for number in range(30):
         write_clip(tmp_path / "videos" / f"{number}.mp4", range(number, number + 10))
@@ -61,7 +65,9 @@ def test_a_worker_killed_midway_loses_nothing(cluster, videos, tmp_path, monkeyp
     spec = f"{SLOW},fps=0.1"
     monkeypatch.chdir(tmp_path)
     with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(extract_features, "videos", "store", spec, scheduler=address, progress=lambda *args: done.append(args[1]))
+        run = pool.submit(
+            extract_features, "videos", "store", spec, scheduler=address, progress=lambda *args: done.append(args[1])
+        )
         wait_until(lambda: run.done() or (len(done) > 5 and psutil.Process(workers[0].pid).children()))
         workers[0].kill()
         assert not run.done(), run.result()

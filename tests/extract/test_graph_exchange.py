@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from reelcache import export_keyframes, import_scene_graphs
 from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError
-from reelcache.extract.graph_exchange import export_keyframes, import_scene_graphs
 from reelcache.extract.identify import identify
 from reelcache.extract.keyframe_names import Keyframe
 from reelcache.extract.sources import find_items

@@ -82,7 +82,7 @@ def test_a_list_cuts_clips_and_a_new_cut_is_extracted_again(videos, store):
 def test_the_same_name_with_other_settings_is_refused_with_the_difference(videos, store):
     extract_features(videos, store, NUMBERS)
     assert extract_features(videos, store, f"{NUMBERS},fps=5.0").due == {"n": 0}
-    with pytest.raises(ReelcacheError, match=r"fps.*5\.0.*2\.0"):
+    with pytest.raises(ReelcacheError, match=r"fps.*5 -> 2"):
         extract_features(videos, store, f"{NUMBERS},fps=2")
 
 
@@ -124,7 +124,9 @@ def test_a_file_that_has_gone_fails_but_keeps_its_stored_values(videos, store):
 
 
 def test_values_that_are_not_finite_are_never_stored(videos, store):
-    assert "NaN or infinity" in extract_features(videos, store, f"{BRIGHTNESS},scale=0", device="cpu").failures["a"]["b"]
+    assert (
+        "NaN or infinity" in extract_features(videos, store, f"{BRIGHTNESS},scale=0", device="cpu").failures["a"]["b"]
+    )
     assert not open_store(store)["b"].ids
 
 

@@ -146,7 +146,9 @@ def test_batched_beam_search_gives_the_captions_of_a_plain_one(toy_store, device
         found = beam_search(case.model, context, beam=beam, max_words=5, length_penalty=length_penalty).tolist()
         for row, caption in enumerate(found):
             own = select_rows(context, torch.tensor([row], device=device))
-            assert list(itertools.takewhile(bool, caption)) == plain_beam_search(case.model, own, beam, 5, length_penalty)
+            assert list(itertools.takewhile(bool, caption)) == plain_beam_search(
+                case.model, own, beam, 5, length_penalty
+            )
 
 
 def test_roll_outs_follow_the_models_distribution_or_its_best_word(device):

@@ -23,12 +23,18 @@ def seed():
 def by_the_paper(model, cells, words):
     """Eq. 1 to 3 for one caption, written out with nn.LSTMCell."""
     cell = nn.LSTMCell(model.input_gates.in_features, 8)
-    cell.weight_ih, cell.bias_ih, cell.weight_hh = model.input_gates.weight, model.input_gates.bias, model.hidden_gates.weight
+    cell.weight_ih, cell.bias_ih, cell.weight_hh = (
+        model.input_gates.weight,
+        model.input_gates.bias,
+        model.hidden_gates.weight,
+    )
     nn.init.zeros_(cell.bias_hh)
     v = (cells - cells.mean(1, keepdim=True)) / (cells.var(1, keepdim=True, correction=0) + 1e-5).sqrt()
     state, steps = model.initial(v.mean(0)).chunk(2), []
     for word in words:
-        alpha = torch.stack([model.score(torch.relu(model.visual(row) + model.query(state[0])))[0] for row in v]).softmax(0)
+        alpha = torch.stack(
+            [model.score(torch.relu(model.visual(row) + model.query(state[0])))[0] for row in v]
+        ).softmax(0)
         state = cell(torch.cat([model.embedding.weight[word], alpha @ v]), state)
         steps.append((alpha, state[0], model.output(state[0]).softmax(0)))
     return v, steps
@@ -52,7 +58,9 @@ def test_eq_3_4_and_6_word_loss_plus_weighted_alignment():
         losses += [-p[word].log() for (_, _, p), word in zip(steps, caption, strict=True)]
         videos.append(model.align_video(v.mean(0)))
         sentences.append(model.align_sentence(steps[-1][1]))
-    expected = torch.stack(losses).mean() + 0.5 * cross_modal_loss(torch.stack(videos), torch.stack(sentences), margin=0.3)
+    expected = torch.stack(losses).mean() + 0.5 * cross_modal_loss(
+        torch.stack(videos), torch.stack(sentences), margin=0.3
+    )
     batch = {
         "videos": {"maps": {"cells": cells}},
         "words": torch.tensor([[1, 4, 5, 6], [1, 7, 0, 0]]).T,
@@ -74,7 +82,9 @@ def test_pseudo_masks_keep_what_reaches_80_of_255_and_nothing_of_a_flat_map():
 
 def test_multi_label_loss_weighs_positives():
     logits, masks = torch.tensor([[0.0, math.log(3)]]), torch.tensor([[1, 0]])
-    assert multi_label_loss(logits, masks, positive_weight=2).item() == pytest.approx((2 * math.log(2) + math.log(4)) / 2)
+    assert multi_label_loss(logits, masks, positive_weight=2).item() == pytest.approx(
+        (2 * math.log(2) + math.log(4)) / 2
+    )
 
 
 def test_region_vector_is_the_weighted_mean_of_the_cells_over_the_threshold():

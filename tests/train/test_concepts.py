@@ -17,13 +17,20 @@ from reelcache.train.concepts.stages import train_concepts
 
 SETTINGS = {"hidden": 32, "dropout": 0, "attention_rate": 0.01, "attention_epochs": 20, "frames": 2}
 SETTINGS |= {"localizer_width": 16, "localizer_rate": 0.01, "localizer_epochs": 20}
-needs_spacy = pytest.mark.skipif(not importlib.util.find_spec("en_core_web_sm"), reason="spaCy's model is not installed")
+needs_spacy = pytest.mark.skipif(
+    not importlib.util.find_spec("en_core_web_sm"), reason="spaCy's model is not installed"
+)
 
 
 def learn(store, out, device="cpu", classes=None, **settings):
     tasks = set()
     train_concepts(
-        store, out, classes=classes, settings=SETTINGS | settings, device=device, progress=lambda task, *_: tasks.add(task)
+        store,
+        out,
+        classes=classes,
+        settings=SETTINGS | settings,
+        device=device,
+        progress=lambda task, *_: tasks.add(task),
     )
     return {task.split()[0] for task in tasks}
 
@@ -64,7 +71,10 @@ def test_concepts_go_stale_with_their_maps_and_their_localizer_reaches_a_run_thr
     path, out, run = make_toy_store(tmp_path / "store"), tmp_path / "out", tmp_path / "run"
     pack_stores([path], tmp_path / "before.h5")
     learn(tmp_path / "before.h5", out, classes=animals, attention_epochs=1, localizer_epochs=1)
-    spec, options = f"concepts,weights={out}", {"model": "cmg", "features": ["concepts"], "settings": SMALL | {"epochs": 1}}
+    spec, options = (
+        f"concepts,weights={out}",
+        {"model": "cmg", "features": ["concepts"], "settings": SMALL | {"epochs": 1}},
+    )
     assert extract_features([], path, spec, device="cpu").due == {"concepts": 40}
     with (store := open_store(path)).writer() as writer:
         writer.declare("maps", store["maps"].recipe)
@@ -113,7 +123,8 @@ def test_a_class_list_reads_the_same_however_it_was_saved(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("cat\nhot dog", "line 2: 'hot dog' is not a single"), ("a: b\nc: b", "belongs to 'a'"), ("", "lists 0")]
+    ("text", "message"),
+    [("cat\nhot dog", "line 2: 'hot dog' is not a single"), ("a: b\nc: b", "belongs to 'a'"), ("", "lists 0")],
 )
 def test_an_ambiguous_class_list_is_refused(tmp_path, text, message):
     (tmp_path / "a.txt").write_text(text)

@@ -15,7 +15,10 @@ def sentences(random, count):
 
 def coco_cider(references, hypotheses):
     scorer = pytest.importorskip("pycocoevalcap.cider.cider").Cider()
-    texts = [{n: [" ".join([*words, "END"]) for words in each] for n, each in enumerate(side)} for side in (references, hypotheses)]
+    texts = [
+        {n: [" ".join([*words, "END"]) for words in each] for n, each in enumerate(side)}
+        for side in (references, hypotheses)
+    ]
     return scorer.compute_score(*texts)[1]
 
 

@@ -18,7 +18,14 @@ from reelcache.train.maps import MapTable
 
 def train(store, out, device="cpu", model="lstm", features=(), init=None, progress=lambda *_: None, **settings):
     return train_captioner(
-        store, out, model=model, features=features, init=init, settings=SMALL | settings, device=device, progress=progress
+        store,
+        out,
+        model=model,
+        features=features,
+        init=init,
+        settings=SMALL | settings,
+        device=device,
+        progress=progress,
     )
 
 
@@ -114,7 +121,10 @@ def test_the_kept_epoch_has_the_best_validation_cider_and_training_stops_early(t
     summary = train(toy_store, tmp_path, epochs=200, patience=2, batch_videos=1)
     assert summary.epochs < 30
     assert summary.best["val_CIDEr"] == max(history(tmp_path, "val_CIDEr"))
-    assert evaluate_run(tmp_path, split="val", meteor=False, device="cpu").scores.corpus["CIDEr"] == summary.best["val_CIDEr"]
+    assert (
+        evaluate_run(tmp_path, split="val", meteor=False, device="cpu").scores.corpus["CIDEr"]
+        == summary.best["val_CIDEr"]
+    )
 
 
 def test_with_one_validation_item_the_loss_chooses_the_epoch(tmp_path):
@@ -225,7 +235,15 @@ def test_a_researchers_own_class_gets_training_search_and_scores(toy_store, tmp_
     monkeypatch.syspath_prepend(tmp_path)
     options = {"model": f"own_models:{name}", "features": ["look"], **settings}
     train(toy_store, tmp_path / "xe", epochs=12, **options)
-    train(toy_store, tmp_path / "rl", init=tmp_path / "xe", objective="self-critical", epochs=1, learning_rate=1e-4, **options)
+    train(
+        toy_store,
+        tmp_path / "rl",
+        init=tmp_path / "xe",
+        objective="self-critical",
+        epochs=1,
+        learning_rate=1e-4,
+        **options,
+    )
     assert accuracy(tmp_path / "rl") == 1
 
 

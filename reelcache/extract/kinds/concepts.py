@@ -51,7 +51,9 @@ class Concepts:
         try:
             description = json.loads(path.read_bytes())
         except (OSError, ValueError) as error:
-            raise ReelcacheError(f"{self.weights} holds no localizer ({error}). Has `reelcache concepts` finished?") from error
+            raise ReelcacheError(
+                f"{self.weights} holds no localizer ({error}). Has `reelcache concepts` finished?"
+            ) from error
         if description["format"] > LOCALIZER_FORMAT:
             raise ReelcacheError(f"{path} is of format {description['format']}. Upgrade reelcache to read it.")
         return description
@@ -67,7 +69,9 @@ class Concepts:
         from reelcache.models.localizer import ConceptFinder, Localizer
 
         description, path = self._description(), str(Path(str(self.weights), WEIGHTS))
-        localizer = Localizer(channels=description["channels"], classes=len(description["classes"]), width=description["width"])
+        localizer = Localizer(
+            channels=description["channels"], classes=len(description["classes"]), width=description["width"]
+        )
         load_strictly(localizer, read_checkpoint(path), path=path)
         return ConceptFinder(localizer, self.threshold)
 

@@ -36,12 +36,16 @@ class HuggingFace(Backbone):
         if self.weights == RANDOM:
             return locate_weights(f"hf:{self.model}", None, self.origin(_CONFIG_FILES))
         if not (Path(str(self.weights)) / "preprocessor_config.json").exists():
-            raise ReelcacheError(f"hf:{self.model}: weights must be a folder with {', '.join(self.origin().hub_files)}.")
+            raise ReelcacheError(
+                f"hf:{self.model}: weights must be a folder with {', '.join(self.origin().hub_files)}."
+            )
         return str(self.weights)
 
     def preprocessing(self) -> Preprocessing:
         transformers = import_extra("transformers", extra="hf")
-        return _read_processor(self.model, transformers.AutoImageProcessor.from_pretrained(self._folder()).to_json_string())
+        return _read_processor(
+            self.model, transformers.AutoImageProcessor.from_pretrained(self._folder()).to_json_string()
+        )
 
     def trunk(self) -> "nn.Module":
         import torch
@@ -75,7 +79,9 @@ def _read_processor(model: str, text: str) -> Preprocessing:
         resize = int(resize / config["crop_pct"]) if resize < 384 else cropped
     unusual = [key for key in ("do_pad", "do_flip_channel_order", "rescale_offset", "include_top") if config.get(key)]
     if unusual or not isinstance(cropped, tuple) or None in cropped or config.get("resample") not in _PILLOW_FILTERS:
-        raise ReelcacheError(f"hf:{model} is not fed by a plain resize, crop and normalisation, so it is not supported.")
+        raise ReelcacheError(
+            f"hf:{model} is not fed by a plain resize, crop and normalisation, so it is not supported."
+        )
     scale = 255 * config["rescale_factor"] if config.get("do_rescale") else 255
     mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0] * 3, [1] * 3)
     return Preprocessing(

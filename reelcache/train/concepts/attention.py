@@ -45,7 +45,9 @@ def _as_cells(maps: Tensor, frames: Tensor, grid: int | None) -> dict[str, dict[
 def _random_frames(counts: Tensor, available: int, wanted: int) -> Tensor:
     """(B, wanted) different real frames of each video, repeated only where it has fewer."""
     numbers = torch.arange(max(available, wanted), device=counts.device)
-    order = (torch.rand(len(counts), available, device=counts.device) + (numbers[:available] >= counts[:, None])).argsort()
+    order = (
+        torch.rand(len(counts), available, device=counts.device) + (numbers[:available] >= counts[:, None])
+    ).argsort()
     return order.gather(1, numbers[:wanted] % counts[:, None].clamp(min=1))
 
 
@@ -62,7 +64,9 @@ def meta_loss(model: ConceptAttention, batch: Batch, *, settings: ConceptSetting
     loss = (losses * running.flatten()).sum() / running.sum()  # eq. 4
     if settings.alignment and hidden.shape[1] > 1:
         last = hidden[running.sum(dim=0) - 1, torch.arange(hidden.shape[1], device=hidden.device)]
-        aligned = cross_modal_loss(model.align_video(context["mean"]), model.align_sentence(last), margin=settings.margin)
+        aligned = cross_modal_loss(
+            model.align_video(context["mean"]), model.align_sentence(last), margin=settings.margin
+        )
         loss = loss + settings.alignment * aligned
     if settings.coverage:
         loss = loss + settings.coverage * (1 - (attention * running[..., None]).sum(dim=0)).square().mean()

@@ -16,7 +16,7 @@ SHIPPED_SYNONYMS = Path(__file__).with_name("synonyms.txt")
 _SPACY_MODEL = "en_core_web_sm"
 _IGNORED = "-"
 _MAX_CLASSES = 1000
-_HEADER = "# One concept on each line, as \"name: the words that stand for it\". Edit it and run the command again.\n"
+_HEADER = '# One concept on each line, as "name: the words that stand for it". Edit it and run the command again.\n'
 
 
 def read_groups(path: Path) -> Classes:
@@ -28,7 +28,9 @@ def read_groups(path: Path) -> Classes:
         cells = [cell for cell in cells if cell]
         for cell in cells:
             if cell != _IGNORED and tokenize(cell) != [cell]:
-                raise ReelcacheError(f"{path}, line {number}: {cell!r} is not a single word. Separate words with commas.")
+                raise ReelcacheError(
+                    f"{path}, line {number}: {cell!r} is not a single word. Separate words with commas."
+                )
             if owners.setdefault(cell, cells[0]) != cells[0]:
                 raise ReelcacheError(f"{path}, line {number}: {cell!r} belongs to {owners[cell]!r} already.")
         if cells:
@@ -78,6 +80,8 @@ def top_classes(nouns: Mapping[tuple[str, str], int], synonyms: Classes, count: 
             totals[name] += occurrences
             forms[name].append(word)
     if not totals:
-        raise ReelcacheError("No English noun was found in the training captions. List the concepts with --classes FILE.")
+        raise ReelcacheError(
+            "No English noun was found in the training captions. List the concepts with --classes FILE."
+        )
     best = sorted(totals, key=lambda name: (-totals[name], name))[:count]
     return {name: list(dict.fromkeys([name, *forms[name]])) for name in best}

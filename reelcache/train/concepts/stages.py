@@ -131,7 +131,9 @@ class _Stages:
         self._settings, self._device, self._progress = settings, device, progress
         seen = {word for caption in corpora[0].flat for word in caption}
         if unseen := [name for name, words in classes.items() if not seen.intersection(words)]:
-            logger.warning("No training caption names these concepts, so they will never be found: %s", ", ".join(unseen))
+            logger.warning(
+                "No training caption names these concepts, so they will never be found: %s", ", ".join(unseen)
+            )
         self._vocabulary = Vocabulary.count(corpora[0].flat, None)
         self._splits = [
             Split(corpus, CaptionTable(corpus, self._vocabulary, MAX_WORDS), MapTable(maps, corpus.ids, device))
@@ -157,7 +159,13 @@ class _Stages:
     def attention(self) -> tuple[ConceptAttention, Metrics]:
         settings, (train, *val) = self._settings, self._splits
         with training_on(self._device, settings.seed):
-            model = ConceptAttention(self._channels, len(self._vocabulary), hidden=settings.hidden, dropout=settings.dropout, mean_start=settings.mean_start)
+            model = ConceptAttention(
+                self._channels,
+                len(self._vocabulary),
+                hidden=settings.hidden,
+                dropout=settings.dropout,
+                mean_start=settings.mean_start,
+            )
         task = attention_task(model.to(self._device), train, val[0] if val else None, self._vocabulary, settings)
         return model, self._fit(
             task,
@@ -181,7 +189,11 @@ class _Stages:
             },
             labels={"classes": list(self._classes)},
         )
-        if MASKS in home and home[MASKS].recipe.type == "masks" and home[MASKS].recipe.fingerprint != recipe.fingerprint:
+        if (
+            MASKS in home
+            and home[MASKS].recipe.type == "masks"
+            and home[MASKS].recipe.fingerprint != recipe.fingerprint
+        ):
             with home.writer() as writer:
                 writer.remove_feature(MASKS)
         class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}
@@ -195,7 +207,9 @@ class _Stages:
                 masks = masks_of(model, split, class_of_word, len(self._classes), self._settings)
                 for done, (item_id, values) in enumerate(masks, start=1):
                     times = self._maps.read(item_id, ["times"]) if "times" in self._maps.fields else {}
-                    writer.add(MASKS, item_id, {"values": values} | times, Source(hash=self._maps.records[item_id].checksum))
+                    writer.add(
+                        MASKS, item_id, {"values": values} | times, Source(hash=self._maps.records[item_id].checksum)
+                    )
                     self._progress("pseudo masks", done, len(ids))
         return home[MASKS]
 

@@ -1,0 +1,135 @@
+"""The commands that take features from other tools, and give them ours."""
+
+import os
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from reelcache.cli.options import FeatureName, IdMap, LiveStore, Settings, StoreArgument
+from reelcache.cli.printing import note, note_ids
+from reelcache.cli.progress import shown_progress
+from reelcache.errors import UsageError
+from reelcache.settings import build, split_pairs
+
+
+def import_(
+    store: LiveStore,
+    paths: Annotated[
+        list[str], Argument(metavar="PATH...", help="Folders of .npy files, HDF5 files, or custom_prediction.json.")
+    ],
+    feature: FeatureName,
+    id_map: IdMap = None,
+    ids: Annotated[str | None, Option(metavar="FILE", help="The ids of an (N, T, D) array, one a line.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="Which (N, T, D) array of the file to take.")] = None,
+    suffix: Annotated[str | None, Option(metavar="TEXT", help="What follows the id in a .npy file's name.")] = None,
+    format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
+    images: Annotated[str | None, Option(metavar="DIR", help="For scene graphs of still images: their folder.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Import features or scene graphs that another tool made."""
+    if all(path.endswith(".json") or os.path.isfile(os.path.join(path, "custom_prediction.json")) for path in paths):
+        _refuse_options("importing scene graphs", id_map=id_map, ids=ids, dataset=dataset, suffix=suffix, format=format)
+        return _import_graphs(store, paths, feature, images, settings or [])
+    _refuse_options("importing arrays", images=images, set=settings)
+    from reelcache.cache_schema.importing import import_features
+
+    with shown_progress() as progress:
+        summary = import_features(
+            store,
+            paths,
+            feature,
+            id_map=id_map,
+            ids=ids,
+            dataset=dataset,
+            suffix=suffix,
+            format=format,
+            progress=progress,
+        )
+    print(f"Imported {summary.imported:,} items as {feature}.")
+    note_ids(summary.unmatched, "ids are unmatched and became new items (see --id-map)")
+    note_ids(summary.missing, "items of the store are not in the files")
+    _exit_on(summary.failures)
+
+
+def export(
+    store: StoreArgument,
+    feature: FeatureName,
+    out: Annotated[str, Option(metavar="PATH", help="A new folder, or a new .h5 file.")],
+    layout: Annotated[
+        Literal["npy", "hdf5", "stacked"] | None,
+        Option(help="A file per item, a dataset per item, or one (N, T, D) array. By default it follows --out."),
+    ] = None,
+    field: Annotated[str, Option(metavar="NAME", help="The field to write.")] = "values",
+    id_map: IdMap = None,
+    bare_numbers: Annotated[bool, Option("--bare-numbers", help='Write video7010 as "7010".')] = False,
+    suffix: Annotated[str, Option(metavar="TEXT", help="Text to put after each id.")] = "",
+    videos: Annotated[
+        list[str] | None, Option(metavar="SOURCE", help="Write the feature's frames of these videos, as images.")
+    ] = None,
+) -> None:
+    """Write a feature in a layout that other tools read, or its keyframes for a scene-graph detector."""
+    if videos:
+        arrays = {"layout": layout, "field": field != "values", "bare_numbers": bare_numbers, "suffix": suffix}
+        _refuse_options("exporting keyframes", id_map=id_map, **arrays)
+        return _export_keyframes(store, feature, out, videos)
+    from reelcache.cache_schema.exporting import export_features
+
+    with shown_progress() as progress:
+        summary = export_features(
+            store,
+            feature,
+            out,
+            layout=layout,
+            field=field,
+            id_map=id_map,
+            bare_numbers=bare_numbers,
+            suffix=suffix,
+            progress=progress,
+        )
+    print(f"Exported {summary.exported:,} items to {out}.")
+    note_ids(summary.unmatched, "items are unmatched in the id map and kept their ids")
+    note_ids(summary.skipped, "items are absent or failed, and were left out")
+
+
+def _refuse_options(job: str, **options: object) -> None:
+    if given := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]:
+        raise UsageError(f"{', '.join(given)} cannot be used when {job}.")
+
+
+def _exit_on(failures: dict[str, str]) -> None:
+    for id, reason in failures.items():
+        note(f"failed: {id}: {reason}")
+    if failures:
+        raise Exit(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _GraphSettings:
+    max_triplets: int | None = None
+    short_side: int | None = None
+    long_side: int | None = None
+
+
+def _import_graphs(store: str, paths: list[str], feature: str, images: str | None, pairs: list[str]) -> None:
+    from reelcache.extract.graph_import import import_scene_graphs
+
+    settings = vars(build(_GraphSettings, split_pairs(pairs, what="--set"), what="--set"))
+    given = {key: value for key, value in settings.items() if value is not None}
+    failures: dict[str, str] = {}
+    for path in paths:
+        with shown_progress() as progress:
+            summary = import_scene_graphs(store, path, feature=feature, images=images, progress=progress, **given)
+        print(f"Imported {summary.triplets:,} triplets of {summary.items:,} items as {feature}.")
+        note_ids(summary.unmatched, "ids are no item of the store, and were left out")
+        failures |= summary.failures
+    _exit_on(failures)
+
+
+def _export_keyframes(store: str, feature: str, out: str, videos: list[str]) -> None:
+    from reelcache.extract.keyframe_export import export_keyframes
+
+    with shown_progress() as progress:
+        summary = export_keyframes(store, feature, out, videos=videos, progress=progress)
+    print(f"Exported {summary.images:,} frames of {summary.items:,} items to {out}.")
+    _exit_on(summary.failures)

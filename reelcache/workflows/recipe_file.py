@@ -1,0 +1,157 @@
+"""Reads and checks a recipe's TOML file. ``docs/recipes.md`` has the keys."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from reelcache.cache_schema.text.tables import read_text
+from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.extract.registry import Spec, gather_specs
+from reelcache.settings import build
+from reelcache.train.run import settings_class
+from reelcache.train.settings import MAX_BEAM, ConceptSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extract:
+    sources: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    preset: str | None = None
+    weights: dict[str, str] = field(default_factory=dict)
+    format: Literal["hdf5", "zarr"] | None = None
+    reader: Literal["pyav", "decord"] = "pyav"
+    accept_partial: bool = False
+
+    def __post_init__(self) -> None:
+        for spec in self.specs:
+            spec.extractor()
+
+    @property
+    def specs(self) -> list[Spec]:
+        return gather_specs(self.features, self.preset, self.weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annotate:
+    files: list[str] = field(default_factory=list)
+    splits: dict[str, str] = field(default_factory=dict)
+    id_map: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concepts:
+    feature: str | None = None
+    classes: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        build(ConceptSettings, self.settings, what="[concepts] settings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """``init`` names an earlier variant, whose run of the same seed this one starts from."""
+
+    model: str = "lstm"
+    features: list[str] = field(default_factory=list)
+    init: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if "seed" in self.settings:
+            raise ValueError("give the seeds at the top of the recipe, as in seeds = [0, 1, 2].")
+        build(settings_class(self.model), self.settings, what="settings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate:
+    split: str = "test"
+    beams: list[int] = field(default_factory=list)
+    meteor: bool = True
+
+    def __post_init__(self) -> None:
+        if not all(1 <= beam <= MAX_BEAM for beam in self.beams):
+            raise ValueError(f"each of beams must be from 1 to {MAX_BEAM}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sections:
+    store: str
+    out: str
+    seeds: list[int] = field(default_factory=lambda: [0])
+    extract: dict[str, Any] | None = None
+    annotate: dict[str, Any] | None = None
+    concepts: dict[str, Any] | None = None
+    train: dict[str, Any] | None = None
+    variants: dict[str, dict[str, Any]] = field(default_factory=dict)
+    evaluate: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.seeds or len(set(self.seeds)) < len(self.seeds) or min(self.seeds) < 0:
+            raise ValueError("seeds must be one or more different numbers, none below 0.")
+
+
+@dataclass(frozen=True)
+class Steps:
+    store: str
+    out: str
+    seeds: list[int]
+    extract: Extract | None
+    annotate: Annotate | None
+    concepts: Concepts | None
+    variants: dict[str, Variant]
+    evaluate: Evaluate
+
+
+def read_recipe(path: str | os.PathLike[str]) -> Steps:
+    """Check every key now, so that a misspelling in the last step does not cost the hours of the first."""
+    text = read_text(path)
+    try:
+        sections = build(_Sections, tomllib.loads(text), what="a recipe")
+
+        def section(cls: type, name: str) -> Any:
+            values = getattr(sections, name)
+            return None if values is None else build(cls, values, what=f"[{name}]")
+
+        return Steps(
+            sections.store,
+            sections.out,
+            sections.seeds,
+            section(Extract, "extract"),
+            section(Annotate, "annotate"),
+            section(Concepts, "concepts"),
+            _variants(section(Variant, "train"), sections.variants),
+            section(Evaluate, "evaluate"),
+        )
+    except RecursionError:
+        raise ReelcacheError(f"{path} is nested more deeply than any recipe is.") from None
+    except (tomllib.TOMLDecodeError, UsageError) as error:
+        raise ReelcacheError(f"{path}: {error}") from None
+
+
+def folder_name(variant: str) -> str:
+    return re.sub(r"[^\w+-]+", "-", variant).lower()
+
+
+def _variants(common: Variant | None, tables: dict[str, dict[str, Any]]) -> dict[str, Variant]:
+    """A variant changes ``[train]``; one with ``init`` changes only what ``--init`` would inherit."""
+    if common is not None and common.init is not None:
+        raise UsageError("init belongs in a variant, and names an earlier one.")
+    if not tables:
+        return {} if common is None else {common.model: common}
+    if len(set(map(folder_name, tables))) < len(tables):
+        raise UsageError("two variants' names differ only in case or punctuation, and would share a folder.")
+    variants: dict[str, Variant] = {}
+    for name, table in tables.items():
+        base = common or Variant()
+        if "init" in table:
+            if str(table["init"]) not in variants:
+                raise UsageError(unknown(f"variant before {name!r}", str(table["init"]), variants))
+            base = Variant(model=variants[table["init"]].model)
+        values = vars(base) | table
+        if isinstance(values["settings"], dict):
+            values["settings"] = base.settings | values["settings"]
+        variants[name] = build(Variant, values, what=f"[variants.{name}]")
+    return variants
