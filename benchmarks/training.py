@@ -68,9 +68,7 @@ def cmg(store: Path, device: torch.device, epochs: int) -> None:
         # Never ending makes this the worst case, whatever the model has learnt.
         model.output.bias.data[END] = -100
         seconds = median_seconds(lambda: search_table(run, model, table, 5))
-    print(
-        f"beam 5 over {len(ids)} videos, all {run.settings.max_words + 1} steps: {seconds:.2f} s (loading {loading:.2f} s)"
-    )
+    print(f"beam 5 over {len(ids)} videos, every step: {seconds:.2f} s (loading {loading:.2f} s)")
 
 
 def concepts(store: Path, device: torch.device, epochs: int) -> None:
@@ -87,7 +85,8 @@ def concepts(store: Path, device: torch.device, epochs: int) -> None:
     print(f"concepts with {settings}: {time.perf_counter() - started:.1f} s in all")
     for stage in ("attention", "localizer"):
         print(
-            f"  {stage}: {epoch_seconds(out / stage):.2f} s an epoch, {epoch_seconds(out / stage, 'seconds'):.2f} s with validation"
+            f"  {stage}: {epoch_seconds(out / stage):.2f} s an epoch, "
+            f"{epoch_seconds(out / stage, 'seconds'):.2f} s with validation"
         )
 
 

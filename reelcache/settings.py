@@ -49,6 +49,9 @@ def build(cls: type[T], values: Mapping[str, Any], *, what: str) -> T:
             checked[key] = TypeAdapter(types[key], config=ConfigDict(allow_inf_nan=False)).validate_python(value)
         except ValidationError as error:
             raise UsageError(f"{what}: {key}={value} is not valid. {error.errors()[0]['msg']}.") from None
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        if field.init and field.name not in checked and field.default is field.default_factory is dataclasses.MISSING:
+            raise UsageError(f"{what} needs {field.name}=.")
     try:
         return cls(**checked)
     except (TypeError, ValueError) as error:

@@ -25,7 +25,8 @@ def annotate(
         list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
     ] = None,
     id_map: IdMap = None,
-    as_json: ) -> None:
+    as_json: Json = False,
+) -> None:
     """Add captions, splits and categories to a store."""
     from reelcache.cache_schema.text.annotate import annotate as annotate_store
     from reelcache.cache_schema.text.ids import some
@@ -54,7 +55,8 @@ def score(
     id_map: IdMap = None,
     meteor: WithMeteor = True,
     per_item: Annotated[Path | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
-    as_json: ) -> None:
+    as_json: Json = False,
+) -> None:
     """Score captions against references."""
     from reelcache.eval.scoring import score_captions
 
@@ -73,7 +75,8 @@ def compare(
     split: Split = None,
     id_map: IdMap = None,
     meteor: WithMeteor = True,
-    as_json: ) -> None:
+    as_json: Json = False,
+) -> None:
     """Tell whether two systems' scores differ beyond noise."""
     from reelcache.eval.reports import METRIC_LABELS
     from reelcache.eval.scoring import compare_captions

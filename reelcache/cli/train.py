@@ -108,9 +108,7 @@ def evaluate(
     elif as_json:
         print_json({"items": len(result.captions), "split_items": result.split_items, "split": split})
     else:
-        print(
-            f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references to score."
-        )
+        print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references.")
     note(f"The captions are in {result.predictions}.")
 
 

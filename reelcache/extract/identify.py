@@ -11,7 +11,7 @@ from reelcache.extract.sources import Item
 
 
 def identify(item: Item) -> Source:
-    """Size, time and hash of an item's file. The time is taken first, so a file that changes meanwhile looks changed."""
+    """Size, time and hash of an item's file. The time comes first, so a file that changes meanwhile looks changed."""
     status = os.stat(item.clip.path)
     return Source(
         size=status.st_size,

@@ -18,12 +18,12 @@ class Reading(NamedTuple):
 
 
 class ConceptAttention(Captioner):
-    def __init__(self, channels: int, words: int, *, hidden: int, dropout: float, mean_start: bool = True) -> None:
+    def __init__(self, channels: int, words: int, *, hidden: int, dropout: float) -> None:
         super().__init__()
         self.visual, self.query = nn.Linear(channels, hidden), nn.Linear(hidden, hidden, bias=False)  # W_v, W_h
         self.score = nn.Linear(hidden, 1, bias=False)  # W_f
         self.embedding = nn.Embedding(words, hidden)  # W_e
-        self.initial, self.mean_start = nn.Linear(channels, 2 * hidden), mean_start
+        self.initial = nn.Linear(channels, 2 * hidden)
         self.input_gates = nn.Linear(hidden + channels, 4 * hidden)
         self.hidden_gates = nn.Linear(hidden, 4 * hidden, bias=False)
         self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden, words))  # W_p
@@ -40,7 +40,7 @@ class ConceptAttention(Captioner):
             "cells": cells,
             "keys": self.visual(cells),
             "mean": mean,
-            "initial": self.initial(mean * self.mean_start),
+            "initial": self.initial(mean),
         }
 
     def _advance(self, context: Context, state: State, words: Tensor) -> tuple[State, Tensor]:

@@ -57,7 +57,7 @@ def beam_search(model: Captioner, context: Context, *, beam: int, max_words: int
 
 @torch.no_grad()
 def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int) -> Tensor:
-    """A caption (N, at most ``steps``) for each row of ``context``: greedy where ``greedy`` (N,) says so, else sampled."""
+    """A caption (N, at most ``steps``) for each row of ``context``: sampled, except where ``greedy`` (N,)."""
     words = torch.full_like(greedy, START, dtype=torch.long)
     running, state, history = torch.ones_like(greedy), None, []
     for _ in range(steps):

@@ -90,7 +90,7 @@ def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus
     if not train.ids:
         splits = Counter(entry.split for entry in annotations.values())
         raise ReelcacheError(
-            f"No item of the train split has captions and {', '.join(names)}. Annotated items by split: {dict(splits)}. "
+            f"No item of the train split has captions and {', '.join(names)}. Items by split: {dict(splits)}. "
             "Do the ids in the caption file match the files' names? `reelcache annotate` takes --id-map and --split."
         )
     if not val.ids:

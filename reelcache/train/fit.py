@@ -35,7 +35,7 @@ _SAVING_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """``rank`` orders the epochs by their metrics. ``keep`` is given the best weights and epoch whenever they are saved."""
+    """``rank`` orders the epochs by their metrics. ``keep`` gets the best weights and epoch at each save."""
 
     name: str
     model: nn.Module
@@ -167,7 +167,8 @@ class Fit:
     def _report(self, metrics: Metrics) -> None:
         figures = {key: value for key, value in metrics.items() if key != "epoch" and "seconds" not in key}
         shown = [
-            f"{key.replace('_', ' ', 1)} " + (f"{value:.3f}" if key.endswith("loss") else f"{100 * value:.1f}")
+            f"{key.replace('Bleu_', 'BLEU-').replace('_', ' ')} "
+            + (f"{value:.3f}" if key.endswith("loss") else f"{100 * value:.1f}")
             for key, value in figures.items()
             if key not in ("val_Bleu_1", "val_Bleu_2", "val_Bleu_3", "val_ROUGE_L")
         ]

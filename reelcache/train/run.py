@@ -32,7 +32,7 @@ def settings_class(model: str) -> type[TrainSettings]:
 
 @dataclass(kw_only=True)
 class Run:
-    """``recipes`` covers the inputs and the features that they are derived from. ``data`` identifies the training set."""
+    """``recipes`` covers the inputs and what they are derived from. ``data`` identifies the training set."""
 
     folder: Path
     model: str

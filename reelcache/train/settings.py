@@ -69,7 +69,6 @@ class ConceptSettings:
     hidden: int = 512
     dropout: float = 0.5
     frames: int = 4
-    mean_start: bool = True
     grid: int | None = None
     margin: float = 0.3
     alignment: float = 0.5

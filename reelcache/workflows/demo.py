@@ -21,7 +21,7 @@ from reelcache.workflows.shapes import SHAPES, render_clips, write_true_graphs
 logger = logging.getLogger(__name__)
 
 MAPS = "r18=timm:resnet18.a1_in1k,keyframes=2,output=maps,fit=whole"
-_CLIPS = 300
+_CLIPS = 200
 # Small networks and high rates, to suit a vocabulary of twenty words and two cores.
 CONCEPT_SETTINGS = {"hidden": 64, "dropout": 0.1, "frames": 2, "attention_rate": 3e-3, "attention_epochs": 60}
 CONCEPT_SETTINGS |= {"localizer_width": 64, "localizer_rate": 3e-3, "localizer_epochs": 12}

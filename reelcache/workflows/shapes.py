@@ -17,7 +17,7 @@ from reelcache.extract.media.encode import write_clip
 
 COLOURS = {"red": (220, 40, 40), "green": (40, 180, 60), "blue": (50, 80, 230), "yellow": (240, 220, 40)}
 SHAPES = {"circle": 330.0, "square": 440.0, "triangle": 550.0, "star": 660.0}  # Each hums at its own pitch, in hertz.
-SIDE, FPS, FRAMES, SAMPLE_RATE = 160, 10, 12, 16_000
+SIDE, FPS, FRAMES, SAMPLE_RATE = 160, 10, 12, 8000
 _DETECTOR_SIDE = 600
 
 _SENTENCES = (

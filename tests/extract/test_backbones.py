@@ -155,7 +155,18 @@ def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monk
         np.testing.assert_array_equal(store["reltr"]["a"]["times"], store["resnet101"]["a"]["times"])
 
 
-FINGERPRINTS = {}
+FINGERPRINTS = {
+    "irv2": "8b721015db044d0d",
+    "resnext": "1484fa67201425c7",
+    "resnet101": "93db40721b62ad37",
+    "resnet50": "a606f4ef9accaf1e",
+    "c3d": "43dcbcfdf9c2893a",
+    "eco": "870ecf6024406c7e",
+    "mfcc": "2b9e5bdf94491a94",
+    "category": "0ad9d060a28570b1",
+    "reltr": "24825e26355a6966",
+    "detr": "13c9b05db8dbc0c0",
+}
 
 
 @pytest.mark.parametrize(("kind", "fingerprint"), FINGERPRINTS.items())

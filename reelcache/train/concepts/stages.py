@@ -44,7 +44,7 @@ MASKS = "pseudo_masks"
 _CLASSES, _SYNONYMS, _INPUTS = "classes.txt", "synonyms.txt", "inputs.json"
 _ATTENTION_SETTINGS = (
     *("seed", "attention_batch", "attention_rate", "hidden", "dropout"),
-    *("frames", "mean_start", "grid", "margin", "alignment", "coverage"),
+    *("frames", "grid", "margin", "alignment", "coverage"),
 )
 _MASK_SETTINGS = ("mask_threshold", "mask_scaling")
 _LOCALIZER_SETTINGS = ("seed", "localizer_batch", "localizer_rate", "localizer_width", "positive_weight")
@@ -160,11 +160,7 @@ class _Stages:
         settings, (train, *val) = self._settings, self._splits
         with training_on(self._device, settings.seed):
             model = ConceptAttention(
-                self._channels,
-                len(self._vocabulary),
-                hidden=settings.hidden,
-                dropout=settings.dropout,
-                mean_start=settings.mean_start,
+                self._channels, len(self._vocabulary), hidden=settings.hidden, dropout=settings.dropout
             )
         task = attention_task(model.to(self._device), train, val[0] if val else None, self._vocabulary, settings)
         return model, self._fit(

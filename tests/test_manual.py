@@ -1,0 +1,66 @@
+"""Runs the commands and snippets of the manual as a reader would type them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import ENVIRONMENT
+
+from reelcache import open_store
+from reelcache.workflows.shapes import render_clips
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    found = re.findall(r"^```(\w+)\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert found
+    return found
+
+
+def follow(page, folder):
+    """Installing and ``make`` are left out: they are how this test came to run. A named block is saved as a file."""
+    environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
+    printed = ""
+    for language, code in blocks(page):
+        if named := re.match(r"# (\w+\.\w+)\n", code):
+            (folder / named[1]).write_text(code)
+        elif language in ("sh", "python"):
+            code = re.sub(r"^(pip|make) .*\n", "", code, flags=re.MULTILINE)
+            command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, code + done.stderr
+            printed += done.stdout
+    return printed
+
+
+@pytest.fixture
+def folder(tmp_path):
+    render_clips(tmp_path, 20)
+    (tmp_path / "new.mp4").write_bytes((tmp_path / "videos" / "clip019.mp4").read_bytes())
+    return tmp_path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/first-steps.md"])
+def test_the_first_steps_end_in_a_caption(page, folder):
+    assert re.search(r"^new\.mp4\t(a|there) \w+", follow(page, folder), re.MULTILINE)
+
+
+def test_the_example_extractor_works(folder):
+    follow("docs/adding-an-extractor.md", folder)
+    assert open_store(folder / "features")["bright"]["clip000"]["values"].shape == (3, 1)
+
+
+@pytest.mark.slow
+def test_the_python_page_works_with_no_main_guard(folder):
+    assert "{'new.mp4': '" in follow("docs/python.md", folder)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_project_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,73 @@
+import json
+import shutil
+
+import pytest
+import safetensors.torch
+import timm
+from clips import tone, write_clip
+from commands import reelcache_command
+from toy_store import SMALL
+
+import reelcache
+from reelcache import ReelcacheError
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A CMG run on maps from a weights file, sound and concepts, whose store and localizer have since been deleted."""
+    folder = tmp_path_factory.mktemp("caption")
+    (folder / "videos").mkdir()
+    rows = ["id,caption,split"]
+    for number in range(12):
+        pitch, animal = [(200, "cow"), (2000, "bird")][number % 2]
+        write_clip(folder / "videos" / f"{number}.mp4", range(number, number + 10), sound=tone(0.4, pitch))
+        rows.append(f"{number},a {animal} calls,{'train' if number < 8 else 'val' if number < 10 else 'test'}")
+    (folder / "captions.csv").write_text("\n".join(rows))
+    (folder / "classes.txt").write_text("cow\nbird\n")
+    for name in ("mine", "other"):
+        safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), folder / f"{name}.safetensors")
+    store, maps = folder / "store", f"maps=timm:test_resnet,keyframes=2,output=maps,weights={folder}/mine.safetensors"
+    reelcache.extract_features(folder / "videos", store, [maps, "mfcc"])
+    reelcache.annotate(store, [folder / "captions.csv"])
+    brief = {"hidden": 16, "attention_epochs": 1, "localizer_epochs": 1, "localizer_width": 8}
+    reelcache.train_concepts(store, folder / "concepts", classes=folder / "classes.txt", settings=brief)
+    reelcache.extract_features([], store, "concepts,threshold=0.01", weights={"concepts": folder / "concepts"})
+    settings = SMALL | {"epochs": 8, "frame_graph": False, "video_graph": False}
+    reelcache.train_captioner(store, folder / "run", model="cmg", settings=settings)
+    assert reelcache.evaluate_run(folder / "run", meteor=False).captions == {"10": "a cow calls", "11": "a bird calls"}
+    shutil.rmtree(store)
+    shutil.rmtree(folder / "concepts")
+    return folder
+
+
+def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails_alone(folder):
+    (folder / "broken.mp4").write_bytes(b"not a video")
+    files = ["videos/10.mp4", "broken.mp4", "./videos/11.mp4"]
+    arguments = ["caption", "run", *files, "--weights", "maps=mine.safetensors", "--json"]
+    done = reelcache_command(*arguments, cwd=folder, status=1)
+    assert json.loads(done.stdout) == {"videos/10.mp4": "a cow calls", "./videos/11.mp4": "a bird calls"}
+    assert "failed: broken.mp4" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [(None, "Say where they are with --weights maps=PATH"), ("other.safetensors", "fingerprint|the same weights")],
+)
+def test_other_weights_than_the_runs_are_refused(folder, weights, message):
+    with pytest.raises(ReelcacheError, match=message):
+        reelcache.caption_files(folder / "run", folder / "videos/0.mp4", weights=weights and {"maps": folder / weights})
+
+
+@pytest.mark.parametrize("format", ["hdf5", "zarr"])
+def test_real_msvd_clips_go_through_the_main_job(real_data, tmp_path, format):
+    msvd, store, run = real_data / "msvd", tmp_path / "store", tmp_path / "run"
+    feature = "r18=timm:resnet18.a1_in1k,frames=2"
+    reelcache_command("extract", msvd / "videos", "--store", store, "--feature", feature, "--format", format)
+    reelcache_command("annotate", store, *msvd.glob("sents_*"), "--id-map", msvd / "youtube_mapping.txt")
+    reelcache_command("train", store, "--model", "lstm", "--out", run, "--epochs", 5)
+    scores = json.loads(reelcache_command("evaluate", run, "--json", "--no-meteor").stdout)
+    assert 0 < scores["items"] < scores["split_items"] == 670
+    assert scores["Bleu_1"] > 0.3
+    first = json.loads((run / "predictions-test.json").read_text())[0]
+    clip = msvd / "videos" / f"{first['image_id']}.avi"
+    assert json.loads(reelcache_command("caption", run, clip, "--json").stdout) == {str(clip): first["caption"]}

@@ -1,0 +1,138 @@
+import json
+import re
+import statistics
+import zipfile
+from pathlib import Path
+
+import pytest
+from commands import reelcache_command
+from toy_store import ANIMALS, make_toy_store
+
+from reelcache import ReelcacheError, annotate, open_store, run_recipe
+from reelcache.workflows.recipe_file import read_recipe
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+RECIPE = """
+store = "store"
+out = "runs"
+seeds = [0, 1]
+
+[train]
+model = "cmg"
+features = ["look"]
+settings = { hidden = 16, epochs = 2, learning_rate = 0.01, max_words = 8 }
+
+[variants.BL]
+settings = { concepts = "off", frame_graph = false, video_graph = false }
+
+[variants."All, tuned"]
+
+[variants.RL]
+init = "BL"
+settings = { objective = "self-critical", epochs = 1 }
+
+[evaluate]
+beams = [1, 2]
+meteor = false
+"""
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    return tmp_path / "recipe.toml"
+
+
+def test_variants_and_seeds_give_a_table_and_only_what_changed_is_redone(recipe):
+    make_toy_store("store")
+    rows = run_recipe(recipe, device="cpu").rows
+    assert [(row.variant, row.beam) for row in rows] == [(v, b) for v in ("BL", "All, tuned", "RL") for b in (1, 2)]
+    saved = [json.loads(Path(f"runs/bl-seed{seed}/scores-test.json").read_text())["CIDEr"] for seed in (0, 1)]
+    assert rows[0].scores["CIDEr"] == saved
+    tuned = json.loads(Path("runs/rl-seed1/run.json").read_text())["settings"]
+    assert (tuned["seed"], tuned["concepts"], tuned["learning_rate"]) == (1, "off", 5e-5)
+
+    predictions = Path("runs/bl-seed0/predictions-test.json")
+    written = predictions.stat().st_mtime_ns
+    done = reelcache_command("run", recipe, "--device", "cpu")
+    assert "epoch 1:" not in done.stderr
+    assert predictions.stat().st_mtime_ns == written
+    cider = f"{100 * statistics.mean(saved):.1f} ± {100 * statistics.stdev(saved):.1f}"
+    assert re.search(rf"^BL +1 .* {cider} +8 of 8$", done.stdout, re.MULTILINE)
+
+    Path("fixed.csv").write_text("id,caption,split\nv4,nothing of the kind,test\n")
+    annotate("store", ["fixed.csv"])
+    assert run_recipe(recipe, device="cpu").rows[0].scores["CIDEr"] != saved
+
+
+def test_a_recipe_reads_the_same_as_windows_saves_it(recipe):
+    clean = read_recipe(recipe)
+    recipe.write_bytes(("\ufeff" + RECIPE.replace("\n", "  \r\n")).encode())
+    assert read_recipe(recipe) == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds =", "seds =", "Did you mean 'seeds'"),
+        ("frame_graph", "frame_grahp", "Did you mean 'frame_graph'"),
+        ("beams", "beam", "Did you mean 'beams'"),
+        ('init = "BL"', 'init = "Bl"', "Did you mean 'BL'"),
+        ("variants.RL", "variants.bl", "share a folder"),
+        ("[0, 1]", "[1, 1]", "different numbers"),
+        ("[1, 2]", "[0]", "from 1 to 100"),
+        ('out = "runs"', "", "needs out"),
+        ('"runs"', "runs", "line 3"),
+        ("[evaluate]", '[extract]\nfeatures = ["irv"]\n[evaluate]', "Did you mean 'irv2'"),
+        ("[evaluate]", '[annotate]\nfiles = ["gone.csv"]\n[evaluate]', "no file gone.csv"),
+        pytest.param("[0, 1]", "[" * 9000 + "]" * 9000, "nested", id="nested"),
+    ],
+)
+def test_a_mistake_anywhere_is_named_before_any_work(recipe, old, new, message):
+    recipe.write_text(RECIPE.replace(old, new))
+    with pytest.raises(ReelcacheError, match=rf"recipe\.toml.*{message}"):
+        run_recipe(recipe)
+    assert list(recipe.parent.iterdir()) == [recipe]
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_recipe_is_valid_and_has_its_own_folder(path):
+    assert read_recipe(path).out == f"runs/{path.stem}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["msrvtt", "msvd"])
+def test_the_papers_recipes_run_through_at_their_real_sizes(name, real_data, tmp_path, monkeypatch):
+    """On three real clips cut to two seconds, with random weights and one epoch of each stage."""
+    monkeypatch.chdir(tmp_path)
+    clips = sorted((real_data / name / "videos").iterdir())[:3]
+    Path("clips.csv").write_text("id,path,start,end\n" + "".join(f"{clip.stem},{clip},0,2\n" for clip in clips))
+    for clip, split in zip(clips, ("train", "val", "test"), strict=True):
+        Path(f"{split}.txt").write_text(clip.stem)
+    Path("classes.txt").write_text("\n".join(["man", "woman", "person", *ANIMALS, *(f"x{n}" for n in range(53))]))
+    if name == "msrvtt":
+        for archive in (real_data / name).glob("*.zip"):
+            zipfile.ZipFile(archive).extractall("data/msrvtt")
+    text = (RECIPES / f"cmg-{name}.toml").read_text()
+    members = {"msrvtt": "irv2 c3d resnet101 reltr category", "msvd": "resnext eco resnet101 reltr"}[name].split()
+    weights = [f'{member} = "random"' for member in members]
+    for pattern, replacement in {
+        r"sources = .*": 'sources = ["clips.csv"]',
+        r"\nweights = .*": f"\nweights = {{ {', '.join(weights)} }}",
+        r"data/msvd": str(real_data / "msvd"),
+        r"\[annotate\]": '[annotate]\nsplits = { train = "train.txt", val = "val.txt", test = "test.txt" }',
+        r"\[concepts\]": '[concepts]\nclasses = "classes.txt"',
+        r"grid = 14": "grid = 14, attention_epochs = 1, localizer_epochs = 1",
+        r"epochs = 50": "epochs = 1",
+    }.items():
+        text = re.sub(pattern, replacement, text)
+    Path("recipe.toml").write_text(text + "\n[evaluate]\nmeteor = false\n")
+    result = run_recipe("recipe.toml")
+    assert not any(summary.failures for summary in result.extractions)
+    assert [(row.items, len(row.scores["Bleu_4"])) for row in result.rows] == [(1, 1)] * (2 if name == "msrvtt" else 1)
+    assert open_store(f"stores/{name}")["concepts"][clips[2].stem]["masks"].shape == (10, 60, 8, 8)
+    inputs = json.loads((result.runs[0] / "run.json").read_text())["inputs"]
+    widths = {"irv2": 1536, "c3d": 4096, "mfcc": 78, "category": 300} if name == "msrvtt" else {}
+    widths = widths or {"resnext": 2048, "eco": 1536}
+    assert {entry["name"]: entry["width"] for entry in inputs} == widths | {"concepts": 2048, "reltr": 0}
