@@ -3,13 +3,15 @@
     python benchmarks/store_scale.py FOLDER [--format zarr]
 
 The stores stay in FOLDER, as FORMAT-ITEMS (a segment for every 400 items) and FORMAT-ITEMS-compacted, and a later run
-reuses the first. Each step runs in a new process; its time leaves out Python's start and the imports.
+reuses the first. Each step runs in a new process. Only `extract` counts Python's start and the imports in its time.
 """
 
 import argparse
 import multiprocessing
 import resource
 import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -20,23 +22,32 @@ import numpy as np
 from reelcache.cache_schema.compact import compact_store
 from reelcache.cache_schema.describe import describe_store
 from reelcache.cache_schema.files import disk_usage
-from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.cli.printing import print_table
+from reelcache.extract.feature import bind_features
+from reelcache.extract.registry import Spec
 
-FEATURES = [f"feature{number}" for number in range(7)]
+SPECS = ["mfcc", *(f"{kind},weights=random" for kind in ("irv2", "resnext", "resnet101", "c3d", "eco", "reltr"))]
+FEATURES = [Spec.parse(spec).name for spec in SPECS]
 ITEMS_PER_SEGMENT = 400
 
 
+def videos_of(store: Path) -> Path:
+    """Empty files, which `extract` never opens while their sizes and times are those in the store."""
+    return store.with_name(store.name.removesuffix("-compacted") + "-videos")
+
+
 def build(path: Path, format: str, count: int) -> None:
+    videos_of(path).mkdir(parents=True, exist_ok=True)
     store, generator = create_store(path, format=format), np.random.default_rng(0)
     done = len(store[FEATURES[-1]]) if FEATURES[-1] in store else 0
     with store.writer(segment_seconds=3600) as writer:
-        for name in FEATURES:
-            writer.declare(name, Recipe(kind="seeded", type="vectors", settings={}, identity={}))
+        for feature in bind_features(list(map(Spec.parse, SPECS)), reader="pyav", stored={}):
+            writer.declare(feature.name, feature.recipe)
         for number in range(done, count):
-            source = Source(10**6 + number, number * 10**9, generator.bytes(16).hex(), f"video{number}.mp4")
+            (file := videos_of(path) / f"video{number}.mp4").touch()
+            source = Source(0, file.stat().st_mtime_ns, generator.bytes(16).hex(), file.name)
             arrays = {"values": generator.random((4, 16), np.float32), "times": np.arange(4.0)}
             for name in FEATURES:
                 writer.add(name, f"video{number}", arrays, source)
@@ -50,16 +61,17 @@ def open_and_list(path: Path) -> None:
         store[name][store[name].ids[0]]
 
 
-def read_records(path: Path) -> None:
-    store = open_store(path)
-    for name in store:
-        sum(record.source.size for record in store[name].records.values())
+def extract_nothing(path: Path) -> None:
+    command = [sys.executable, "-m", "reelcache", "extract", videos_of(path), "--store", path]
+    done = subprocess.run([*command, *(f"--feature={spec}" for spec in SPECS)], capture_output=True, text=True)
+    assert "Nothing to do" in done.stdout, done.stderr
 
 
 def timed(step: Callable[[Path], object], path: Path) -> str:
     started = time.perf_counter()
     step(path)
-    return f"{time.perf_counter() - started:.2f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return f"{time.perf_counter() - started:.2f} s, {peak / 1024:.0f} MB"
 
 
 def in_new_process(function: Callable, *arguments: object) -> str:
@@ -68,7 +80,7 @@ def in_new_process(function: Callable, *arguments: object) -> str:
 
 
 def measure(path: Path) -> list[object]:
-    steps = (open_store, open_and_list, read_records, describe_store)
+    steps = (open_store, open_and_list, extract_nothing, describe_store)
     return [path.name, disk_usage(path)[0], *(in_new_process(timed, step, path) for step in steps)]
 
 
@@ -86,4 +98,4 @@ if __name__ == "__main__":
         shutil.rmtree(compacted, ignore_errors=True)
         shutil.copytree(path, compacted)
         rows += [[*measure(path), in_new_process(timed, compact_store, compacted)], [*measure(compacted), ""]]
-    print_table(["store", "files", "open", "open, all ids, a read", "all records", "info", "compact"], rows)
+    print_table(["store", "files", "open", "open, all ids, a read", "extract", "info", "compact"], rows)

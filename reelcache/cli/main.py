@@ -2,11 +2,13 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType
 
 import typer
 
 from reelcache.cli import captions, exchange, extract, store, train, workflows
+from reelcache.cli.allocator import keep_freed_memory
 from reelcache.cli.printing import note
 from reelcache.cli.progress import show_log
 from reelcache.errors import ReelcacheError, UsageError
@@ -20,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for name, command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "extract": extract.extract,
     "features": extract.features,
     "annotate": captions.annotate,
@@ -40,7 +42,8 @@ for name, command in {
     "report": workflows.report,
     "run": workflows.run,
     "demo": workflows.demo,
-}.items():
+}
+for name, command in _COMMANDS.items():
     app.command(name)(command)
 
 
@@ -56,6 +59,7 @@ def _interrupt(number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     show_log()
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)

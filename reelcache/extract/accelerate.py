@@ -43,7 +43,7 @@ class BatchStep:
                 self._network = extractor.network().eval().requires_grad_(False).to(device)
         self._plain: Step = extractor.forward if self._network is None else self._network
         self._half = device.type == "cuda" and self._network is not None and getattr(extractor, "half_precision", True)
-        self._eager = _to_channels_last(copy.deepcopy(self._network).half()) if self._half else self._network
+        self._eager = _half_copy(self._network) if self._half else self._network
 
     @property
     def precision(self) -> str:
@@ -135,7 +135,8 @@ class BatchStep:
         return self._plain
 
 
-def _to_channels_last(network: Any) -> nn.Module:
+def _half_copy(network: Any) -> nn.Module:
+    network = copy.deepcopy(network).half()
     for parameter in network.parameters():
         layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(parameter.dim())
         if layout is not None:

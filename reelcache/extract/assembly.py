@@ -1,5 +1,6 @@
 """Gathers one item's rows of one feature as they come back from different batches, and finishes them."""
 
+import tempfile
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,28 @@ from reelcache.extract.media.events import Done
 
 Fields = dict[str, Any]
 
+_SPOOL_MEMORY_BYTES = 8 << 20
+
+
+class Spool:
+    """Rows that move to a temporary file once they are many. They are written in order, then read by slices."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115 (it closes with the item)
+        self._row = np.empty(0)
+
+    def append(self, rows: np.ndarray) -> None:
+        self._row = rows[:1].copy()
+        self._file.write(rows.tobytes())
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        self._file.seek(rows.start * self._row.nbytes)
+        content = self._file.read((rows.stop - rows.start) * self._row.nbytes)
+        return np.frombuffer(content, self._row.dtype).reshape(-1, *self._row.shape[1:])
+
+    def __del__(self) -> None:
+        self._file.close()
+
 
 class Assembly:
     """Calls ``on_complete`` once, when it has been closed and every reserved slot is filled."""
@@ -22,6 +45,8 @@ class Assembly:
         self.done: Done | None = None
         self._on_complete = on_complete
         self._slots: list[Fields] = []
+        # Only what `prepare` returns can be spooled, since batches come back in any order.
+        self._spools = {key: Spool() for key in getattr(feature.extractor, "spooled", ()) if not feature.batched}
         self._outstanding = 1  # Closing counts as one.
         self._lock = threading.Lock()
 
@@ -32,6 +57,8 @@ class Assembly:
             return len(self._slots) - 1
 
     def fill(self, slot: int, fields: Fields) -> None:
+        for key, spool in self._spools.items():
+            spool.append(fields.pop(key))
         self._slots[slot].update(fields)
         self._count_down()
 
@@ -48,7 +75,7 @@ class Assembly:
 
     def joined(self) -> Fields:
         slots, self._slots = self._slots, []
-        return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])}
+        return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])} | self._spools
 
 
 def finish(feature: Feature, fields: Fields) -> dict[str, np.ndarray] | None:

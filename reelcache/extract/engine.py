@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -51,7 +51,7 @@ class Engine:
         on_settled: OnSettled,
     ) -> None:
         self.features = {feature.name: feature for feature in features}
-        self.busy_seconds: Counter[str] = Counter()
+        self.busy_seconds: dict[str, float] = defaultdict(float)
         self.allocate: Allocate = allocate_bytes
         self.lanes = 0
         self._writer, self._on_settled = writer, on_settled

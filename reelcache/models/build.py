@@ -1,6 +1,7 @@
 """Makes a captioner from its name."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import nn
 
@@ -29,7 +30,7 @@ def own_class(model: str) -> type | None:
 def build_captioner(model: str, inputs: Sequence[Input], settings: ModelSettings, words: int) -> Captioner:
     if model == "rescap":
         return LstmCaptioner(ContextEncoder(inputs, settings, linear=True), settings, words, first_input=True)
-    cls = own_class(model) or {"lstm": ContextEncoder, "cmg": CmgEncoder}[model]
+    cls: Any = own_class(model) or {"lstm": ContextEncoder, "cmg": CmgEncoder}[model]
     if issubclass(cls, Captioner):
         return cls(inputs, settings, words)
     encoder = cls(inputs, settings)

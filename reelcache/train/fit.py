@@ -202,8 +202,8 @@ class Fit:
         for index, value in enumerate(self._average):
             value.copy_(groups["average"][str(index)])
         for name, value in groups["optimizer"].items():
-            index, _, key = name.partition("/")
-            parameter = self._stepper.parameters[int(index)]
+            number, _, key = name.partition("/")
+            parameter = self._stepper.parameters[int(number)]
             self._stepper.optimizer.state[parameter][key] = value.to(parameter.device)
         self._task.keep(self._best, self.best)  # A kill may have come between the two files.
         self._write_metrics()

@@ -46,7 +46,8 @@ def caption_files(
     """
     trained = Run.read(run)
     beam = choose_beam(trained, beam)
-    paths = list(dict.fromkeys(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files)))
+    files = [files] if isinstance(files, str | os.PathLike) else files
+    paths = list(dict.fromkeys(os.fspath(file) for file in files))
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
     annotated = [name for name, recipe in trained.recipes.items() if not {"reader", "inputs"} & recipe.identity.keys()]
     if annotated and category is None:

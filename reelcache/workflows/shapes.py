@@ -76,8 +76,8 @@ def render_clips(folder: Path, count: int, *, seed: int = 0) -> None:
         for thing, own in zip(things, masks, strict=True):
             for picture, mask in zip(pictures, own, strict=True):
                 picture.paste(COLOURS[thing.colour], mask=mask)
-        sound = sum(0.2 * np.sin(2 * np.pi * SHAPES[thing.shape] * seconds) for thing in things)
-        write_clip(folder / "videos" / f"{name}.mp4", np.stack(pictures), FPS, np.float32(sound), SAMPLE_RATE)
+        sound = 0.2 * np.sin(2 * np.pi * np.outer([SHAPES[thing.shape] for thing in things], seconds)).sum(axis=0)
+        write_clip(folder / "videos" / f"{name}.mp4", np.array(pictures), FPS, sound.astype(np.float32), SAMPLE_RATE)
         np.savez_compressed(
             folder / "truth" / f"{name}.npz",
             shapes=[thing.shape for thing in things],

@@ -2,17 +2,12 @@ import json
 import shlex
 from dataclasses import replace
 
-import typer
 from store_samples import assert_filled, fill, flip, item, recipe, segments
 from typer.testing import CliRunner
 
 from reelcache.cache_schema.describe import describe_store
 from reelcache.cache_schema.store import create_store, open_store
-from reelcache.cli import store as commands
-
-app = typer.Typer()
-for name in ("info", "verify", "pack", "compact", "remove", "import_", "export"):
-    app.command(name.rstrip("_"))(getattr(commands, name))
+from reelcache.cli.main import app
 
 
 def run(*words, status=0):

@@ -33,7 +33,7 @@ def test_words_are_averaged(glove, name, expected):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("glove.txt.gz", gzip.compress(GLOVE.encode())),
+        ("glove.txt.gz", gzip.compress(GLOVE.encode(), mtime=0)),
         ("windows.txt", GLOVE.replace("\n", "\r\n").encode("utf-8-sig")),
         ("word2vec.vec", ("7 3\n" + GLOVE.replace("\n", " \n")).encode()),
     ],
@@ -58,7 +58,11 @@ def test_name_without_meaning_is_refused(glove, name, message):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("cut.txt", b"the 1 2 3\nnews 1 2"), ("cut.gz", gzip.compress(GLOVE.encode())[:20]), ("a.zip", b"PK\3\4\xff\xfe")],
+    [
+        ("cut.txt", b"the 1 2 3\nnews 1 2"),
+        ("cut.gz", gzip.compress(GLOVE.encode(), mtime=0)[:20]),
+        ("a.zip", b"PK\3\4\xff\xfe"),
+    ],
 )
 def test_broken_file_is_explained(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from commands import reelcache_command
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -174,3 +175,12 @@ def test_file_is_never_held_whole(tmp_path, store):
     tracemalloc.stop()
     assert summary.triplets == 200
     assert peak < path.stat().st_size / 4
+
+
+def test_the_commands_export_keyframes_and_import_their_graphs(tmp_path, store, videos):
+    reelcache_command("export", store, "--feature", "maps", "--out", tmp_path / "out", "--videos", videos)
+    predictions = detect(tmp_path, [str(file) for file in (tmp_path / "out").iterdir()])
+    refused = reelcache_command("import", store, predictions, "--feature", "graphs", "--suffix", "_x", status=2)
+    assert "--suffix cannot be used when importing scene graphs" in refused.stderr
+    reelcache_command("import", store, predictions, "--feature", "graphs", "--set", "max_triplets=1")
+    assert open_store(store)["graphs"]["two"]["triplet_scores"].tolist() == [0.25] * 3

@@ -7,8 +7,9 @@ import librosa
 import numpy as np
 import pytest
 import soundfile
-from clips import read_one
+from clips import read_one, tone, write_clip
 
+from reelcache import extract_features, open_store
 from reelcache.errors import UsageError
 from reelcache.extract.kinds.mfcc import Mfcc
 from reelcache.settings import build
@@ -88,3 +89,14 @@ def test_a_reader_prepares_without_importing_librosa():
 def test_bad_options_are_named(option):
     with pytest.raises(UsageError, match=option):
         build(Mfcc, dict([option.split("=")]), what="mfcc")
+
+
+def test_sound_that_waits_on_disk_gives_the_same_values(tmp_path, monkeypatch):
+    write_clip(clip := tmp_path / "a.mp4", sound=tone(2) * np.linspace(0, 1, 32_000, dtype="f4") ** 8)
+    extract_features(clip, tmp_path / "memory", "mfcc,output=frames")
+    monkeypatch.setattr("reelcache.extract.assembly._SPOOL_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("reelcache.extract.kinds.mfcc._BLOCK_ROWS", 64)
+    extract_features(clip, tmp_path / "disk", "mfcc,output=frames")
+    found, expected = (open_store(tmp_path / name)["mfcc"]["a"]["values"] for name in ("disk", "memory"))
+    assert len(found) > 200
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -20,6 +20,7 @@ class Mfcc:
     """MFCCs of the sound with their first and second differences, as mean and standard deviation over time."""
 
     shape: ClassVar[str] = "(1, 78)"
+    spooled: ClassVar[tuple[str, ...]] = ("log_mel",)  # 184 MB an hour, all needed once the loudest is known.
 
     sample_rate: int = 16_000
     window_seconds: float = 0.025
@@ -65,16 +66,17 @@ class Mfcc:
     def finish(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Give ``values`` (T, 3 * coefficients), or when pooled one row of their means, then their deviations."""
         log_mel, times = fields["log_mel"], fields["times"]
-        floor = log_mel.max() - _RANGE_DB
+        blocks = [slice(at, at + _BLOCK_ROWS) for at in range(0, len(times), _BLOCK_ROWS)]
+        floor = max(log_mel[block].max() for block in blocks) - _RANGE_DB
         cosines = _dct_basis(self.mel_bands, self.coefficients)
-        blocks = (log_mel[at : at + _BLOCK_ROWS] for at in range(0, len(log_mel), _BLOCK_ROWS))
-        cepstra = np.concatenate([(np.maximum(block, floor) @ cosines).astype(np.float32) for block in blocks])
-        values = np.hstack([cepstra, _delta(cepstra, order=1), _delta(cepstra, order=2)])
+        cepstra = np.empty((len(times), self.coefficients), np.float32)
+        for block in blocks:
+            cepstra[block] = np.maximum(log_mel[block], floor) @ cosines
+        columns = (_delta(one[:, None], order=order) if order else one for order in range(3) for one in cepstra.T)
         if self.output == "frames":
-            return {"values": values, "times": times}
-        means = [column.mean(dtype=np.float64) for column in values.T]
-        deviations = [column.std(dtype=np.float64) for column in values.T]
-        return {"values": np.array([means + deviations], np.float32), "times": times[:1]}
+            return {"values": np.column_stack(list(columns)), "times": times}
+        moments = [(column.mean(dtype=np.float64), column.std(dtype=np.float64)) for column in columns]
+        return {"values": np.array(moments, np.float32).T.reshape(1, -1), "times": times[:1]}
 
 
 def _dct_basis(bands: int, coefficients: int) -> np.ndarray:

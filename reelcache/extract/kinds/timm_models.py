@@ -84,7 +84,7 @@ class Timm(Backbone):
         from reelcache.extract.networks.image import TimmTrunk
 
         config = timm_config(self.model)
-        changes = {"output_stride": self.output_stride} if self.output_stride else {}
+        changes: dict[str, Any] = {"output_stride": self.output_stride} if self.output_stride else {}
         if self.size and config.fixed_input_size and (self.size, self.size) != config.input_size[1:]:
             raise UsageError(f"timm:{self.model} only takes its own input size, {config.input_size[1]}.")
         try:
