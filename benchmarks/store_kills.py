@@ -97,7 +97,8 @@ def run(root: Path, format: str, kills: int, seed: int) -> str:
         check(folder, log)
     for job in jobs:
         kill(job)
-    numbers = range(max(check(folder, log), default=0) + 1)
+    # A writer may have died between an item's failure and its success.
+    numbers = range(max(map(int, open_store(folder)["maps"].records), default=0) + 1)
     write(folder, numbers, log)
     compact_store(folder)
     assert verify_store(folder).ok and check(folder, log) == list(numbers)

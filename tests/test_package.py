@@ -56,7 +56,7 @@ heavy = {"torch", "av", "timm", "dask", "zarr", "matplotlib", "pydantic", "numpy
 app(["--help"], standalone_mode=False)
 assert not heavy & sys.modules.keys()
 app(["info", sys.argv[1]], standalone_mode=False)
-assert heavy & sys.modules.keys() == {"numpy"}
+assert heavy & sys.modules.keys() <= {"numpy", "pydantic"}  # Some versions of typer load the second.
 """
     assert "look" in python(code, toy_store)
 
@@ -68,7 +68,7 @@ def test_a_packed_store_trains_and_scores_with_no_media_library(toy_store, tmp_p
 import sys
 sys.modules.update(dict.fromkeys(["av", "timm", "librosa", "dask", "distributed"]))
 import reelcache
-reelcache.train_captioner(sys.argv[1], sys.argv[2], model="cmg", settings={SMALL | {"epochs": 6}}, device="cpu")
+reelcache.train_captioner(sys.argv[1], sys.argv[2], features=["look"], settings={SMALL | {"epochs": 8}}, device="cpu")
 print(reelcache.evaluate_run(sys.argv[2], meteor=False, device="cpu").scores.corpus["Bleu_1"])
 """
     assert float(python(code, packed, tmp_path / "run")) > 0.8

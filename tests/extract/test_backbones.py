@@ -1,8 +1,10 @@
 """The image backbones against their libraries' own pipelines, and the presets from end to end."""
 
+import importlib
 import shutil
 import subprocess
 
+import av
 import numpy as np
 import pytest
 import safetensors.torch
@@ -21,17 +23,16 @@ def ffmpeg_frames(path, numbers, folder):
     if not shutil.which("ffmpeg"):
         pytest.skip("ffmpeg is not installed")
     chosen = "+".join(f"eq(n,{number})" for number in numbers)
-    command = ["ffmpeg", "-v", "error", "-i", path, "-vf", f"select='{chosen}'", "-vsync", "0", "-pix_fmt", "rgb24"]
+    filters = f"select='{chosen}',scale=round(iw*sar):ih,format=rgb24"
+    command = ["ffmpeg", "-v", "error", "-i", path, "-vf", filters, "-vsync", "0"]
     subprocess.run([*command, folder / "%03d.png"], check=True)
     return [Image.open(file) for file in sorted(folder.glob("*.png"))]
 
 
-@pytest.fixture
-def clip(real_data, tmp_path):
-    """A real clip at 25 fps or more, and what ffmpeg shows at each whole second."""
-    import av
-
-    path = real_data / "msrvtt" / "videos" / "video7020.mp4"
+@pytest.fixture(params=["msvd/videos/0lh_UWF9ZP4_62_69.avi", "msrvtt/videos/video7020.mp4"], ids=["square", "wide"])
+def clip(request, real_data, tmp_path):
+    """A real clip, and what a player shows of it every two seconds. The second's pixels are not square."""
+    path = real_data / request.param
     with av.open(path) as container:
         rate, count = container.streams.video[0].average_rate, container.streams.video[0].frames
     return path, ffmpeg_frames(path, [n for second in range(0, 60, 2) if (n := int(second * rate)) < count], tmp_path)
@@ -82,7 +83,9 @@ def test_pretrainedmodels_features_equal_its_own_pipeline(picture, tmp_path):
     package = pytest.importorskip("pretrainedmodels")
     model = package.resnet18(pretrained=None).eval()
     torch.save(model.state_dict(), tmp_path / "weights.pth")
-    image = package.utils.TransformImage(package.pretrained_settings["resnet18"]["imagenet"])(Image.open(picture))
+    image = importlib.import_module("pretrainedmodels.utils").TransformImage(
+        package.pretrained_settings["resnet18"]["imagenet"]
+    )(Image.open(picture))
     item = stored(picture, f"pretrainedmodels:resnet18,weights={tmp_path / 'weights.pth'}", tmp_path)
     torch.testing.assert_close(item["values"], model.features(image[None]).mean(dim=(2, 3)), rtol=1e-3, atol=1e-3)
 

@@ -82,7 +82,7 @@ def test_a_worker_killed_midway_loses_nothing(cluster, videos, tmp_path, monkeyp
 def test_several_gpus_get_a_worker_each_and_nothing_listens_beyond_loopback(videos, tmp_path, monkeypatch):
     for module in ("run", "cluster"):
         monkeypatch.setattr(f"reelcache.extract.{module}.visible_gpus", lambda: ["90", "91"])
-    gpus, addresses = set(), set()
+    gpus, addresses, before = set(), set(), psutil.Process().children()
 
     def look(*_):
         for process in [psutil.Process(), *psutil.Process().children()]:
@@ -93,7 +93,7 @@ def test_several_gpus_get_a_worker_each_and_nothing_listens_beyond_loopback(vide
     extract_features(videos, tmp_path / "store", "n=own_extractors:Brightness", progress=look)
     assert gpus >= {"90", "91"}
     assert addresses == {"127.0.0.1"}
-    assert not psutil.Process().children()
+    assert psutil.Process().children() == before
     extract_features(videos, tmp_path / "clean", "n=own_extractors:Brightness", device="cpu")
     assert_same_items(tmp_path / "store", tmp_path / "clean")
 

@@ -48,12 +48,12 @@ def trained(toy_store, tmp_path_factory):
     [
         ("lstm", [], {}),
         ("rescap", ["look"], {}),
-        ("cmg", ["look"], {"objective": "weighted-xe", "batch_videos": 2, "learning_rate": 0.005}),
+        ("cmg", ["look"], {"objective": "weighted-xe", "batch_videos": 2, "learning_rate": 0.005, "epochs": 25}),
         ("lstm", ["maps"], {"attention": True, "average_epochs": 1, "schedule": "cosine", "label_smoothing": 0.1}),
     ],
 )
 def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, device, model, features, settings):
-    train(toy_store, tmp_path, device, model, features, epochs=14, **settings)
+    train(toy_store, tmp_path, device, model, features, **{"epochs": 14} | settings)
     assert accuracy(tmp_path, device) == 1
 
 
