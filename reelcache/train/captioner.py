@@ -43,7 +43,6 @@ from reelcache.train.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _BATCH_VIDEOS = 32
-_LEAST_STEPS_PER_EPOCH = 8
 _FREE_ON_RESUME = ("epochs", "patience", "cuda_graphs", "tensorboard")
 _FREE_AFTER_INIT = ("dropout", "graph_dropout")
 
@@ -177,7 +176,8 @@ def captioning_task(
         statistics = videos.statistics() if settings.standardise else {}
     videos.standardise(statistics)
     captions = CaptionTable(train, run.vocabulary, settings.max_words)
-    size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, len(train.ids) // _LEAST_STEPS_PER_EPOCH))
+    # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
+    size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
     reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
     objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
     if reinforce:

@@ -12,13 +12,13 @@ MAX_BEAM = 100
 @dataclass(frozen=True, kw_only=True)
 class FitSettings:
     epochs: int = 50
-    patience: int = 8
+    patience: int = 5
     seed: int = 0
-    learning_rate: float = 5e-4
+    learning_rate: float = 1e-3
     schedule: Literal["constant", "cosine"] = "constant"
     weight_decay: float = 0.0
     clip_norm: float = 0.25
-    average_epochs: float = 0.0
+    average_epochs: float = 1.0
     cuda_graphs: bool = True
     tensorboard: bool = False
 

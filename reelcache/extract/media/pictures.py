@@ -132,6 +132,15 @@ def _view(frame: av.VideoFrame) -> np.ndarray:
     return np.ndarray((frame.height, frame.width, 3), np.uint8, memoryview(plane), 0, (plane.line_size, 3, 1))
 
 
+def _without_chroma_location(frame: av.VideoFrame) -> av.VideoFrame:
+    """The ffmpeg command ignores where chroma samples sit when it scales. PyAV heeds it, and only a copy drops it."""
+    if frame.format.name != "yuv420p" or frame.width % 2 or frame.height % 2:
+        return frame
+    copy = av.VideoFrame.from_ndarray(frame.to_ndarray(), format="yuv420p")
+    copy.colorspace, copy.color_range = frame.colorspace, frame.color_range
+    return copy
+
+
 class VideoPicture:
     """A frame from FFmpeg, still in its own pixel format."""
 
@@ -169,9 +178,11 @@ class VideoPicture:
 
     def _displayed(self) -> Image.Image:
         if self._image is None:
-            screen = self._screen
+            screen, frame = self._screen, self._frame
+            if screen.width * screen.height != self.area:
+                frame = _without_chroma_location(frame)
             # Bicubic is what the ffmpeg command uses, for chroma and for pixels that are not square.
-            frame = screen.convert(self._frame, screen.width, screen.height, Interpolation.BICUBIC)
+            frame = screen.convert(frame, screen.width, screen.height, Interpolation.BICUBIC)
             plane = frame.planes[0]
             if plane.line_size < 0:
                 image = Image.fromarray(frame.to_ndarray())
