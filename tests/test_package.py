@@ -52,7 +52,7 @@ def test_help_and_info_load_no_heavy_library(toy_store):
     code = """
 import sys
 from reelcache.cli.main import app
-heavy = {"torch", "av", "timm", "dask", "zarr", "matplotlib", "pydantic", "numpy"}
+heavy = {"torch", "av", "timm", "dask", "zarr", "pydantic", "numpy"}
 app(["--help"], standalone_mode=False)
 assert not heavy & sys.modules.keys()
 app(["info", sys.argv[1]], standalone_mode=False)

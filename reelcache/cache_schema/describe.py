@@ -60,7 +60,7 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
         "fingerprint": feature.recipe.fingerprint,
         "recipe": feature.recipe.to_json(),
         "random_weights": any(
-            part.identity.get("weights") == "random" for part in _lineage(store, feature.name).values()
+            part.identity.get("weights") == "random" for part in lineage_of(store, feature.name).values()
         ),
         "fields": fields,
         "bytes": feature.nbytes,
@@ -73,19 +73,19 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
     }
 
 
-def _lineage(store: Store, name: str) -> dict[str, Recipe]:
+def lineage_of(store: Store, name: str) -> dict[str, Recipe]:
     """The recipes of the stored features that ``name`` is derived from, then its own."""
     recipe = store[name].recipe
     lineage: dict[str, Recipe] = {}
     for source, fingerprint in recipe.identity.get("inputs", {}).items():
         if source in store and store[source].recipe.fingerprint == fingerprint:
-            lineage |= _lineage(store, source)
+            lineage |= lineage_of(store, source)
     return lineage | {name: recipe}
 
 
 def _extend_command(store: Store, name: str) -> str | None:
     """The command that adds this feature for new videos. A store that cannot be changed is extended by a new one."""
-    lineage = _lineage(store, name)
+    lineage = lineage_of(store, name)
     if any("spec" not in recipe.notes for recipe in lineage.values()):
         return None
     writable = store.live and "://" not in store.location

@@ -19,6 +19,7 @@ from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.segments import Format
 from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cache_schema.text.annotate import source_aliases
 from reelcache.cache_schema.text.ids import match_ids
 from reelcache.cache_schema.text.tables import read_id_map, read_text, split_rows
 from reelcache.errors import ReelcacheError
@@ -112,7 +113,7 @@ def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, st
     store = open_store(location)
     annotations = store.annotations()
     known = {*annotations, *(id for name in store if name != feature for id in store[name].records)}
-    return known, {str(note.source_id): id for id, note in annotations.items() if note.source_id is not None}
+    return known, source_aliases(annotations)
 
 
 def match_keys(keys: Iterable[str], names: Collection[str]) -> dict[str, str]:

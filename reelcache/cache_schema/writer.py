@@ -72,8 +72,7 @@ class _Pending:
 class Writer:
     """Gathers records in memory and publishes them as immutable segments. Threads may share it.
 
-    Leaving its ``with`` block publishes what was added, after an exception too. ``busy_seconds`` is the time that
-    its calls have taken.
+    Leaving its ``with`` block publishes what was added, after an exception too.
     """
 
     def __init__(self, store: "Store", segment_seconds: float) -> None:
@@ -86,7 +85,6 @@ class Writer:
         self._bytes = 0
         self._published_at = time.monotonic()
         self._closed = False
-        self.busy_seconds = 0.0
 
     def declare(self, name: str, recipe: Recipe) -> None:
         """Claim ``name`` for ``recipe``. It is refused if any job has claimed it for another fingerprint."""
@@ -174,11 +172,7 @@ class Writer:
         with self._lock:
             if self._closed:
                 raise ReelcacheError("This writer is closed. Take a new one from store.writer().")
-            started = time.perf_counter()
-            try:
-                yield
-            finally:
-                self.busy_seconds += time.perf_counter() - started
+            yield
 
     def _declared(self, name: str) -> _Pending:
         if name not in self._features:

@@ -200,9 +200,7 @@ class Engine:
         arrays = None
         if done.status == "ok":
             try:
-                fields = assembly.joined()
-                outcome.rows += len(fields["times"])
-                arrays = finish(assembly.feature, fields)
+                arrays = finish(assembly.feature, assembly.joined())
             except Exception as error:  # An extractor's own code; whatever it raises costs this item alone.
                 reason = str(error) if isinstance(error, ValueError | ReelcacheError) else repr(error)
                 done = Done(name, "failed", reason)

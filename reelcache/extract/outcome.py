@@ -19,7 +19,6 @@ class Outcome:
     """An item is settled when every one of its features is stored, absent or failed."""
 
     item_id: str
-    rows: int = 0
     partial: bool = False
     failures: dict[str, str] = field(default_factory=dict)  # feature -> reason
 

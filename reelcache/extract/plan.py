@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from reelcache.cache_schema.records import Record, Source
+from reelcache.cache_schema.records import DAMAGED, Record, Source
 from reelcache.cache_schema.store import Store
 from reelcache.extract.identify import identify
 from reelcache.extract.outcome import Job, Outcome
@@ -38,7 +38,7 @@ def records_of(store: Store | None, name: str) -> Mapping[str, Record]:
 
 def is_repairable(record: Record) -> bool:
     """Whether the failure was the store's and not the file's, so that it is retried unasked."""
-    return record.reason.startswith("damaged in store")
+    return record.reason.startswith(DAMAGED)
 
 
 def plan_media(store: Store | None, items: Sequence[Item], names: Sequence[str], *, retry_failed: bool) -> Plan:

@@ -29,11 +29,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class StoreSection:
-    """``found`` is ``describe_store``'s result, and ``features`` its part on those that describe items."""
+    """``found`` is ``describe_store``'s result."""
 
     name: str
     found: dict[str, Any]
-    features: dict[str, Any]
     splits: dict[str, int]
     samples: list[Sample]
     left_out: list[str]
@@ -41,9 +40,8 @@ class StoreSection:
 
 def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
     found = describe_store(store.location)
-    features = {key: value for key, value in found["features"].items() if value["recipe"]["type"] != "weights"}
     splits = sorted(found["annotations"]["splits"].items(), key=lambda pair: (_SPLIT_ORDER.get(pair[0], 3), pair[0]))
-    stored = [store[key] for key in features if key in store]
+    stored = [store[key] for key in store]
     overlaid = [feature for kind in _OVERLAID for feature in stored if feature.recipe.type == kind]
     shown, annotations = overlaid[:MAX_OVERLAYS], item_annotations(store)
     samples = []
@@ -53,7 +51,7 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
             strips[""] = plain_strip(footage.shots(item_id, source_of(store, item_id, store.features)))
         samples.append(Sample(item_id, annotations.get(item_id, Annotation()), strips))
     left_out = [feature.name for feature in overlaid[MAX_OVERLAYS:]]
-    return StoreSection(name, found, features, dict(splits[:MAX_LISTED]), samples, left_out)
+    return StoreSection(name, found, dict(splits[:MAX_LISTED]), samples, left_out)
 
 
 def _choose(store: Store, stored: list[Feature], shown: list[Feature], footage: Footage) -> list[str]:

@@ -15,6 +15,7 @@ import torch
 import xxhash
 
 from reelcache.cache_schema.attachments import restore_weights
+from reelcache.cache_schema.describe import lineage_of
 from reelcache.cache_schema.recipe import Recipe
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.devices import choose_device
@@ -130,14 +131,10 @@ def _settings(model: str, given: Mapping[str, Any], start: Run | None) -> TrainS
 
 
 def _recipes(store: Store, names: Sequence[str]) -> dict[str, Recipe]:
-    recipes = {}
-    for name in names:
-        recipe = recipes[name] = store[name].recipe
+    recipes = {key: recipe for name in names for key, recipe in lineage_of(store, name).items()}
+    for name, recipe in recipes.items():
         if recipe.identity.get("weights") == "random":
             logger.warning("%s was extracted with RANDOM WEIGHTS, so this run's captions will mean little", name)
-        for source, fingerprint in recipe.identity.get("inputs", {}).items():
-            if source in store and store[source].recipe.fingerprint == fingerprint:
-                recipes |= _recipes(store, [source])
     return recipes
 
 

@@ -19,7 +19,7 @@ def clip(tmp_path):
 
 def test_coverage_and_failures_are_listed_and_weights_are_not(tmp_path):
     store = fill(tmp_path / "store", "f", recipe(), {"a": vectors()})
-    fill(store, "attached", recipe("weights"), {"model.safetensors": vectors()})
+    fill(store, "attached.weights", recipe("weights"), {"model.safetensors": vectors()})
     with create_store(store).writer() as writer:
         writer.declare("f", recipe())
         writer.fail("f", "b", Source(), "the file is empty")
