@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import video_features
 from measure import machine, median_seconds
 from usual_extraction import UsualScript
 
@@ -107,6 +108,12 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--command", action="store_true", help="time the whole command instead of the steady state")
     parser.add_argument("--usual", action="store_true", help="time the usual script too")
+    parser.add_argument(
+        "--video-features",
+        type=Path,
+        metavar="CHECKOUT",
+        help="time it too; give one timm feature at the clips' own rate",
+    )
     options = parser.parse_args()
 
     specs = gather_specs(options.feature, options.preset, {})
@@ -156,6 +163,16 @@ def main() -> None:
         script, paths = UsualScript(features, device), [clip.clip.path for clip in clips]
         usual = len(paths) / median_seconds(lambda: script(paths))
         show("usual script", usual, f"reelcache is {ours / usual:.1f} times as fast")
+    if checkout := options.video_features:
+        model, paths = features[0].extractor.model, [clip.clip.path for clip in clips]
+        size = video_features.best_batch_size(checkout, model, paths[:4])
+        rate, frames = video_features.frames_per_second(checkout, model, paths, size)
+        ratio = ours * rows[first] / rate
+        show(
+            "video_features",
+            rate / rows[first],
+            f"{frames} frames, batches of {size}; reelcache is {ratio:.2f} times as fast",
+        )
 
 
 if __name__ == "__main__":

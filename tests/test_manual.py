@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from commands import ENVIRONMENT
+from toy_store import make_toy_store
 
 from reelcache import open_store
 from reelcache.workflows.shapes import render_clips
@@ -15,17 +16,18 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page):
-    found = re.findall(r"^```(\w+)\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, start):
+    text = (ROOT / page).read_text()
+    found = re.findall(r"^```(\w+)\n(.*?)^```$", text[text.index(start) :], re.MULTILINE | re.DOTALL)
     assert found
     return found
 
 
-def follow(page, folder):
+def follow(page, folder, start=""):
     """Installing and ``make`` are left out: they are how this test came to run. A named block is saved as a file."""
     environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
     printed = ""
-    for language, code in blocks(page):
+    for language, code in blocks(page, start):
         if named := re.match(r"# (\w+\.\w+)\n", code):
             (folder / named[1]).write_text(code)
         elif language in ("sh", "python"):
@@ -53,6 +55,11 @@ def test_the_first_steps_end_in_a_caption(page, folder):
 def test_the_example_extractor_works(folder):
     follow("docs/adding-an-extractor.md", folder)
     assert open_store(folder / "features")["bright"]["clip000"]["values"].shape == (3, 1)
+
+
+def test_the_example_encoder_trains(folder):
+    make_toy_store(folder / "features")
+    assert "Kept epoch" in follow("docs/training.md", folder, start="## Your own model")
 
 
 @pytest.mark.slow
