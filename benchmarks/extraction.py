@@ -112,7 +112,7 @@ def main() -> None:
         "--video-features",
         type=Path,
         metavar="CHECKOUT",
-        help="time it too; give one timm feature at the clips' own rate",
+        help="time it too, on one timm feature of every frame",
     )
     options = parser.parse_args()
 
@@ -167,11 +167,11 @@ def main() -> None:
         model, paths = features[0].extractor.model, [clip.clip.path for clip in clips]
         size = video_features.best_batch_size(checkout, model, paths[:4])
         rate, frames = video_features.frames_per_second(checkout, model, paths, size)
-        ratio = ours * rows[first] / rate
+        verdict = f"reelcache is {ours * rows[first] / rate:.2f} times as fast"
         show(
             "video_features",
             rate / rows[first],
-            f"{frames} frames, batches of {size}; reelcache is {ratio:.2f} times as fast",
+            f"{frames} frames, batches of {size}; {verdict}",
         )
 
 
