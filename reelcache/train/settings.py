@@ -18,7 +18,7 @@ class FitSettings:
     schedule: Literal["constant", "cosine"] = "constant"
     weight_decay: float = 0.0
     clip_norm: float = 0.25
-    average_epochs: float = 1.0
+    average_epochs: float = 0.0
     cuda_graphs: bool = True
     tensorboard: bool = False
 
@@ -33,6 +33,7 @@ class FitSettings:
 class TrainSettings(ModelSettings, FitSettings):
     objective: Literal["xe", "weighted-xe", "self-critical"] = "xe"
     batch_videos: int | None = None
+    average_epochs: float = 1.0
     label_smoothing: float = 0.0
     baseline: Literal["greedy", "mean"] = "greedy"
     samples: int = 5
