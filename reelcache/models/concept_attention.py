@@ -10,6 +10,9 @@ from reelcache.models.captioner import Captioner, Context, State, Videos
 from reelcache.models.lstm import lstm_cell
 
 
+_UNIT_SCALE_CHANNELS = 512
+
+
 class Reading(NamedTuple):
     """For K captions of each of B videos: ``hidden`` (T, B, K, H), and ``attention`` (T, B, K, P) over P cells."""
 
@@ -34,7 +37,9 @@ class ConceptAttention(Captioner):
     def encode(self, videos: Videos) -> Context:
         """``videos["maps"]["cells"]`` is v, (B, P, C): the cells of all the sampled keyframes."""
         cells = videos["maps"]["cells"].float()
-        cells = functional.layer_norm(cells, cells.shape[-1:])
+        # Adam moves a gate by the sum of its inputs, so wide cells at unit scale would saturate the LSTM.
+        scale = cells.new_full(cells.shape[-1:], min(1, _UNIT_SCALE_CHANNELS / cells.shape[-1]))
+        cells = functional.layer_norm(cells, cells.shape[-1:], scale)
         mean = cells.mean(dim=1)
         return {
             "cells": cells,
