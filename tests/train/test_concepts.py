@@ -71,6 +71,17 @@ def test_only_stages_whose_inputs_changed_are_redone(tmp_path, animals):
     assert learn(store, out, **short, grid=5, mask_scaling="frame", coverage=1) == {"attention", "pseudo", "localizer"}
 
 
+def test_masks_that_another_run_left_meanwhile_are_replaced(tmp_path, animals):
+    store, short = make_toy_store(tmp_path / "store"), {"attention_epochs": 1, "localizer_epochs": 1}
+
+    def interlope(*_):
+        if not (tmp_path / "other").exists():
+            learn(store, tmp_path / "other", classes=animals, seed=1, **short)
+
+    train_concepts(store, tmp_path / "out", classes=animals, settings=SETTINGS | short, progress=interlope)
+    assert open_store(store)["pseudo_masks"].recipe.settings["seed"] == 0
+
+
 def test_concepts_go_stale_with_their_maps_and_their_localizer_reaches_a_run_through_a_pack(tmp_path, animals):
     path, out, run = make_toy_store(tmp_path / "store"), tmp_path / "out", tmp_path / "run"
     pack_stores([path], tmp_path / "before.h5")
