@@ -30,12 +30,14 @@ class _Meter:
 
     def __init__(self) -> None:
         self._first: tuple[float, int] | None = None
+        self._done = 0
         self.shown = time.monotonic()
 
     def text(self, done: int, total: int) -> str:
         now = time.monotonic()
-        if self._first is None or done < self._first[1]:
+        if self._first is None or done < self._done:  # A count that falls has started again.
             self._first = (now, done) if done else None
+        self._done = done
         if self._first is None or done == self._first[1] or now - self._first[0] < 0.1:
             return f"{done}/{total}"
         rate = (done - self._first[1]) / (now - self._first[0])

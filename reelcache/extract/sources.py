@@ -19,7 +19,7 @@ _COLUMNS = {
     "end": ("end", "endtime", "endseconds", "endsec", "ends", "stop", "to"),
     "duration": ("duration", "length"),
 }
-_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):(?=[0-5]?\d(?!\d)))?(\d{1,9}\.?\d*|\.\d+) ?s?")
+_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):(?=[0-5]?\d(?!\d)))?((?:\d{1,9}\.?\d*|\.\d+)(?:[eE][-+]?0?\d)?) ?s?")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from reelcache.models.lstm import Encoded
 from reelcache.models.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder, sinusoids
 from reelcache.models.settings import Input, ModelSettings
 
+# An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.
+_GRAPH_SCALE = 0.2
+
 
 class ContextEncoder(nn.Module):
     """R_con: each context vector through its own layer, then all joined. An absent feature contributes zeros."""
@@ -73,6 +76,7 @@ class CmgEncoder(nn.Module):
     def forward(self, videos: Videos) -> Encoded:
         context = self.context(videos)
         graphs: list[Tensor] = [
-            self.dropout(encode(videos[name])) for name, encode in zip(self.sources, self.graphs, strict=True)
+            self.dropout(_GRAPH_SCALE * encode(videos[name]))
+            for name, encode in zip(self.sources, self.graphs, strict=True)
         ]
         return context._replace(vector=torch.cat([context.vector, *graphs], dim=1))

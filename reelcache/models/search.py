@@ -56,7 +56,7 @@ def beam_search(model: Captioner, context: Context, *, beam: int, max_words: int
 
 
 @torch.no_grad()
-def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int) -> Tensor:
+def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int, temperature: float = 1.0) -> Tensor:
     """A caption (N, at most ``steps``) for each row of ``context``: sampled, except where ``greedy`` (N,)."""
     words = torch.full_like(greedy, START, dtype=torch.long)
     running, state, history = torch.ones_like(greedy), None, []
@@ -64,7 +64,7 @@ def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int) 
         logits, state = model.step(context, state, words)
         logits = forbid_specials(logits.float())
         # Inverting the cumulative distribution needs one random number per row, and no wait for the host.
-        cumulative = logits.softmax(dim=1).cumsum(dim=1)
+        cumulative = (logits / temperature).softmax(dim=1).cumsum(dim=1)
         draws = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
         sampled = torch.searchsorted(cumulative, draws, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
         # Rounding in a parallel sum can give a forbidden word a sliver of the range.

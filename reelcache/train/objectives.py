@@ -35,7 +35,9 @@ def self_critical(
     context = model.encode(batch["videos"])
     slots = torch.arange(len(rows) * drawn, device=rows.device)
     detached = select_rows({key: value.detach() for key, value in context.items()}, slots // drawn)
-    captions = roll_out(model, detached, slots % drawn == samples, steps=settings.max_words + 1)
+    captions = roll_out(
+        model, detached, slots % drawn == samples, steps=settings.max_words + 1, temperature=settings.temperature
+    )
     captions = captions.unflatten(0, (len(rows), drawn))
     rewards = reward(rows, captions)
     advantages = advantage(rewards, greedy=settings.baseline == "greedy")
@@ -47,7 +49,8 @@ def self_critical(
     everywhere = torch.arange(running.numel(), device=rows.device)
     positions = everywhere if rows.is_cuda else everywhere[running.flatten()]
     logits = model.teacher_forced(context, Captions(words, slots[: words.shape[1]] // samples, positions))
-    losses = functional.cross_entropy(forbid_specials(logits), targets.flatten()[positions], reduction="none")
+    logits = forbid_specials(logits / settings.temperature)
+    losses = functional.cross_entropy(logits, targets.flatten()[positions], reduction="none")
     return (losses * weights[positions]).sum(), rewards[:, :samples].mean()
 
 

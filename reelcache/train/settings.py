@@ -37,6 +37,7 @@ class TrainSettings(ModelSettings, FitSettings):
     label_smoothing: float = 0.0
     baseline: Literal["greedy", "mean"] = "greedy"
     samples: int = 5
+    temperature: float = 0.5
     beam: int = 5
     length_penalty: float = 1.0
 
@@ -46,6 +47,7 @@ class TrainSettings(ModelSettings, FitSettings):
         require_within(self, 1, 65_536, "batch_videos")
         require_within(self, 0, 0.9, "label_smoothing")
         require_within(self, 2 if self.baseline == "mean" else 1, 100, "samples")
+        require_within(self, 0.05, 5, "temperature")
         require_within(self, 1, MAX_BEAM, "beam")
         require_within(self, 0, 5, "length_penalty")
 

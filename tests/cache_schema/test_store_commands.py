@@ -1,7 +1,9 @@
 import json
 import shlex
+import subprocess
 from dataclasses import replace
 
+from commands import COMMAND, ENVIRONMENT
 from store_samples import assert_filled, fill, flip, item, recipe, segments
 from typer.testing import CliRunner
 
@@ -14,6 +16,14 @@ def run(*words, status=0):
     result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.stdout
+
+
+def test_text_that_the_terminal_cannot_show_is_spelt_out(tmp_path):
+    fill(store := tmp_path / "café", "hdf5")
+    done = subprocess.run(
+        [*COMMAND, "info", store], capture_output=True, env=ENVIRONMENT | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert rb"caf\xe9: live" in done.stdout
 
 
 def test_info_counts_and_explains(tmp_path):

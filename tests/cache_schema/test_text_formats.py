@@ -104,6 +104,7 @@ def test_coco_and_karpathy(tmp_path):
         ("id,caption\n,a dog", "line 2: expected an id"),
         ("id,caption,split\na,a dog, running,train", "line 2: found 4 cells"),
         ("id,caption,split\na,a dog, running fast", "line 2: 'running fast' is not a split's name"),
+        ("id,caption,split\na,x,test.", "line 2: 'test.' is not a split's name"),
         ("id,caption,split\na,x,trian", "line 2: unknown split 'trian'. Did you mean 'train'"),
         ("id,caption,split\na,x,train\na,y,test", "line 3: 'a' is in both the train and the test split"),
         ("id,caption,spilt\na,x,train", "line 1: unknown column 'spilt'. Did you mean 'split'"),

@@ -67,6 +67,7 @@ def test_text_list_is_relative_to_itself_and_keeps_missing_files(tmp_path):
     "text",
     [
         "id,path,start,end\n007,a.mp4,1.5,75\n1e5,a.mp4,,\n",
+        "007,a.mp4,1.5E+00,7.5e1\n1e5,a.mp4\n",
         "007,a.mp4,1.5,75\n1e5,a.mp4\n",
         "Clips;;;\r\n;;;\r\nEnd ; Start Time;PATH;ID\r\n0:01:15;1,5;a.mp4;007\r\n;;a.mp4;1e5",
         'id\tpath\tstart\tend\n"007"\t"a.mp4"\t00:00:01,500\t1:15\n\n1e5\ta.mp4\n',

@@ -80,7 +80,7 @@ def split_name(written: str) -> str:
     name = written.strip()
     if name.lower() in SPLIT_NAMES:
         return SPLIT_NAMES[name.lower()]
-    if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
+    if not re.fullmatch(r"\w[\w.+-]{0,63}(?<!\.)", name):
         raise ValueError(f"{name[:60]!r} is not a split's name. If it is part of a caption, put the caption in quotes.")
     nearest = difflib.get_close_matches(name.lower(), SPLIT_NAMES, n=1, cutoff=0.75)
     if nearest and name.isalpha() and not name.lower().startswith(("train", "val", "test")):
