@@ -29,5 +29,5 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     except ImportError as error:
         raise ReelcacheError(
             f"This needs {module}, which cannot be imported ({error}). "
-            f'In your reelcache checkout, run: pip install ".[{extra}]"'
+            f'Install it with: pip install "reelcache[{extra}]"'
         ) from error

@@ -128,7 +128,7 @@ def test_a_missing_spacy_or_model_says_how_to_install_it(monkeypatch):
     with pytest.raises(ReelcacheError, match="python -m spacy download en_not_installed"):
         head_nouns([["a", "cat"]])
     monkeypatch.setitem(sys.modules, "spacy", None)
-    with pytest.raises(ReelcacheError, match=r'pip install "\.\[concepts\]"'):
+    with pytest.raises(ReelcacheError, match=r'pip install "reelcache\[concepts\]"'):
         head_nouns([["a", "cat"]])
 
 
