@@ -9,7 +9,6 @@ from torch.nn import functional
 from reelcache.models.captioner import Captioner, Context, State, Videos
 from reelcache.models.lstm import lstm_cell
 
-
 _UNIT_SCALE_CHANNELS = 512
 
 
