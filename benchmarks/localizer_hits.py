@@ -1,10 +1,6 @@
 """How often the localizer's peak lies on the named shape, in the demo's held-out clips.
 
 reelcache demo
-reelcache extract reelcache-demo/videos --store reelcache-demo/store \\
-    --feature maps=timm:resnet18.a1_in1k,keyframes=4,output=maps,fit=whole
-reelcache concepts reelcache-demo/store --out reelcache-demo/concepts
-reelcache extract --store reelcache-demo/store --feature concepts,weights=reelcache-demo/concepts
 python benchmarks/localizer_hits.py reelcache-demo/store reelcache-demo/truth
 """
 
