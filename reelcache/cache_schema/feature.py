@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.records import OK, STATUSES, DamageError, Record, Source
+from reelcache.cache_schema.records import FAILED, OK, STATUSES, DamageError, Record, Source
 from reelcache.cache_schema.segments import Segment, Winners
 from reelcache.cache_schema.tables import Fields, field_checksum, offsets_of
 from reelcache.errors import ReelcacheError, unknown
@@ -41,6 +41,16 @@ class Records(Mapping[str, Record]):
         status = statuses.item(at)
         checksum = f"{checksums.item(at):016x}" if status == OK else ""
         return Record(STATUSES[status], Source(*json.loads(sources[at])), reasons[at], bool(partial[at]), checksum)
+
+    def sources(self, parsed: dict[str, Source]) -> dict[str, Source]:
+        """Every record's source. An item's features mostly have the same one, so they can share ``parsed``."""
+        texts = self._columns[1][list(self._positions.values())].tolist()
+        parsed |= {text: Source(*json.loads(text)) for text in set(texts).difference(parsed)}
+        return {id: parsed[text] for id, text in zip(self._positions, texts, strict=True)}
+
+    def failed_ids(self) -> set[str]:
+        failed = set(np.flatnonzero(self._columns[0] == FAILED).tolist())
+        return {id for id, at in self._positions.items() if at in failed}
 
     def __contains__(self, id: object) -> bool:
         return id in self._positions
@@ -142,7 +152,7 @@ class Feature:
         return sorted(self._winners.column("ids")[self._ok].tolist())
 
     @cached_property
-    def records(self) -> Mapping[str, Record]:
+    def records(self) -> Records:
         """The newest record of each id, failures and absences included."""
         return Records(self._winners)
 

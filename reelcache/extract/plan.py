@@ -36,15 +36,21 @@ def records_of(store: Store | None, name: str) -> Mapping[str, Record]:
     return store[name].records if store is not None and name in store else {}
 
 
-def is_repairable(record: Record) -> bool:
+def _is_repairable(record: Record) -> bool:
     """Whether the failure was the store's and not the file's, so that it is retried unasked."""
     return record.reason.startswith(DAMAGED)
 
 
 def plan_media(store: Store | None, items: Sequence[Item], names: Sequence[str], *, retry_failed: bool) -> Plan:
     """A record stands when its file has the same size and time or, failing that, the same content."""
-    stored = {name: dict(records_of(store, name).items()) for name in names}
-    sizes = {record.source.size for records in stored.values() for record in records.values()}
+    parsed: dict[str, Source] = {}
+    sources: dict[str, dict[str, Source]] = {name: {} for name in names}
+    failed: set[str] = set()
+    for name in names:
+        if store is not None and name in store:
+            sources[name] = store[name].records.sources(parsed)
+            failed |= store[name].records.failed_ids()
+    sizes = {source.size for source in parsed.values()}
     plan = Plan()
     doubtful: list[tuple[Item, list[str]]] = []
     for item in items:
@@ -54,27 +60,22 @@ def plan_media(store: Store | None, items: Sequence[Item], names: Sequence[str],
             plan.jobs.append(Job(item, tuple(names)))
             continue
         looks = (status.st_size, status.st_mtime_ns, item.clip.start_seconds, item.clip.end_seconds)
-        if all(_is_current(stored[name].get(item.id), looks) for name in names):
+        unsure = [name for name in names if not _looks_like(sources[name].get(item.id), looks)]
+        if not unsure and item.id not in failed:
             continue
         if status.st_size in sizes:
-            doubtful.append((item, [name for name in names if not _looks_like(stored[name].get(item.id), looks)]))
+            doubtful.append((item, unsure))
         else:
             plan.jobs.append(Job(item, tuple(names)))
     if doubtful:
-        _settle_by_content(plan, doubtful, stored, retry_failed)
+        stored = {name: records_of(store, name) for name in names}
+        _settle_by_content(plan, doubtful, stored, sources, retry_failed)
     plan.jobs.sort(key=lambda job: job.item.id)
     return plan
 
 
-def _looks_like(record: Record | None, looks: tuple) -> bool:
-    if record is None:
-        return False
-    source = record.source
-    return (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
-
-
-def _is_current(record: Record | None, looks: tuple) -> bool:
-    return record is not None and record.status != "failed" and _looks_like(record, looks)
+def _looks_like(source: Source | None, looks: tuple) -> bool:
+    return source is not None and (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
 
 
 def _content(source: Source) -> tuple:
@@ -82,15 +83,13 @@ def _content(source: Source) -> tuple:
 
 
 def _settle_by_content(
-    plan: Plan, doubtful: list[tuple[Item, list[str]]], stored: dict[str, dict[str, Record]], retry_failed: bool
+    plan: Plan,
+    doubtful: list[tuple[Item, list[str]]],
+    stored: dict[str, Mapping[str, Record]],
+    stored_sources: dict[str, dict[str, Source]],
+    retry_failed: bool,
 ) -> None:
-    holders: dict[str, dict[tuple, str]] = defaultdict(dict)
-    sizes: dict[str, set[int]] = defaultdict(set)
-    for name, records in stored.items():
-        for item_id, record in records.items():
-            sizes[name].add(record.source.size)
-            if record.status == "ok" and not record.partial:
-                holders[name][_content(record.source)] = item_id
+    sizes = {name: {source.size for source in sources.values()} for name, sources in stored_sources.items()}
 
     def source_if_it_matters(entry: tuple[Item, list[str]]) -> Source | None:
         item, unsure = entry
@@ -102,6 +101,12 @@ def _settle_by_content(
 
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
         sources = list(pool.map(source_if_it_matters, doubtful))
+    hashes = {source.hash for source in sources if source is not None}
+    holders: dict[str, dict[tuple, str]] = defaultdict(dict)
+    for name, records in stored.items():
+        for item_id, held in stored_sources[name].items():
+            if held.hash in hashes and (record := records[item_id]).status == "ok" and not record.partial:
+                holders[name][_content(held)] = item_id
     for (item, unsure), source in zip(doubtful, sources, strict=True):
         missing, failures = [], {}
         content = source and _content(source)
@@ -113,7 +118,7 @@ def _settle_by_content(
                 else:
                     missing.append(name)
             elif known.status == "failed":
-                if retry_failed or is_repairable(known):
+                if retry_failed or _is_repairable(known):
                     missing.append(name)
                 else:
                     failures[name] = known.reason
