@@ -49,7 +49,11 @@ def trained(toy_store, tmp_path_factory):
         ("lstm", [], {}),
         ("rescap", ["look"], {}),
         ("cmg", ["look"], {"objective": "weighted-xe", "batch_videos": 2, "learning_rate": 0.005, "epochs": 25}),
-        ("lstm", ["maps"], {"attention": True, "average_epochs": 1, "schedule": "cosine", "label_smoothing": 0.1}),
+        (
+            "lstm",
+            ["maps"],
+            {"attention": True, "schedule": "cosine", "label_smoothing": 0.1, "epochs": 30, "patience": 30},
+        ),
     ],
 )
 def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, device, model, features, settings):

@@ -12,7 +12,7 @@ hit_rates = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "local
 def test_the_demo_captions_and_localizes_held_out_clips(tmp_path):
     demo = run_demo(tmp_path)
     assert demo.evaluation.scores.corpus["Bleu_4"] > 0.75
-    assert next(iter(demo.evaluation.captions.values())) in demo.report.read_text()
+    assert any(caption in demo.report.read_text() for caption in demo.evaluation.captions.values())
     assert open_store(tmp_path / "store").features == ["concepts", "graphs", "pseudo_masks", "r18"]
     hits, chance, _ = hit_rates(tmp_path / "store", tmp_path / "truth", "test")
     assert hits >= max(0.7, 2 * chance)

@@ -1,6 +1,7 @@
 import json
 import re
 import statistics
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -104,11 +105,13 @@ def test_a_shipped_recipe_is_valid_and_has_its_own_folder(path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["msrvtt", "msvd"])
 def test_the_papers_recipes_run_through_at_their_real_sizes(name, real_data, tmp_path, monkeypatch):
-    """On three real clips cut to two seconds, with random weights and one epoch of each stage."""
+    """On three real clips cut to two seconds and given a tone, with random weights and one epoch of each stage."""
     monkeypatch.chdir(tmp_path)
+    Path("videos").mkdir()
     clips = sorted((real_data / name / "videos").iterdir())[:3]
-    Path("clips.csv").write_text("id,path,start,end\n" + "".join(f"{clip.stem},{clip},0,2\n" for clip in clips))
     for clip, split in zip(clips, ("train", "val", "test"), strict=True):
+        tone = ["-f", "lavfi", "-i", "sine", "-map", "0:v", "-map", "1:a"]
+        subprocess.run(["ffmpeg", "-v", "error", "-i", clip, *tone, "-t", "2", f"videos/{clip.stem}.mp4"], check=True)
         Path(f"{split}.txt").write_text(clip.stem)
     Path("classes.txt").write_text("\n".join(["man", "woman", "person", *ANIMALS, *(f"x{n}" for n in range(53))]))
     if name == "msrvtt":
@@ -118,7 +121,7 @@ def test_the_papers_recipes_run_through_at_their_real_sizes(name, real_data, tmp
     members = {"msrvtt": "irv2 c3d resnet101 reltr category", "msvd": "resnext eco resnet101 reltr"}[name].split()
     weights = [f'{member} = "random"' for member in members]
     for pattern, replacement in {
-        r"sources = .*": 'sources = ["clips.csv"]',
+        r"sources = .*": 'sources = ["videos"]',
         r"\nweights = .*": f"\nweights = {{ {', '.join(weights)} }}",
         r"data/msvd": str(real_data / "msvd"),
         r"\[annotate\]": '[annotate]\nsplits = { train = "train.txt", val = "val.txt", test = "test.txt" }',
