@@ -53,7 +53,8 @@ class TrainSettings(ModelSettings, FitSettings):
 
 
 MODEL_DEFAULTS: dict[str, dict[str, object]] = {
-    "rescap": {"length_penalty": 0.0},  # The paper takes the caption of highest probability.
+    # The paper takes the caption of highest probability. The rest was chosen on Flickr8k's validation split.
+    "rescap": {"length_penalty": 0.0, "dropout": 0.35, "schedule": "cosine", "epochs": 12},
     "own": {"cuda_graphs": False},  # Capturing asks things of a model that its author may not know of.
 }
 SELF_CRITICAL_DEFAULTS = {"learning_rate": 5e-5, "epochs": 30}
