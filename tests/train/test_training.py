@@ -58,8 +58,7 @@ def trained(toy_store, tmp_path_factory):
 )
 def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, device, model, features, settings):
     train(toy_store, tmp_path, device, model, features, **{"epochs": 14} | settings)
-    # With 24 training items, attention misses one of the eight on some seeds. Chance is two.
-    assert accuracy(tmp_path, device) >= (7 / 8 if "attention" in settings else 1)
+    assert accuracy(tmp_path, device) == 1
 
 
 @pytest.mark.parametrize(
