@@ -59,8 +59,8 @@ def write_clip(
         if len(numbers):
             defaults = {"g": "12", "bf": "2", "preset": "veryfast"} if codec == "libx264" else {}
             video = container.add_stream(codec, rate=Fraction(fps), options=defaults | (options or {}))
-            video.width, video.height = size
-            video.thread_count = 1
+            video.codec_context.width, video.codec_context.height = size
+            video.codec_context.thread_count = 1
             for number, stamp in zip(numbers, stamps or range(len(numbers)), strict=True):
                 frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size), format="rgb24")
                 frame.pts, frame.time_base = stamp, 1 / Fraction(fps)

@@ -259,6 +259,12 @@ def test_any_name_is_just_a_file(tmp_path, monkeypatch, name):
     assert read_one(name, Frames(fps=5)).numbers == [0, 5]
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_clip(tmp_path / "clip.mkv", range(10))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert read_one(path, Frames(fps=5)).numbers == [0, 5]
+
+
 def test_what_is_not_media_fails_without_its_path(tmp_path):
     write_clip(tmp_path / "other.mp4")
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")

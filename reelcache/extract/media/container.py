@@ -1,6 +1,7 @@
 """Opens a media file, chooses its streams, and gives the packets that a clip needs."""
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -25,6 +26,8 @@ Packets = Iterator[tuple[Track, av.Packet]]
 _INDEXED = ("mov", "matroska", "avi")
 # Formats that name other files, or that FFmpeg would draw from plain text.
 _NOT_MEDIA = ("concat", "hls", "dash", "imf", "tty", "bin", "xbin", "adf", "idf")
+# Tags that are not UTF-8 stop PyAV 18 unless it is told otherwise. Later versions take them, and lack the argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _PEEKED_PACKETS = 2000
 _HELD_BYTES = 8 << 20
 _PACKET_OVERHEAD_BYTES = 600
@@ -74,7 +77,8 @@ class Source:
         name = "file:" + os.path.abspath(self.clip.path)
         options = {"protocol_whitelist": "file", "pattern_type": "none"}
         try:
-            opened = self._watch.overhear(lambda: av.open(name, container_options=options, metadata_errors="ignore"))
+            with warnings.catch_warnings(action="ignore"):  # PyAV warns that only images have a pattern_type.
+                opened = self._watch.overhear(lambda: av.open(name, container_options=options, **_ANY_TAGS))
         except (av.InvalidDataError, av.EOFError):
             raise ReelcacheError("not a video, sound or image file, or its header is damaged or missing") from None
         return self._closing.enter_context(opened)

@@ -10,7 +10,7 @@ def write_clip(path: Path, frames: np.ndarray, fps: int, sound: np.ndarray, samp
     """``frames`` is uint8 RGB (T, H, W, 3) and ``sound`` mono float32."""
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264", rate=fps, options={"preset": "ultrafast", "threads": "1"})
-        video.height, video.width = frames.shape[1:3]
+        video.codec_context.height, video.codec_context.width = frames.shape[1:3]
         audio = container.add_stream("aac", rate=sample_rate, layout="mono", options={"aac_coder": "fast", "b": "16k"})
         for frame in frames:
             container.mux(video.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))

@@ -104,7 +104,8 @@ def probe(clip: Clip) -> MediaInfo:
                 rate, size, has_audio = 0.0, (0, 0), source.audio is not None
                 if source.video:
                     stream = source.film().stream
-                    rate, size = float(stream.average_rate or source.video.rate), (stream.width, stream.height)
+                    rate = float(stream.average_rate or source.video.rate)
+                    size = (stream.codec_context.width, stream.codec_context.height)
     except Exception as error:
         raise ReelcacheError(f"{clip.path}: {describe(error)}") from error
     end = min(seconds or math.inf, clip.end_seconds) if clip.end_seconds else seconds

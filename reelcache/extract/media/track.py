@@ -21,7 +21,7 @@ class Track:
 
     def __init__(self, stream: Any, *, may_jump: bool) -> None:
         self.stream = stream
-        self.tick_seconds: Fraction = stream.time_base
+        self.tick_seconds = Fraction(stream.time_base)
         # Packets a second, for those that do not say how long they last.
         self.rate = Fraction(stream.guessed_rate or stream.average_rate or 25 if stream.type == "video" else 50)
         self.period = max(1, round(1 / (self.rate * self.tick_seconds)))
