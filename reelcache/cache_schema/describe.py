@@ -47,7 +47,7 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
     positions = winners.in_order()
     ids, status = winners.column("ids"), winners.column("status")[positions]
     failed, absent = positions[status == FAILED], positions[status == ABSENT]
-    reasons = winners.column("reasons") if len(failed) or len(absent) else ids
+    reasons = winners.column("reasons") if len(absent) else ids
     partial = feature._ok[winners.column("partial")[feature._ok] != 0]
     stored = set(ids[feature._ok].tolist()) if by_split else set()
     fields = {}
@@ -68,7 +68,7 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
         "splits": {split: len(members & stored) for split, members in by_split.items()},
         "absent": dict(Counter(reasons[absent].tolist())),
         "partial": sorted(ids[partial].tolist()),
-        "failures": dict(sorted(zip(ids[failed].tolist(), reasons[failed].tolist(), strict=True))),
+        "failures": {id: feature.records[id].reason for id in sorted(ids[failed].tolist())},
         "extend": _extend_command(store, feature.name),
     }
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.records import FAILED, OK, STATUSES, DamageError, Record, Source
+from reelcache.cache_schema.records import FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
 from reelcache.cache_schema.segments import Segment, Winners
 from reelcache.cache_schema.tables import Fields, field_checksum, offsets_of
 from reelcache.errors import ReelcacheError, unknown
@@ -40,7 +40,9 @@ class Records(Mapping[str, Record]):
         statuses, sources, reasons, partial, checksums = self._columns
         status = statuses.item(at)
         checksum = f"{checksums.item(at):016x}" if status == OK else ""
-        return Record(STATUSES[status], Source(*json.loads(sources[at])), reasons[at], bool(partial[at]), checksum)
+        reason, _, tried_with = reasons[at].partition(TRIED_WITH)
+        source = Source(*json.loads(sources[at]))
+        return Record(STATUSES[status], source, reason, bool(partial[at]), checksum, tried_with)
 
     def sources(self, parsed: dict[str, Source]) -> dict[str, Source]:
         """Every record's source. An item's features mostly have the same one, so they can share ``parsed``."""

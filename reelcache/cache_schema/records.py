@@ -12,6 +12,9 @@ OK, ABSENT, FAILED = range(3)
 DAMAGED = "damaged in store"
 """How the reason of a failure starts when the item was once stored and then lost."""
 
+TRIED_WITH = "\nTried with: "
+"""In a stored reason, this comes between the words for the user and the versions that met the failure."""
+
 
 class DamageError(ReelcacheError):
     """Stored bytes are missing, or are not the ones that were written."""
@@ -35,6 +38,7 @@ class Record:
 
     ``absent`` means that there is nothing to extract, as with the audio of a silent film. ``partial`` means that
     only part of the source could be read. ``checksum`` covers all fields, and is empty unless the status is ``ok``.
+    ``tried_with`` names the versions of the software that failed on the source, where that is known.
     """
 
     status: Status
@@ -42,6 +46,7 @@ class Record:
     reason: str = ""
     partial: bool = False
     checksum: str = ""
+    tried_with: str = ""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from reelcache.cache_schema import live, tables
 from reelcache.cache_schema.files import LocalFiles
 from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.records import ABSENT, FAILED, OK, Annotation, Source
+from reelcache.cache_schema.records import ABSENT, FAILED, OK, TRIED_WITH, Annotation, Source
 from reelcache.cache_schema.segments import publish_segment
 from reelcache.errors import ReelcacheError, unknown
 
@@ -117,10 +117,11 @@ class Writer:
         with self._working():
             self._put(name, id, _Entry(ABSENT, _source_text(source), _reason_text(reason)))
 
-    def fail(self, name: str, id: str, source: Source, reason: str) -> None:
+    def fail(self, name: str, id: str, source: Source, reason: str, *, tried_with: str = "") -> None:
         """Record a failure, which hides any values that the item had."""
+        stamp = tried_with and TRIED_WITH + tried_with
         with self._working():
-            self._put(name, id, _Entry(FAILED, _source_text(source), _reason_text(reason)))
+            self._put(name, id, _Entry(FAILED, _source_text(source), _reason_text(reason) + stamp))
 
     def annotate(self, id: str, annotation: Annotation) -> None:
         """Replace an item's captions, split and category."""

@@ -91,7 +91,8 @@ def print_extraction(summary: "ExtractionSummary") -> None:
     if summary.not_retried:
         note(f"{summary.not_retried} of these failed in an earlier run; --retry-failed tries them again.")
     due = ", ".join(f"{name} {count}" for name, count in summary.due.items() if count)
-    done = f"Items processed in {summary.seconds:.1f} s: {due}." if due else "Nothing to do: the store is up to date."
+    idle = "Nothing new to do." if summary.failures else "Nothing to do: the store is up to date."
+    done = f"Items processed in {summary.seconds:.1f} s: {due}." if due else idle
     print(done + (f" {len(summary.failures)} failed." if summary.failures else ""))
     if summary.pace:
         print(summary.pace)

@@ -168,7 +168,7 @@ def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: 
     store.refresh()
     asked = {job.item.id: set(job.features) - failed.get(job.item.id, set()) for job in jobs}
     items = {job.item.id: job.item for job in jobs}
-    plan = plan_media(store, list(items.values()), names, retry_failed=True)
+    plan = plan_media(store, list(items.values()), names, failures_stand_for=None)
     lacking = {job.item.id: set(job.features) for job in plan.jobs}
     for copy in plan.copies:
         lacking.setdefault(copy.to_id, set()).add(copy.feature)

@@ -15,6 +15,7 @@ from reelcache.devices import choose_device, usable_cores
 from reelcache.errors import ReelcacheError
 from reelcache.extract.assembly import Assembly, finish
 from reelcache.extract.batching import Batch, Batcher
+from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
 from reelcache.extract.feature import Feature
 from reelcache.extract.media.events import Done
 from reelcache.extract.outcome import OnSettled, Outcome
@@ -49,12 +50,13 @@ class Engine:
         device: str,
         cores: int | None,
         on_settled: OnSettled,
+        tried_with: str = "",
     ) -> None:
         self.features = {feature.name: feature for feature in features}
         self.busy_seconds: dict[str, float] = defaultdict(float)
         self.allocate: Allocate = allocate_bytes
         self.lanes = 0
-        self._writer, self._on_settled = writer, on_settled
+        self._writer, self._on_settled, self._tried_with = writer, on_settled, tried_with
         self._steps: dict[str, BatchStep] = {}
         self._stopping = threading.Event()
         self._error: BaseException | None = None
@@ -201,14 +203,16 @@ class Engine:
         if done.status == "ok":
             try:
                 arrays = finish(assembly.feature, assembly.joined())
-            except Exception as error:  # An extractor's own code; whatever it raises costs this item alone.
+            except Exception as error:
+                if not is_the_items_fault(error, assembly.feature.extractor):
+                    raise program_fault(item_id, name_error(error)) from error
                 reason = str(error) if isinstance(error, ValueError | ReelcacheError) else repr(error)
                 done = Done(name, "failed", reason)
         if done.status == "failed":
             outcome.failures[name] = done.reason
             # A file that could not be opened leaves no record, so an unmounted disk hides nothing already stored.
             if source is not None:
-                self._writer.fail(name, item_id, source, done.reason)
+                self._writer.fail(name, item_id, source, done.reason, tried_with=self._tried_with)
             return
         assert source is not None
         if arrays is None:

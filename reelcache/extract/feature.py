@@ -17,8 +17,9 @@ from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
 from reelcache.settings import option_names
+from reelcache.version import VERSION
 
-_LIBRARIES = ("reelcache", "torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
+_LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _library_versions() -> dict[str, str]:
-    versions = {}
+    versions = {"reelcache": VERSION}
     for library in _LIBRARIES:
         try:
             versions[library] = version(library)

@@ -14,6 +14,7 @@ import cloudpickle
 from reelcache.cache_schema.records import Source
 from reelcache.devices import usable_cores
 from reelcache.extract.engine import Engine, Stopped
+from reelcache.extract.faults import reader_versions
 from reelcache.extract.feature import Feature
 from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Rows
@@ -66,7 +67,12 @@ class Pipeline:
             threads=1 if options.workers else max(1, min(cores // workers, _MAX_CODEC_THREADS)),
         )
         self._engine = engine = Engine(
-            features, writer, device=options.device, cores=options.cores, on_settled=on_settled
+            features,
+            writer,
+            device=options.device,
+            cores=options.cores,
+            on_settled=on_settled,
+            tried_with=reader_versions(options.reader),
         )
         self._jobs: queue.Queue[Job] = queue.Queue()
         self._closing = threading.Event()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from reelcache.cache_schema.records import DAMAGED, Record, Source
+from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store
 from reelcache.extract.identify import identify
 from reelcache.extract.outcome import Job, Outcome
@@ -36,13 +36,13 @@ def records_of(store: Store | None, name: str) -> Mapping[str, Record]:
     return store[name].records if store is not None and name in store else {}
 
 
-def _is_repairable(record: Record) -> bool:
-    """Whether the failure was the store's and not the file's, so that it is retried unasked."""
-    return record.reason.startswith(DAMAGED)
+def plan_media(
+    store: Store | None, items: Sequence[Item], names: Sequence[str], *, failures_stand_for: str | None
+) -> Plan:
+    """A record stands when its file has the same size and time or, failing that, the same content.
 
-
-def plan_media(store: Store | None, items: Sequence[Item], names: Sequence[str], *, retry_failed: bool) -> Plan:
-    """A record stands when its file has the same size and time or, failing that, the same content."""
+    A failure stands only if it was met with the versions ``failures_stand_for``; with ``None``, all are tried again.
+    """
     parsed: dict[str, Source] = {}
     sources: dict[str, dict[str, Source]] = {name: {} for name in names}
     failed: set[str] = set()
@@ -69,7 +69,7 @@ def plan_media(store: Store | None, items: Sequence[Item], names: Sequence[str],
             plan.jobs.append(Job(item, tuple(names)))
     if doubtful:
         stored = {name: records_of(store, name) for name in names}
-        _settle_by_content(plan, doubtful, stored, sources, retry_failed)
+        _settle_by_content(plan, doubtful, stored, sources, failures_stand_for)
     plan.jobs.sort(key=lambda job: job.item.id)
     return plan
 
@@ -87,7 +87,7 @@ def _settle_by_content(
     doubtful: list[tuple[Item, list[str]]],
     stored: dict[str, Mapping[str, Record]],
     stored_sources: dict[str, dict[str, Source]],
-    retry_failed: bool,
+    failures_stand_for: str | None,
 ) -> None:
     sizes = {name: {source.size for source in sources.values()} for name, sources in stored_sources.items()}
 
@@ -118,7 +118,7 @@ def _settle_by_content(
                 else:
                     missing.append(name)
             elif known.status == "failed":
-                if retry_failed or _is_repairable(known):
+                if known.tried_with != failures_stand_for:  # Damage in the store bears no stamp either.
                     missing.append(name)
                 else:
                     failures[name] = known.reason

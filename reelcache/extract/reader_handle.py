@@ -9,12 +9,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from reelcache.cache_schema.records import Source
 from reelcache.errors import ReelcacheError
+from reelcache.extract.faults import program_fault
 from reelcache.extract.media.events import Done, Rows
 from reelcache.extract.reader_process import ReaderSetup
-from reelcache.extract.reader_wire import Allocate, receive, send
+from reelcache.extract.reader_wire import Allocate, allocate_bytes, receive, send
 from reelcache.extract.sources import Item
 
 _PROGRAM = "import sys; sys.path.append(sys.argv[2]); from reelcache.extract.reader_process import main; main()"
@@ -39,12 +41,12 @@ class ReaderHandle:
         try:
             send(self._channel, (item, names))
             self._wait_at_most(self._stall_seconds + _size(item) / _SLOWEST_BYTES_PER_SECOND)
-            message = receive(self._channel)
+            message = self._receive(allocate_bytes)
             self._wait_at_most(self._stall_seconds)
             if isinstance(message, Source):
                 yield message
                 while waiting:
-                    if (event := receive(self._channel, self._allocate)) is not None:
+                    if (event := self._receive(self._allocate)) is not None:
                         if isinstance(event, Done):
                             waiting.remove(event.key)
                         yield event
@@ -53,6 +55,8 @@ class ReaderHandle:
             message = f"the video reader hung for {self._stall_seconds:g} s"
         except (EOFError, ConnectionError):
             status = self._reap()
+            if status == -signal.SIGILL:
+                raise program_fault(item.id, "a library was built for another processor") from None
             message = f"the video reader crashed ({signal.strsignal(-status) if status < 0 else f'exit {status}'})"
         for name in waiting:
             yield Done(name, "failed", message)
@@ -67,6 +71,12 @@ class ReaderHandle:
     def close(self) -> None:
         if self._process is not None:
             self._reap()
+
+    def _receive(self, allocate: Allocate) -> Any:
+        message = receive(self._channel, allocate)
+        if isinstance(message, ReelcacheError):
+            raise message
+        return message
 
     def _start(self) -> None:
         self.close()

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
 from reelcache.extract.identify import identify
 from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Done, Rows
@@ -40,7 +41,10 @@ def serve(channel: socket.socket) -> None:
     send(channel, "ready")
     while True:
         item, names = receive(channel)
-        _read(channel, setup, preparers, item, names)
+        try:
+            _read(channel, setup, preparers, item, names)
+        except Exception as error:  # Whatever is the file's fault has become a Done by now.
+            send(channel, program_fault(item.id, name_error(error)))
 
 
 def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: list[str]) -> None:
@@ -74,7 +78,9 @@ def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any],
         elif isinstance(event, Rows) and event.key in preparers:
             try:
                 event = replace(event, data=preparers[event.key].prepare(event.data))
-            except Exception as error:  # An extractor's own code; whatever it raises costs this item alone.
+            except Exception as error:
+                if not is_the_items_fault(error, preparers[event.key]):
+                    raise
                 faults[event.key] = f"prepare() raised {error!r}"
                 continue
         send(channel, event)

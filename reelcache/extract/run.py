@@ -16,6 +16,7 @@ from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.derived import plan_derived, run_derived
 from reelcache.extract.engine import POLL_SECONDS
+from reelcache.extract.faults import reader_versions
 from reelcache.extract.feature import Feature, bind_features
 from reelcache.extract.outcome import Job, OnSettled, Outcome, Pace
 from reelcache.extract.pipeline import Pipeline, PipelineOptions
@@ -128,7 +129,8 @@ class Extraction:
 
     def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
         names = [feature.name for feature in self._media]
-        plan = plan_media(self._existing, items, names, retry_failed=retry_failed) if names else Plan()
+        versions = None if retry_failed else reader_versions(self._options.reader)
+        plan = plan_media(self._existing, items, names, failures_stand_for=versions) if names else Plan()
         self.summary.items, self.summary.not_retried = len(items), len(plan.failed_before)
         self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
         for outcome in plan.failed_before:

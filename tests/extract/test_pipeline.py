@@ -9,11 +9,11 @@ import sys
 import numpy as np
 import psutil
 import pytest
-from clips import read_one, write_clip
+from clips import read_one, tone, write_clip
 from commands import ENVIRONMENT, reelcache_command, start_command, wait_until
 from own_extractors import CRASHES, HANGS, RAISES
 
-from reelcache import Frames, ReelcacheError, extract_features, list_kinds, open_store, verify_store
+from reelcache import Frames, ReelcacheError, describe_store, extract_features, list_kinds, open_store, verify_store
 from reelcache.errors import UsageError
 
 NUMBERS, BRIGHTNESS = "n=own_extractors:Numbers", "b=own_extractors:Brightness"
@@ -232,3 +232,47 @@ def test_a_signal_publishes_what_is_finished_and_leaves_no_process(videos, store
     assert numbers(store) == EXPECTED
     assert "z-hang" not in open_store(store)["n"].records
     assert not any(reader.is_running() for reader in readers)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "cause"),
+    [
+        ("import av; av.open = lambda: None", "TypeError: .*unexpected keyword"),
+        ("import sys; sys.modules['soxr'] = None", "ModuleNotFoundError: .*soxr"),
+        ("import av, os; av.open = lambda *_, **__: os.kill(os.getpid(), 4)", "built for another processor"),
+    ],
+)
+def test_a_broken_installation_stops_the_run_and_blames_no_file(tmp_path, store, monkeypatch, sabotage, cause):
+    video = write_clip(tmp_path / "a.mp4", sound=tone(2, sample_rate=8000), sample_rate=8000)
+    (tmp_path / "sitecustomize.py").write_text(sabotage)
+    with monkeypatch.context() as broken, pytest.raises(ReelcacheError, match=f"not of that file: .*{cause}"):
+        broken.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+        extract_features(video, store, "mfcc")
+    assert not open_store(store)["mfcc"].records
+    assert not extract_features(video, store, "mfcc").failures
+
+
+def test_a_bug_in_a_built_in_extractor_stops_the_run(tmp_path, store, monkeypatch):
+    monkeypatch.setattr("reelcache.extract.kinds.mfcc._dct_basis", None)
+    with pytest.raises(ReelcacheError, match=r"TypeError: .* \(mfcc.py, line"):
+        extract_features(write_clip(tmp_path / "a.mp4", sound=tone(2)), store, "mfcc")
+    assert not open_store(store)["mfcc"].records
+
+
+@pytest.mark.parametrize("upgraded", ["reelcache.extract.faults.VERSION", "av.__version__"])
+def test_a_failure_is_tried_again_once_after_an_upgrade(videos, store, monkeypatch, upgraded):
+    (videos / "bad.mp4").write_text("not a video")
+    extract_features(videos, store, NUMBERS)
+    monkeypatch.setattr(upgraded, "99.0")
+    assert [extract_features(videos, store, NUMBERS).due["n"] for _ in range(2)] == [1, 0]
+    assert "Tried with" not in str(describe_store(store))
+
+
+def test_a_failure_that_the_first_release_recorded_is_tried_again(videos, store):
+    extract_features(videos, store, NUMBERS)
+    feature = (opened := open_store(store))["n"]
+    with opened.writer() as writer:
+        writer.declare("n", feature.recipe)
+        writer.fail("n", "a", feature.records["a"].source, "cannot be read: open() got an unexpected keyword argument")
+    assert not extract_features(videos, store, NUMBERS).failures
+    assert numbers(store) == EXPECTED

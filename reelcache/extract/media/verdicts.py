@@ -1,11 +1,17 @@
 """Words the outcome of reading a file."""
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.faults import is_the_items_fault
 from reelcache.extract.media.events import Done
 
 
 def describe(error: Exception) -> str:
-    """The cause without the file's path, which would otherwise be stored and shared with the features."""
+    """The cause without the file's path, which would otherwise be stored and shared with the features.
+
+    An error that is not the file's fault is raised again, as it must not be recorded against the file.
+    """
+    if not is_the_items_fault(error):
+        raise error
     if isinstance(error, ReelcacheError):
         return str(error)
     return f"cannot be read: {getattr(error, 'strerror', None) or str(error) or type(error).__name__}"
