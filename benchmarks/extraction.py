@@ -27,7 +27,7 @@ import reelcache
 from reelcache.devices import choose_device, usable_cores
 from reelcache.extract.accelerate import BatchStep
 from reelcache.extract.feature import Feature, bind_features
-from reelcache.extract.media.events import Rows
+from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.reader_handle import ReaderHandle
 from reelcache.extract.reader_process import ReaderSetup
 from reelcache.extract.reader_wire import allocate_bytes
@@ -47,8 +47,14 @@ def decoding_alone(features: list[Feature], clips: list[Item]) -> tuple[float, C
 
     def read(reader: ReaderHandle, items: list[Item]) -> Counter[str]:
         rows: Counter[str] = Counter()
+        since_done: Counter[str] = Counter()
         for event in itertools.chain.from_iterable(reader.read(item, list(wants)) for item in items):
-            if isinstance(event, Rows):
+            if isinstance(event, Again):
+                rows[event.key] -= since_done.pop(event.key, 0)
+            elif isinstance(event, Done):
+                since_done.pop(event.key, None)
+            elif isinstance(event, Rows):
+                since_done[event.key] += len(event.times) / len(items)
                 rows[event.key] += len(event.times) / len(items)
                 samples.setdefault(event.key, event.data)
         return rows

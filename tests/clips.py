@@ -6,7 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from reelcache.extract.media.events import Clip, Done
+from reelcache.extract.inputs import Frames, Windows
+from reelcache.extract.media.events import Again, Clip, Done
 from reelcache.extract.media.read import read_clip
 
 BITS = 10
@@ -18,6 +19,14 @@ def numbered_frame(number, width=80, height=48):
     frame[: height // 2, : width // 2, 0] = 255
     frame[: height // 2, width // 2 :, 2] = 255
     frame[height // 2 :] = 255 * (number >> (np.arange(width) * BITS // width) & 1)[:, None]
+    return frame
+
+
+def drifting_frame(number, width=80, height=48):
+    """A numbered frame whose top half is a texture on the move, so that a wrong reference frame shows."""
+    frame = numbered_frame(number, width, height)
+    y, x, channel = np.ogrid[: height // 2, :width, :3]
+    frame[: height // 2] = 128 + 60 * np.sin((x + 1.3 * number) / 3 + channel) + 50 * np.cos((y - 0.4 * number) / 2)
     return frame
 
 
@@ -48,6 +57,7 @@ def write_clip(
     sound=None,
     sample_rate=16_000,
     sound_codec="aac",
+    draw=numbered_frame,
 ):
     """Write the numbered frames, ``size`` being (width, height), and return the path.
 
@@ -62,7 +72,7 @@ def write_clip(
             video.codec_context.width, video.codec_context.height = size
             video.codec_context.thread_count = 1
             for number, stamp in zip(numbers, stamps or range(len(numbers)), strict=True):
-                frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size), format="rgb24")
+                frame = av.VideoFrame.from_ndarray(draw(number, *size), format="rgb24")
                 frame.pts, frame.time_base = stamp, 1 / Fraction(fps)
                 packets += video.encode(frame.reformat(format="yuv420p", threads=1))
             packets += video.encode()
@@ -96,6 +106,8 @@ def read_all(path, wants, start=None, end=None, **options):
         assert event.key not in ends
         if isinstance(event, Done):
             ends[event.key] = event
+        elif isinstance(event, Again):
+            rows[event.key].clear()
         else:
             assert event.data.flags.c_contiguous and len(event.data) == len(event.times) > 0
             assert event.times.dtype == np.float64
@@ -112,3 +124,26 @@ def read_all(path, wants, start=None, end=None, **options):
 
 def read_one(path, want, start=None, end=None, **options):
     return read_all(path, {"only": want}, start, end, **options)["only"]
+
+
+SPARSE_WANTS = {
+    "spread": Frames(frames=3),
+    "timed": Frames(fps=0.7),
+    "window": Windows(length=5, stride=None, short_side=32),
+    "keyframes": Frames(keyframes=2),
+}
+
+
+def assert_same(found, expected):
+    assert found.done == expected.done
+    np.testing.assert_array_equal(found.times, expected.times)
+    np.testing.assert_array_equal(found.data, expected.data)
+
+
+def assert_sparse_equals_full(path, wants=SPARSE_WANTS, cut=(None, None), threads=2):
+    """Each request alone, where it skips the most, and all together on several threads."""
+    full, together = read_all(path, wants, *cut, sparse=False), read_all(path, wants, *cut, threads=threads)
+    for key, want in wants.items():
+        assert full[key].done.status == "ok", full[key].done
+        assert_same(together[key], full[key])
+        assert_same(read_all(path, {key: want}, *cut)[key], full[key])

@@ -50,6 +50,12 @@ class Assembly:
         self._outstanding = 1  # Closing counts as one.
         self._lock = threading.Lock()
 
+    def afresh(self) -> "Assembly":
+        """An empty one to take its place. This one is never closed, so its rows that are in flight come to nothing."""
+        successor = Assembly(self.item_id, self.feature, self._on_complete)
+        successor.source = self.source
+        return successor
+
     def reserve(self, times: np.ndarray) -> int:
         with self._lock:
             self._outstanding += 1

@@ -17,7 +17,7 @@ from reelcache.extract.engine import Engine, Stopped
 from reelcache.extract.faults import reader_versions
 from reelcache.extract.feature import Feature
 from reelcache.extract.inputs import MediaInput
-from reelcache.extract.media.events import Rows
+from reelcache.extract.media.events import Again, Rows
 from reelcache.extract.outcome import Job, OnSettled, Pace
 from reelcache.extract.reader_handle import ReaderHandle
 from reelcache.extract.reader_process import ReaderSetup
@@ -145,5 +145,7 @@ class Pipeline:
                     assembly.source = event
             elif isinstance(event, Rows):
                 self._engine.add(assemblies[event.key], event.data, event.times)
+            elif isinstance(event, Again):
+                assemblies[event.key] = assemblies[event.key].afresh()
             else:
                 assemblies[event.key].close(event)

@@ -14,13 +14,15 @@ from typing import Any
 from reelcache.cache_schema.records import Source
 from reelcache.errors import ReelcacheError
 from reelcache.extract.faults import program_fault
-from reelcache.extract.media.events import Done, Rows
+from reelcache.extract.media.events import Done, Event
 from reelcache.extract.reader_process import ReaderSetup
 from reelcache.extract.reader_wire import Allocate, allocate_bytes, receive, send
 from reelcache.extract.sources import Item
 
 _PROGRAM = "import sys; sys.path.append(sys.argv[2]); from reelcache.extract.reader_process import main; main()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# glibc would give each large frame fresh pages, and faulting them in costs more than converting the frame.
+_KEEP_FREED_FRAMES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 _SOCKET_BYTES = 4 << 20
 # Hashing sends no sign of life, so it is allowed the time that a slow network disk takes.
 _SLOWEST_BYTES_PER_SECOND = 5e6
@@ -33,7 +35,7 @@ class ReaderHandle:
         self._lock = threading.Lock()
         self._killed = False
 
-    def read(self, item: Item, names: list[str]) -> Iterator[Source | Rows | Done]:
+    def read(self, item: Item, names: list[str]) -> Iterator[Source | Event]:
         """Yield the item's source if the file can be opened, then its events; each name ends with one ``Done``."""
         if self._process is None or self._process.poll() is not None:
             self._start()
@@ -90,7 +92,7 @@ class ReaderHandle:
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=os.environ | _ONE_THREAD,
+                env=_KEEP_FREED_FRAMES | os.environ | _ONE_THREAD,
             )
         try:
             send(self._channel, self._setup)

@@ -14,7 +14,7 @@ from typing import Any
 from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
 from reelcache.extract.identify import identify
 from reelcache.extract.inputs import MediaInput
-from reelcache.extract.media.events import Done, Rows
+from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.media.read import read_clip
 from reelcache.extract.reader_wire import receive, send
 from reelcache.extract.sources import Item
@@ -71,7 +71,9 @@ def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any],
         threads=setup.threads,
         heartbeat=heartbeat,
     ):
-        if event.key in faults:
+        if isinstance(event, Again):
+            faults.pop(event.key, None)
+        elif event.key in faults:
             if isinstance(event, Rows):
                 continue
             event = Done(event.key, "failed", faults[event.key])

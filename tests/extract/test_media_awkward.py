@@ -7,7 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from clips import frame_numbers, read_all, read_one
+from clips import assert_sparse_equals_full, frame_numbers, read_all, read_one
 
 from reelcache.extract.inputs import Audio, Frames, Windows
 from reelcache.extract.media.events import Clip
@@ -81,6 +81,21 @@ def test_a_cut_gives_the_frames_of_a_full_read(awkward, name):
     assert part.times.tolist() == [0, 0.2, 0.4, 0.6]
 
 
+@pytest.mark.parametrize("name", [*SOURCE_FRAMES, *TURNS])
+def test_sparse_samples_are_those_of_a_full_decode(awkward, name):
+    assert_sparse_equals_full(awkward / name)
+
+
+def test_sparse_samples_of_real_clips_are_those_of_a_full_decode(real_data):
+    for path in [*(real_data / "odd_videos").iterdir(), *real_data.glob("msvd/**/*.avi")]:
+        assert_sparse_equals_full(path)
+
+
+@pytest.mark.parametrize("name", ["truncated.mp4", "truncated_vp9.webm"])
+def test_truncation_fails_even_a_frame_that_comes_before_it(awkward, name):
+    assert "truncated" in read_one(awkward / name, Frames(fps=0.01)).done.reason
+
+
 @pytest.mark.parametrize("name", TURNS)
 @pytest.mark.parametrize("interpolation", ["bilinear", "fast_bilinear"])
 def test_rotation_is_applied(awkward, name, interpolation):
@@ -101,7 +116,7 @@ def test_sound_is_the_tone_for_four_seconds(awkward, name):
 
 @pytest.mark.parametrize("name", DAMAGED | UNREADABLE)
 def test_broken_files_fail_with_the_cause(awkward, name):
-    for result in read_all(awkward / name, {"timed": Frames(fps=5), "spread": Frames(frames=1)}).values():
+    for result in read_all(awkward / name, {"timed": Frames(fps=5), "spread": Frames(frames=8)}).values():
         assert result.done.status == "failed"
         assert (DAMAGED | UNREADABLE)[name] in result.done.reason
         assert str(awkward) not in result.done.reason

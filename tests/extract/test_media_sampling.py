@@ -16,7 +16,7 @@ from PIL import Image
 
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.inputs import Audio, Frames, Windows
-from reelcache.extract.media import container, pictures, sampling
+from reelcache.extract.media import container, pictures, resizing, sampling
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.keyframes import Contest
 from reelcache.extract.media.read import frames_at, probe, read_clip
@@ -200,6 +200,19 @@ def test_resizing_equals_torchvisions(tmp_path, interpolation, geometry):
         image = functional.center_crop(image, geometry["crop"])
     got = read_one(tmp_path / "noise.png", Frames(fps=1, interpolation=interpolation, **geometry)).data[0]
     np.testing.assert_allclose(got, np.asarray(image), atol=2)
+
+
+@pytest.mark.parametrize("simd", sorted({False, resizing.HAS_SIMD}))
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
+@given(sides=st.tuples(*[st.integers(1, 150)] * 4), margins=st.tuples(*[st.integers(0, 40)] * 2))
+def test_the_sharpest_edges_are_resized_to_within_two_levels_of_torchvision(simd, interpolation, sides, margins):
+    from torchvision.transforms import functional
+
+    noise, size = 255 * np.random.default_rng(0).integers(0, 2, (*sides[:2], 3), np.uint8), sides[2:]
+    crop = tuple(max(1, side - margin) for side, margin in zip(size, margins, strict=True))
+    expected = functional.resize(Image.fromarray(noise), size, functional.InterpolationMode(interpolation))
+    found = resizing.fit(noise, Frames(fps=1, size=size, crop=crop, interpolation=interpolation), simd=simd)
+    np.testing.assert_allclose(found, np.asarray(functional.center_crop(expected, crop)), atol=2, rtol=0)
 
 
 @pytest.mark.parametrize("crop", [(24, 24), (40, 44)])

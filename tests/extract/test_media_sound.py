@@ -80,6 +80,6 @@ def test_samples_that_are_not_numbers_are_damage(tmp_path):
 
 
 def test_sound_alone_decodes_no_video(tmp_path, monkeypatch):
-    monkeypatch.delattr(video, "_Frames")
+    monkeypatch.delattr(video, "AllFrames")
     path = write_clip(tmp_path / "a.mp4", range(100), sound=tone(4))
     assert read_one(path, Audio(), 2, 3).times.tolist() == [0, 1]

@@ -17,7 +17,8 @@ from av.stream import Disposition
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.losses import DemuxerWatch, missing_end
-from reelcache.extract.media.pictures import require_size
+from reelcache.extract.media.resizing import require_size
+from reelcache.extract.media.survey import Survey
 from reelcache.extract.media.track import Track
 
 Packets = Iterator[tuple[Track, av.Packet]]
@@ -52,10 +53,10 @@ class Source:
         self.heartbeat = heartbeat
         self._ended = self._broke_off = False
         self._watch = DemuxerWatch()
-        self._closing = ExitStack()
+        self.closing = ExitStack()
         self.container = self._open()
-        self._format = self.container.format.name.partition(",")[0]
-        if self._format in _NOT_MEDIA:
+        self.format = self.container.format.name.partition(",")[0]
+        if self.format in _NOT_MEDIA:
             self.container.close()
             raise ReelcacheError("a playlist or text, not a video, sound or image file")
         films = [
@@ -81,7 +82,7 @@ class Source:
                 opened = self._watch.overhear(lambda: av.open(name, container_options=options, **_ANY_TAGS))
         except (av.InvalidDataError, av.EOFError):
             raise ReelcacheError("not a video, sound or image file, or its header is damaged or missing") from None
-        return self._closing.enter_context(opened)
+        return self.closing.enter_context(opened)
 
     def _find_first_keyframe(self, video: Track) -> None:
         """A broadcast recording can begin with frames that cannot be decoded; its times must not count from those."""
@@ -98,7 +99,7 @@ class Source:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing.close()
+        self.closing.close()
 
     def film(self) -> Track:
         """The video track, or the reason why there are no frames to be had."""
@@ -120,12 +121,12 @@ class Source:
         if track.damage or not self._ended:
             return track.damage
         stopped_badly = self._broke_off or self._watch.complained
-        return missing_end(self.clip.path, self._format, track, stopped_badly=stopped_badly)
+        return missing_end(self.clip.path, self.format, track, stopped_badly=stopped_badly)
 
     def _admitted(self, tracks: dict[int, Track]) -> Packets:
         try:
             packets = self._from_start(sound=self.audio in tracks.values())
-            for packet in self._watch.follow(self._format, packets, tracks.values()):
+            for packet in self._watch.follow(self.format, packets, tracks.values()):
                 self.heartbeat()
                 track = tracks.get(packet.stream_index)
                 if track and track.admit(packet):
@@ -137,7 +138,7 @@ class Source:
     def _from_start(self, *, sound: bool) -> Iterator[av.Packet]:
         # The same stream steers the seek whatever is wanted, so that sound never depends on the other requests.
         track = self.video or self.audio
-        if track is None or self._format not in _INDEXED:
+        if track is None or self.format not in _INDEXED:
             return self._from_beginning
         goal = tick = min(track.lead_in_tick(self.clip.start_seconds), 1 << 48)
         if goal <= track.first_tick:
@@ -192,27 +193,30 @@ class Source:
         yield from held
         yield from packets
 
-    def measure(self, packets: Packets) -> tuple[int, Packets]:
-        """Find the tick at which the video ends, or one past the clip's end, and give the packets back unread.
+    def survey(self, packets: Packets, stop_tick: float) -> tuple[Survey, Packets]:
+        """Look at the video's packets up to ``stop_tick``, as headers cannot be trusted, and give them back unread.
 
-        Headers cannot be trusted for this. A short file's packets are held in memory; a long one is scanned apart.
+        A short file's packets are held in memory; a long one is scanned apart.
         """
+        survey = Survey(self.film(), stop_tick)
         held: deque[tuple[Track, av.Packet]] = deque()
-        size, end_tick = 0, None
-        for track, packet in packets:
-            held.append((track, packet))
-            size += packet.size + _PACKET_OVERHEAD_BYTES
-            if track is self.video and self._past_end():
-                break
+        size = 0
+        for entry in self._noting(packets, survey):
+            held.append(entry)
+            size += entry[1].size + _PACKET_OVERHEAD_BYTES
             if size > _HELD_BYTES:
                 with Source(self.clip, self.heartbeat) as scan:
-                    any(scan._past_end() for _ in scan.packets([scan.film()]))
-                    end_tick = scan.film().end_tick
+                    survey = Survey(scan.film(), stop_tick)
+                    deque(scan._noting(scan.packets([scan.film()]), survey), maxlen=0)
                 break
         replay = (held.popleft() for _ in range(len(held)))
-        return end_tick or self.film().end_tick or 0, chain(replay, packets)
+        return survey, chain(replay, packets)
 
-    def _past_end(self) -> bool:
-        video, end = self.video, self.clip.end_seconds
-        # The first frame that decodes may come seconds after the stream's first packet.
-        return end is not None and video is not None and (video.end_tick or 0) > video.tick_at(end + 30)
+    def _noting(self, packets: Packets, survey: Survey) -> Packets:
+        for track, packet in packets:
+            if track is self.video:
+                survey.note(packet)
+            yield track, packet
+            if survey.complete:
+                return
+        survey.damage = self.damage_to(self.film())

@@ -36,3 +36,13 @@ class Done:
     status: Literal["ok", "absent", "failed"]
     reason: str = ""
     partial: bool = False
+
+
+@dataclass(frozen=True)
+class Again:
+    """The rows given so far for ``key`` are void, as its frames are being read anew in a more careful way."""
+
+    key: str
+
+
+Event = Rows | Again | Done

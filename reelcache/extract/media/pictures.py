@@ -9,23 +9,10 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
-from reelcache.errors import ReelcacheError
-from reelcache.extract.inputs import MAX_SIDE, Geometry
+from reelcache.extract.inputs import Geometry
+from reelcache.extract.media.resizing import crop, fit, require_size, resized_size
 
 THUMBNAIL_SIDE = 64
-
-_FILTERS = {
-    "bilinear": Image.Resampling.BILINEAR,
-    "fast_bilinear": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-    "lanczos": Image.Resampling.LANCZOS,
-    "nearest": Image.Resampling.NEAREST,
-}
-
-
-def require_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_SIDE:
-        raise ReelcacheError(f"the picture is {width}x{height}, and the limit is {MAX_SIDE} pixels a side")
 
 
 class Picture(Protocol):
@@ -41,41 +28,6 @@ class Picture(Protocol):
         """uint8 RGB, ``THUMBNAIL_SIDE`` square, for comparing frames of one video."""
 
 
-def _resized(width: int, height: int, geometry: Geometry) -> tuple[int, int]:
-    if geometry.size:
-        return geometry.size[1], geometry.size[0]
-    if side := geometry.short_side:
-        return (side, side * height // width) if width <= height else (side * width // height, side)
-    return width, height
-
-
-def _crop_box(width: int, height: int, geometry: Geometry) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom, rounded as torchvision does. A box that overhangs is padded with black."""
-    crop_height, crop_width = geometry.crop or (height, width)
-    left, top = (
-        round((side - crop) / 2) if crop <= side else -((crop - side) // 2)
-        for side, crop in ((width, crop_width), (height, crop_height))
-    )
-    return left, top, left + crop_width, top + crop_height
-
-
-def _fit(image: Image.Image, geometry: Geometry) -> np.ndarray:
-    width, height = _resized(*image.size, geometry)
-    left, top, right, bottom = box = _crop_box(width, height, geometry)
-    resample = _FILTERS[geometry.interpolation]
-    inside = right - left <= width and bottom - top <= height
-    if inside and (width, height) != image.size and geometry.interpolation != "nearest":
-        # Only the pixels that survive the crop are computed.
-        require_size(right - left, bottom - top)
-        w, h = image.size
-        source = (left * w / width, top * h / height, right * w / width, bottom * h / height)
-        return np.asarray(image.resize((right - left, bottom - top), resample, source))
-    require_size(width, height)
-    if (width, height) != image.size:
-        image = image.resize((width, height), resample)
-    return np.asarray(image.crop(box) if geometry.crop else image)
-
-
 class ImagePicture:
     """An upright RGB Pillow image."""
 
@@ -86,7 +38,7 @@ class ImagePicture:
 
     def pixels(self, geometry: Geometry) -> np.ndarray:
         if geometry not in self._made:
-            self._made[geometry] = _fit(self._image, geometry)
+            self._made[geometry] = fit(np.asarray(self._image), geometry)
         return self._made[geometry]
 
     def thumbnail(self) -> np.ndarray:
@@ -144,12 +96,12 @@ def _without_chroma_location(frame: av.VideoFrame) -> av.VideoFrame:
 class VideoPicture:
     """A frame from FFmpeg, still in its own pixel format."""
 
-    __slots__ = ("_frame", "_image", "_made", "_screen")
+    __slots__ = ("_frame", "_made", "_rgb", "_screen")
 
     def __init__(self, frame: av.VideoFrame, screen: Screen) -> None:
         self._frame = frame
         self._screen = screen
-        self._image: Image.Image | None = None
+        self._rgb: np.ndarray | None = None
         self._made: dict[object, np.ndarray] = {}
 
     @property
@@ -160,7 +112,7 @@ class VideoPicture:
         made = self._made.get(geometry)
         if made is None:
             fast = geometry.interpolation == "fast_bilinear"
-            made = self._made[geometry] = self._scaled(geometry) if fast else _fit(self._displayed(), geometry)
+            made = self._made[geometry] = self._scaled(geometry) if fast else fit(self._displayed(), geometry)
         return made
 
     def thumbnail(self) -> np.ndarray:
@@ -169,40 +121,30 @@ class VideoPicture:
             self._made["thumbnail"] = _view(small)
         return self._made["thumbnail"]
 
-    def _upright(self, width: int, height: int) -> np.ndarray:
+    def _upright(self, frame: av.VideoFrame, width: int, height: int, method: Interpolation) -> np.ndarray:
         screen = self._screen
-        rgb = _view(screen.convert(self._frame, width, height, Interpolation.BILINEAR))
-        if screen.transposed:
-            rgb = rgb.swapaxes(0, 1)
-        return rgb[:: -1 if screen.flip_y else 1, :: -1 if screen.flip_x else 1]
+        rgb = _view(screen.convert(frame, width, height, method))
+        if not (screen.transposed or screen.flip_x or screen.flip_y):
+            return rgb
+        image = Image.fromarray(rgb)  # Pillow turns pixels several times faster than NumPy copies a turned view.
+        for needed, turn in (
+            (screen.transposed, Image.Transpose.TRANSPOSE),
+            (screen.flip_x, Image.Transpose.FLIP_LEFT_RIGHT),
+            (screen.flip_y, Image.Transpose.FLIP_TOP_BOTTOM),
+        ):
+            image = image.transpose(turn) if needed else image
+        return np.asarray(image)
 
-    def _displayed(self) -> Image.Image:
-        if self._image is None:
+    def _displayed(self) -> np.ndarray:
+        if self._rgb is None:
             screen, frame = self._screen, self._frame
             if screen.width * screen.height != self.area:
                 frame = _without_chroma_location(frame)
             # Bicubic is what the ffmpeg command uses, for chroma and for pixels that are not square.
-            frame = screen.convert(frame, screen.width, screen.height, Interpolation.BICUBIC)
-            plane = frame.planes[0]
-            if plane.line_size < 0:
-                image = Image.fromarray(frame.to_ndarray())
-            else:
-                size = (frame.width, frame.height)
-                image = Image.frombytes("RGB", size, memoryview(plane), "raw", "RGB", plane.line_size)
-            if screen.transposed:
-                image = image.transpose(Image.Transpose.TRANSPOSE)
-            if screen.flip_x:
-                image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            if screen.flip_y:
-                image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
-            self._image = image
-        return self._image
+            self._rgb = self._upright(frame, screen.width, screen.height, Interpolation.BICUBIC)
+        return self._rgb
 
     def _scaled(self, geometry: Geometry) -> np.ndarray:
-        width, height = _resized(self._screen.width, self._screen.height, geometry)
+        width, height = resized_size(self._screen.width, self._screen.height, geometry)
         require_size(width, height)
-        rgb = self._upright(width, height)
-        left, top, right, bottom = box = _crop_box(width, height, geometry)
-        if right - left > width or bottom - top > height:
-            return np.asarray(Image.fromarray(rgb).crop(box))
-        return rgb[top:bottom, left:right]
+        return crop(self._upright(self._frame, width, height, Interpolation.BILINEAR), geometry)

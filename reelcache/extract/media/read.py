@@ -16,12 +16,11 @@ from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
 from reelcache.extract.media.container import Source
 from reelcache.extract.media.decord_reader import read_with_decord
-from reelcache.extract.media.events import Clip, Done, Rows
+from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
+from reelcache.extract.media.passes import read_streams
 from reelcache.extract.media.sampling import Timebase
-from reelcache.extract.media.screening import Screening, VideoWants, needs_length
-from reelcache.extract.media.sound import SoundPass
-from reelcache.extract.media.verdicts import describe
-from reelcache.extract.media.video import VideoPass
+from reelcache.extract.media.screening import Screening, VideoWants
+from reelcache.extract.media.verdicts import describe, failed
 
 READERS = ("pyav", "decord")
 
@@ -47,14 +46,16 @@ def read_clip(
     wants: Mapping[str, MediaInput],
     *,
     reader: str = "pyav",
+    sparse: bool = True,
     accept_partial: bool = False,
     threads: int = 1,
     heartbeat: Callable[[], None] = _no_heartbeat,
-) -> Iterator[Rows | Done]:
+) -> Iterator[Event]:
     """Decode the clip once, streaming rows for each request and ending each key with exactly one ``Done``.
 
     A bad file raises nothing: the reason is in ``Done``. A key's rows and status never depend on the other requests.
     ``heartbeat`` is called for every packet, and ``threads`` is the number that decode the video.
+    ``sparse=False`` decodes every frame, as the plain twin to check against.
     """
     if reader not in READERS:
         raise UsageError(unknown("video reader", reader, READERS))
@@ -62,7 +63,17 @@ def read_clip(
         import_extra("decord", extra="decord")
     sound = {key: want for key, want in wants.items() if isinstance(want, Audio)}
     video = {key: want for key, want in wants.items() if not isinstance(want, Audio)}
-    return _each_ended_once(wants, _read(clip, video, sound, reader, accept_partial, threads, heartbeat))
+    events = _read(
+        clip,
+        video,
+        sound,
+        reader=reader,
+        sparse=sparse,
+        accept_partial=accept_partial,
+        threads=threads,
+        heartbeat=heartbeat,
+    )
+    return _each_ended_once(wants, events)
 
 
 def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:
@@ -77,11 +88,13 @@ def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:
     stop = min((clip.start_seconds or 0) + rising[-1] + 1, clip.end_seconds or math.inf)
     # A stored time is a rounded ratio, and must not fall just short of the frame that begins at it.
     wants = {"frames": [Fraction(seconds) + Fraction(1, 10**9) for seconds in rising]}
-    events = _read(Clip(clip.path, clip.start_seconds, stop), wants, {}, "pyav", True, 1, _no_heartbeat)
+    events = _read(Clip(clip.path, clip.start_seconds, stop), wants, {}, accept_partial=True)
     frames: list[np.ndarray] = []
     for event in _each_ended_once(wants, events):
         if isinstance(event, Rows):
             frames.extend(event.data)
+        elif isinstance(event, Again):
+            frames.clear()
         elif event.status != "ok":
             raise ReelcacheError(f"{clip.path}: {event.reason}")
     by_time = dict(zip(rising, frames, strict=True))
@@ -112,7 +125,7 @@ def probe(clip: Clip) -> MediaInfo:
     return MediaInfo(max(0.0, end - (clip.start_seconds or 0)), rate, *size, has_audio=has_audio, still=False)
 
 
-def _each_ended_once(keys: Iterable[str], events: Iterator[Rows | Done]) -> Iterator[Rows | Done]:
+def _each_ended_once(keys: Iterable[str], events: Iterator[Event]) -> Iterator[Event]:
     waiting = dict.fromkeys(keys)
     try:
         for event in events:
@@ -121,11 +134,7 @@ def _each_ended_once(keys: Iterable[str], events: Iterator[Rows | Done]) -> Iter
                     del waiting[event.key]
                 yield event
     except Exception as error:  # codecs and Pillow raise all kinds for a bad file
-        yield from _failed(waiting, error)
-
-
-def _failed(keys: Iterable[str], error: Exception) -> Iterator[Done]:
-    return (Done(key, "failed", describe(error)) for key in keys)
+        yield from failed(waiting, error)
 
 
 def _require_readable(clip: Clip) -> None:
@@ -143,11 +152,13 @@ def _read(
     clip: Clip,
     video: VideoWants,
     sound: Mapping[str, Audio],
-    reader: str,
+    *,
+    reader: str = "pyav",
+    sparse: bool = True,
     accept_partial: bool,
-    threads: int,
-    heartbeat: Callable[[], None],
-) -> Iterator[Rows | Done]:
+    threads: int = 1,
+    heartbeat: Callable[[], None] = _no_heartbeat,
+) -> Iterator[Event]:
     _require_readable(clip)
     if image := stills.open_image(clip.path):
         with image:
@@ -161,46 +172,9 @@ def _read(
         if not sound:
             return
         video = {}
-    with Source(clip, heartbeat) as source:
-        passes: list[VideoPass | SoundPass] = []
-        try:
-            if video:
-                passes.append(VideoPass(source, video, accept_partial=accept_partial, threads=threads))
-        except Exception as error:
-            yield from _failed(video, error)
-        try:
-            if source.audio is None:
-                yield from (Done(key, "absent", "no audio") for key in sound)
-            elif sound:
-                passes.append(SoundPass(source, source.audio, sound, accept_partial=accept_partial))
-        except Exception as error:
-            yield from _failed(sound, error)
-        if passes:
-            yield from _demux(source, passes, measure=needs_length(video))
-
-
-def _demux(source: Source, passes: list[VideoPass | SoundPass], *, measure: bool) -> Iterator[Rows | Done]:
-    running = {one.track: one for one in passes}
-    packets = source.packets(list(running))
-    if measure and isinstance(passes[0], VideoPass):
-        passes[0].end_tick, packets = source.measure(packets)
-    for track, packet in packets:
-        if one := running.get(track):
-            try:
-                yield from one.feed(packet)
-                if not one.over:
-                    continue
-                yield from one.close()
-            except Exception as error:
-                yield from _failed(one.keys, error)
-            del running[track]
-            if not running:
-                return
-    for one in running.values():
-        try:
-            yield from one.close()
-        except Exception as error:
-            yield from _failed(one.keys, error)
+    yield from read_streams(
+        clip, video, sound, sparse=sparse, accept_partial=accept_partial, threads=threads, heartbeat=heartbeat
+    )
 
 
 def _read_image(

@@ -105,6 +105,12 @@ class AtTimes(Sampler):
             yield from self.show(last, 0, math.inf)
         yield from self._flush()
 
+    def due_ticks(self, end_tick: int) -> Iterator[int]:
+        """The ticks that it would sample in a video that ends at ``end_tick``. This uses the sampler up."""
+        while self.due < (math.inf if self._complete else end_tick):
+            yield int(self.due)
+            self._advance()
+
     def _advance(self) -> None:
         self.due, self._seconds = next(self._schedule, (math.inf, Fraction(0)))
 

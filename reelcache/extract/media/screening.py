@@ -20,6 +20,11 @@ def needs_length(wants: VideoWants) -> bool:
     return any(not isinstance(want, list) and spread_count(want) for want in wants.values())
 
 
+def picks_by_time(wants: VideoWants) -> bool:
+    """Sliding windows count frames instead, which only decoding them all can do."""
+    return not any(isinstance(want, Windows) and want.stride for want in wants.values())
+
+
 class Screening:
     """Takes pictures in order with ``add`` until ``over``, then ``close``. Ticks count from the video's first frame.
 
@@ -47,6 +52,13 @@ class Screening:
         self._current: Picture | None = None
         self._since = 0
         self.over = False
+
+    def due_ticks(self, end_tick: int) -> Iterator[int]:
+        """The ticks whose pictures it needs, if all requests pick by time. This uses the screening up."""
+        yield self.first_tick
+        for sampler in self._samplers:
+            assert isinstance(sampler, AtTimes)
+            yield from sampler.due_ticks(end_tick)
 
     def add(self, picture: Picture, tick: int) -> Iterator[Rows | Done]:
         """The picture replaces the one on show at ``tick``."""

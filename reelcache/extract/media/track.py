@@ -29,7 +29,7 @@ class Track:
         self.first_tick: int = stream.start_time or 0
         self.end_tick: int | None = None
         self.last_dts: int | None = None
-        self.last_was_cut = False
+        self.last_was_cut = self.lacks_times = False
         self.holes: list[int] = []
         self.damage = ""
         self._may_jump = may_jump
@@ -54,6 +54,7 @@ class Track:
                 duration,
                 packet.is_corrupt,
             )
+        self.lacks_times |= pts is None
         stamp = dts if pts is None else pts
         tick = (self._expected or 0) if stamp is None else stamp + self._offset
         if self._expected is None:

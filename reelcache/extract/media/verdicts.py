@@ -1,5 +1,7 @@
 """Words the outcome of reading a file."""
 
+from collections.abc import Iterable
+
 from reelcache.errors import ReelcacheError
 from reelcache.extract.faults import is_the_items_fault
 from reelcache.extract.media.events import Done
@@ -22,3 +24,8 @@ def verdict(key: str, damage: str, *, accept_partial: bool) -> Done:
     if not damage:
         return Done(key, "ok")
     return Done(key, "ok", damage, partial=True) if accept_partial else Done(key, "failed", damage)
+
+
+def failed(keys: Iterable[str], error: Exception) -> list[Done]:
+    reason = describe(error)
+    return [Done(key, "failed", reason) for key in keys]

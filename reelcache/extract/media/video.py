@@ -1,122 +1,95 @@
-"""Decodes a video track into pictures in display order, with rising times."""
+"""One pass over a video track, which serves all the requests for frames."""
 
+import contextlib
 import heapq
 import math
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Literal
 
 import av
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.media.container import Source
-from reelcache.extract.media.events import Clip, Done, Rows
-from reelcache.extract.media.pictures import Screen, VideoPicture
-from reelcache.extract.media.screening import Screening, VideoWants
-from reelcache.extract.media.track import REORDER_FRAMES, Track
+from reelcache.extract.media.container import Packets, Source
+from reelcache.extract.media.decoder import AllFrames, first_frame
+from reelcache.extract.media.events import Done, Rows
+from reelcache.extract.media.pictures import VideoPicture
+from reelcache.extract.media.screening import Screening, VideoWants, needs_length
+from reelcache.extract.media.sparse import SparseFrames
+from reelcache.extract.media.sparse_lanes import SparseLanes
+from reelcache.extract.media.sparse_plan import SparsePlan, plan_sparse
+from reelcache.extract.media.survey import Survey
 
+Decoding = Literal["sparse", "full", "partial"]
+"""Only what the samples need, where that is safe; every frame; or every frame that can be had from a damaged file."""
 
-class _Frames:
-    """Gives each decoded frame its tick.
-
-    Frames leave the codec in the right order, but AVI's timestamps are in packet order, so the earliest time goes
-    to the earliest frame. A frame is held back only while an earlier time is still inside the codec.
-    """
-
-    def __init__(self, track: Track, threads: int) -> None:
-        self._track = track
-        self._codec = track.stream.codec_context
-        self._codec.thread_count = threads
-        if threads > 1:
-            self._codec.thread_type = "AUTO"
-        self._inside: list[int] = []
-        self._frames: deque[av.VideoFrame] = deque()
-        self._ticks: list[int] = []
-        self._last_tick: int | None = None
-        self._began = self._await_key_packet = self._await_key_frame = False
-        self.damaged_at: list[int] = []
-
-    def decode(self, packet: av.Packet | None) -> Iterator[tuple[av.VideoFrame, int]]:
-        """Feed a packet, or None at the end."""
-        for frame in self._decoded(packet):
-            tick = frame.pts
-            if tick in self._inside:
-                self._inside.remove(tick)
-            if tick is None:
-                tick = max(self._ticks, default=self._last_tick or 0) + (frame.duration or 1)
-            if frame.is_corrupt:
-                self.damaged_at.append(tick)
-                self._await_key_frame = True
-            elif not self._await_key_frame or frame.key_frame:
-                self._await_key_frame = False
-                self._frames.append(frame)
-                heapq.heappush(self._ticks, tick)
-        while self._frames and (
-            packet is None or len(self._frames) > REORDER_FRAMES or self._ticks[0] <= min(self._inside, default=1 << 63)
-        ):
-            tick = heapq.heappop(self._ticks)
-            if self._last_tick is not None:
-                tick = max(tick, self._last_tick)
-            if len(self._frames) > REORDER_FRAMES:  # some packets never give a frame
-                self._inside = [other for other in self._inside if other > tick]
-            self._last_tick = tick
-            yield self._frames.popleft(), tick
-
-    def opening(self, frame: av.VideoFrame, tick: int) -> tuple[int, Screen]:
-        """The tick from which times count and how the video is displayed, given the first frame that came out."""
-        lost_earlier = any(damaged < tick for damaged in self.damaged_at)
-        origin = min(tick, self._track.first_tick) if lost_earlier else tick
-        return origin, Screen.of(frame, self._track.stream.sample_aspect_ratio)
-
-    def _decoded(self, packet: av.Packet | None) -> list[av.VideoFrame]:
-        if packet is not None:
-            if packet.is_keyframe:
-                self._began, self._await_key_packet = True, False
-            if self._await_key_packet:
-                return []
-            if not packet.is_discard:
-                self._inside.append(packet.pts or 0)
-                del self._inside[: -8 * REORDER_FRAMES]
-        try:
-            return self._codec.decode(packet)
-        except av.FFmpegError:
-            # A recording may begin between keyframes. After real damage, nothing is right until the next one.
-            if self._began:
-                self.damaged_at.append(packet.pts or 0 if packet is not None else self._last_tick or 0)
-                self._await_key_packet = True
-            return []
-
-
-def first_frame(path: str, heartbeat: Callable[[], None]) -> tuple[int, Screen]:
-    """The tick of a file's first frame, from which its times count, and how the video is displayed."""
-    with Source(Clip(path), heartbeat) as source:
-        track = source.film()
-        frames = _Frames(track, threads=1)
-        packets = (packet for _, packet in source.packets([track]))
-        while True:
-            packet = next(packets, None)
-            for frame, tick in frames.decode(packet):
-                return frames.opening(frame, tick)
-            if packet is None:
-                raise ReelcacheError("no frame could be decoded")
+_LATEST_FIRST_FRAME_SECONDS = 30  # After the stream's first packet.
 
 
 class VideoPass:
-    """Serves the requests for frames from one track's packets: ``feed`` until ``over``, then ``close``."""
+    """Serves the requests for frames from one track's packets: ``feed`` until ``over``, then ``close``.
 
-    def __init__(self, source: Source, wants: VideoWants, *, accept_partial: bool, threads: int) -> None:
+    Call ``look_ahead`` first. A sparse pass raises ``NeedsFullDecode`` at any trouble with the codec.
+    """
+
+    def __init__(self, source: Source, wants: VideoWants, decoding: Decoding, *, threads: int) -> None:
         self.track = source.film()
         self.keys = list(wants)
-        self.end_tick = 0
         self.over = False
-        self._source, self._wants, self._accept_partial = source, wants, accept_partial
-        self._frames = _Frames(self.track, threads)
+        self._source, self._wants, self._decoding = source, wants, decoding
+        self._accept_partial = decoding == "partial"
+        # A codec's threads report an error some packets late, which would move the edge of what is kept.
+        self._frames = AllFrames(self.track, 1 if self._accept_partial else threads)
+        self._sparse: SparseFrames | SparseLanes | None = None
+        self._threads, self._doomed_by = threads, ""
+        self._end_tick = 0
         self._screening: Screening | None = None
         self._first = first_frame(source.clip.path, source.heartbeat) if source.clip.start_seconds else None
         self._last_tick = 0
         self._clean_from = -math.inf
 
+    def look_ahead(self, packets: Packets) -> Packets:
+        """Survey the packets if the requests or the way of decoding need it, and give them back."""
+        if self._decoding != "sparse" and not needs_length(self._wants):
+            return packets
+        end_seconds = self._source.clip.end_seconds
+        origin = self._first[0] if self._first else self.track.tick_at(_LATEST_FIRST_FRAME_SECONDS)
+        stop_tick = math.inf if end_seconds is None else origin + end_seconds / self.track.tick_seconds
+        survey, packets = self._source.survey(packets, stop_tick)
+        self._end_tick = survey.track.end_tick or 0
+        if end_seconds is None and not self._accept_partial:
+            self._doomed_by = survey.damage
+        if self._decoding == "sparse" and (plans := self._plan(survey)):
+            self._sparse = self._sparse_frames(plans)
+        return packets
+
+    def _plan(self, survey: Survey) -> list[SparsePlan]:
+        hidden = set(survey.hidden)
+        shown = [tick for at, tick in enumerate(survey.ticks) if at not in hidden]
+        if not shown:
+            return []
+        origin = self._first[0] if self._first else min(shown)
+        screening = self._new_screening(origin)
+        end_tick = max(self._end_tick, max(shown) + 1)
+        due = [min(origin + tick, end_tick) for tick in screening.due_ticks(end_tick - origin)]
+        # The first frame past a cut is what ends the screening.
+        due += heapq.nsmallest(1, (tick for tick in shown if tick - origin >= screening.stop_tick))
+        return plan_sparse(survey, self._source.format, due, lanes=self._threads)
+
+    def _sparse_frames(self, plans: list[SparsePlan]) -> SparseFrames | SparseLanes:
+        source = self._source
+        # Only opening the file again gives a codec all that the container knows, such as colours and rotation.
+        others = [source.closing.enter_context(Source(source.clip, source.heartbeat)) for _ in plans[1:]]
+        codecs = [each.film().stream.codec_context for each in (source, *others)]
+        for codec in codecs:
+            codec.thread_count = 1
+        if not others:
+            return SparseFrames(codecs[0], plans[0])
+        return source.closing.enter_context(contextlib.closing(SparseLanes(codecs, plans)))
+
     def feed(self, packet: av.Packet | None) -> Iterator[Rows | Done]:
-        for frame, tick in self._frames.decode(packet):
+        if self._doomed_by:
+            raise ReelcacheError(self._doomed_by)
+        for frame, tick in (self._sparse or self._frames).decode(packet):
             origin, screen = self._first = self._first or self._frames.opening(frame, tick)
             screening = self._screening or self._begin(origin, tick)
             if frame.key_frame and origin < tick <= origin + screening.first_tick:
@@ -143,7 +116,8 @@ class VideoPass:
 
     def _damage_within(self, stop_tick: float) -> str:
         # The demuxer may have read far ahead of the codec, so its holes count only up to the clip's end.
-        found = [*self._frames.damaged_at, *(hole for hole in self.track.holes if hole < stop_tick)]
+        holes = [] if self._sparse else self.track.holes  # A sparse plan keeps clear of them.
+        found = [*self._frames.damaged_at, *(hole for hole in holes if hole < stop_tick)]
         first = min((tick for tick in found if tick >= self._clean_from), default=None)
         if first is None:
             return ""
@@ -153,8 +127,11 @@ class VideoPass:
     def _origin(self) -> int:
         return self._first[0] if self._first else self.track.first_tick
 
+    def _new_screening(self, origin: int) -> Screening:
+        return Screening(self._source.clip, self._wants, self.track.timebase(), lambda: self._end_tick - origin)
+
     def _begin(self, origin: int, tick: int) -> Screening:
-        screening = Screening(self._source.clip, self._wants, self.track.timebase(), lambda: self.end_tick - origin)
+        screening = self._new_screening(origin)
         if tick > origin + screening.first_tick:
             self._frames.damaged_at.append(origin + screening.first_tick)
         self._screening = screening
