@@ -25,7 +25,7 @@ from usual_extraction import UsualScript
 
 import reelcache
 from reelcache.devices import choose_device, usable_cores
-from reelcache.extract.accelerate import BatchStep
+from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.feature import Feature, bind_features
 from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.reader_handle import ReaderHandle
@@ -72,13 +72,13 @@ def network_alone(feature: Feature, sample: np.ndarray, device: torch.device) ->
     step = BatchStep(feature, device)
     batch = torch.from_numpy(np.resize(sample, (step.batch_rows, *sample.shape[1:]))).to(device).movedim(-1, 1)
     with torch.no_grad():
-        form = step.form_for(batch, len(batch))
+        form = step.forms.form_for(batch, pixels=True).run
     cores, repeats = torch.get_num_threads(), 4
 
     def run(threads: int) -> None:
         torch.get_num_threads()
         torch.set_num_threads(threads)
-        with torch.no_grad(), torch.jit.optimized_execution(False):
+        with torch.no_grad():
             for _ in range(repeats):
                 form(batch)
 

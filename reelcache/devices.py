@@ -1,13 +1,41 @@
-"""Chooses the torch device and counts the cores that this process may use."""
+"""Chooses the torch device, reads its errors, and counts the cores that this process may use."""
 
+import contextlib
+import functools
+import logging
 import os
 import re
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
 from reelcache.errors import ReelcacheError, UsageError
 
 if TYPE_CHECKING:
     import torch
+
+logger = logging.getLogger(__name__)
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED|can't allocate memory"
+    "|unable to find an engine|Unable to find a valid cuDNN algorithm"  # No algorithm's workspace fits.
+)
+_DEVICE_FAULT = re.compile("CUDA (driver )?error|CUDNN_STATUS_EXECUTION_FAILED|uncorrectable ECC")
+
+
+class DeviceFault(ReelcacheError):
+    """A GPU cannot be used, or has stopped working."""
+
+    @classmethod
+    def of(cls, device: "torch.device", error: Exception) -> "DeviceFault":
+        import torch
+
+        lines = str(error).strip().splitlines()
+        cause = next(filter(_DEVICE_FAULT.search, lines), lines[0]).rstrip(".")
+        return cls(
+            f"torch {torch.__version__} cannot use {device}: {cause}. "
+            "See with nvidia-smi whether the GPU works and its driver suits this torch, or use --device cpu."
+        )
 
 
 def usable_cores() -> int:
@@ -26,17 +54,92 @@ def choose_device(name: str) -> "torch.device":
     check_device_name(name)
     import torch
 
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    index = int(name.partition(":")[2] or 0)
+    count = 0 if name == "cpu" else _gpu_count()
+    if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
     if index >= count:
-        raise ReelcacheError(f"Device {name!r} was asked for, but torch sees {count} GPUs. Use --device cpu or auto.")
-    return torch.device("cuda", index)
+        build = "" if torch.version.cuda or torch.version.hip else f" torch {torch.__version__} is built without CUDA."
+        raise ReelcacheError(
+            f"Device {name!r} was asked for, but torch sees {count} GPUs.{build} Use --device cpu or auto."
+        )
+    device = torch.device("cuda", index)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They say what the error says.
+            torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        fault = DeviceFault.of(device, error)
+        if name != "auto":
+            raise fault from error
+        _warn_once(f"{fault} The CPU is used instead.")
+        return torch.device("cpu")
+    return device
 
 
 def visible_gpus() -> list[str]:
-    """The GPUs that torch sees, as entries for ``CUDA_VISIBLE_DEVICES``."""
+    """The GPUs that torch sees and has a driver for, as entries for ``CUDA_VISIBLE_DEVICES``."""
     import torch
 
-    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    with warnings.catch_warnings(action="ignore"):
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Told by the words, since TorchScript rewraps errors and each CUDA library has its own."""
+    return bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def is_device_fault(error: Exception) -> bool:
+    """After such an error, the process cannot count on its GPU."""
+    return bool(_DEVICE_FAULT.search(str(error))) and not is_out_of_memory(error)
+
+
+@contextlib.contextmanager
+def float32_as(mode: Literal["ieee", "tf32"]) -> Iterator[None]:
+    """Whether float32 is exact or may be rounded to TF32, as cuDNN does by default. This holds for all threads.
+
+    torch has an old and a new set of switches, and raises where it reads an old one that the new ones contradict.
+    """
+    import torch
+
+    backends: Any = torch.backends
+    switches = [
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    ]
+
+    def set_all(matmul: str, cudnn: bool, values: list[str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = cudnn
+        for switch, value in zip(switches, values, strict=True):
+            switch.fp32_precision = value
+
+    matmul, cudnn = "highest", True  # The defaults, which a caller who uses the new switches has left alone.
+    with contextlib.suppress(RuntimeError):
+        matmul = torch.get_float32_matmul_precision()
+    with contextlib.suppress(RuntimeError):
+        cudnn = backends.cudnn.allow_tf32
+    before = [switch.fp32_precision for switch in switches]
+    set_all("high" if mode == "tf32" else "highest", mode == "tf32", [mode] * len(switches))
+    try:
+        yield
+    finally:
+        set_all(matmul, cudnn, before)
+
+
+def _gpu_count() -> int:
+    """This counts even the GPUs that the driver does not let torch use."""
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        return torch.cuda.device_count()
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)

@@ -1,8 +1,12 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Teams of threads that share cores spin, and take many times as long.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -17,12 +21,19 @@ def real_data():
     return Path(folder)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+@pytest.fixture(autouse=True)
+def gpu_if_marked(request):
+    """With no GPU, a test marked ``gpu`` runs on the pretend one, unless it is marked ``gpu(real=True)``."""
+    with contextlib.ExitStack() as stack:
+        if marker := request.node.get_closest_marker("gpu"):
+            import torch
+            from pretend_gpu import pretend_gpu
 
-        if not torch.cuda.is_available():
-            pytest.skip("no CUDA device")
+            if not torch.cuda.is_available():
+                if marker.kwargs.get("real"):
+                    pytest.skip("no CUDA device, and the pretend one is too slow or cannot show this")
+                stack.enter_context(pretend_gpu())
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +47,24 @@ def toy_store(tmp_path_factory):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu(real=True))])
+def real_device(request):
+    return request.param
+
+
+@pytest.fixture(params=["tf32", "ieee"])
+def callers_precision(request):
+    """Sets torch's newer precision switches as a caller would, and checks afterwards that they still stand."""
+    import torch
+
+    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = request.param
+    yield
+    after = [switch.fp32_precision for switch in switches]
+    for switch, value in zip(switches, before, strict=True):
+        switch.fp32_precision = value
+    assert after == [request.param] * 2

@@ -56,3 +56,38 @@ class Doubled:
 
     def finish(self, fields):
         return fields | {"values": 2 * fields["values"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tinted:
+    """A network, which runs in float16 on a GPU."""
+
+    def input(self):
+        return Frames(fps=5)
+
+    def network(self):
+        from torch import nn
+
+        from reelcache.extract.networks.normalise import Normalise
+
+        network = nn.Sequential(Normalise((9, 9, 9)), nn.Conv2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        network.register_forward_hook(lambda module, frames, values: {"values": values})
+        return network
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsesTf32(Brightness):
+    def forward(self, frames):
+        import torch
+
+        switches = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+        return {"values": frames.new_full((len(frames), 1), any(one.fp32_precision == "tf32" for one in switches))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BreaksGpu91(Brightness):
+    def forward(self, frames):
+        if os.environ["CUDA_VISIBLE_DEVICES"].startswith("91"):
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        time.sleep(0.3)
+        return super().forward(frames)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -128,7 +129,7 @@ class Feature:
 
     def __init__(self, store: "Store", name: str, recipe: Recipe, segments: list[Segment]) -> None:
         self.name = name
-        self.recipe = recipe
+        self._claimed = recipe
         self._store = store
         self._segments = segments
         self._successor: Feature | None = None
@@ -138,6 +139,15 @@ class Feature:
 
     def __repr__(self) -> str:
         return f"<Feature {self.name!r}: {len(self)} items of {self.recipe.kind}>"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """How it was made."""
+        copies = []
+        for text in {segment.groups[self.name].get("recipe", "") for segment in self._segments}:
+            with suppress(ValueError, TypeError):  # Reporting a damaged copy is left to `verify`.
+                copies.append(Recipe.from_json(json.loads(text)))
+        return self._claimed.with_notes_of(copies)
 
     @cached_property
     def _winners(self) -> Winners:

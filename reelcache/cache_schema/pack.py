@@ -112,7 +112,8 @@ def _pack(
         for name, sources in holders.items():
             whole = not splits or name.endswith(WEIGHTS_SUFFIX)
             parts = _choose_rows(name, sources, None if whole else set(annotations))
-            yield name, merged_feature(name, sources[0][name].recipe, 0, parts, partial(progress, f"packing {name}"))
+            recipe = sources[0][name].recipe.with_notes_of(source[name].recipe for source in sources)
+            yield name, merged_feature(name, recipe, 0, parts, partial(progress, f"packing {name}"))
         if annotations:
             yield ANNOTATIONS, annotation_table(annotations, [1] * len(annotations))
 

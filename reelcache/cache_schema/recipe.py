@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from reelcache.errors import ReelcacheError
@@ -42,6 +42,15 @@ class Recipe:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
         return cls(**{part.name: data[part.name] for part in fields(cls) if part.name in data})
+
+    def with_notes_of(self, others: Iterable["Recipe"]) -> "Recipe":
+        """Its notes list every device and precision that it or the others name, as parts are made in different runs."""
+        recipes, notes = [self, *others], dict(self.notes)
+        for key in ("device", "precision"):
+            named = {word for one in recipes if key in one.notes for word in str(one.notes[key]).split(", ")}
+            if named:
+                notes[key] = ", ".join(sorted(named))
+        return replace(self, notes=notes)
 
     def differences(self, other: "Recipe") -> list[str]:
         """One line, ``key: this value -> the other's``, for each fingerprinted value that differs."""

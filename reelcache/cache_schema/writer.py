@@ -96,6 +96,12 @@ class Writer:
                 fields = self._store[name].fields if stored and stored.number == claim.number else {}
                 self._features[name] = _Pending(recipe, claim.number, fields)
 
+    def note(self, name: str, **notes: str) -> None:
+        """Say how the items that are added from now on were computed. Each segment keeps its own notes."""
+        with self._working():
+            pending = self._declared(name)
+            pending.recipe = replace(pending.recipe, notes=pending.recipe.notes | notes)
+
     def add(self, name: str, id: str, arrays: Mapping[str, np.ndarray], source: Source, partial: bool = False) -> None:
         """Store a copy of an item's arrays. All items of a feature share their fields, dtypes and shapes of a row."""
         with self._working():

@@ -4,14 +4,16 @@ import signal
 import sys
 from collections.abc import Callable
 from types import FrameType
+from typing import Annotated
 
 import typer
 
-from reelcache.cli import captions, exchange, extract, store, train, workflows
+from reelcache.cli import captions, doctor, exchange, extract, store, train, workflows
 from reelcache.cli.allocator import keep_freed_memory
 from reelcache.cli.printing import note
 from reelcache.cli.progress import show_log
 from reelcache.errors import ReelcacheError, UsageError
+from reelcache.version import VERSION
 
 app = typer.Typer(
     help="Extract video features in one pass, keep them in a reproducible store, and train captioners from it.",
@@ -42,9 +44,23 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "report": workflows.report,
     "run": workflows.run,
     "demo": workflows.demo,
+    "doctor": doctor.doctor,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"reelcache {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 class Interrupted(BaseException):

@@ -6,19 +6,19 @@ import os
 import subprocess
 import sys
 import uuid
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster
 
 from reelcache.cache_schema.store import Store
 from reelcache.devices import usable_cores, visible_gpus
 from reelcache.errors import ReelcacheError
-from reelcache.extract.cluster_worker import Assignment, ExtractionPlugin, drain, feed
+from reelcache.extract.cluster_dispatch import Dispatcher
+from reelcache.extract.cluster_worker import Assignment, ExtractionPlugin
 from reelcache.extract.feature import Feature
 from reelcache.extract.outcome import Job, OnSettled, Outcome, Pace
 from reelcache.extract.pipeline import PipelineOptions
@@ -26,9 +26,6 @@ from reelcache.extract.plan import plan_media
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import RANDOM
 
-logger = logging.getLogger(__name__)
-
-_MAX_JOBS_PER_TASK = 16
 _FRUITLESS_ROUNDS = 3
 _CONNECT_SECONDS = 15
 
@@ -68,10 +65,10 @@ def extract_on_cluster(
         client.register_plugin(ExtractionPlugin(assignment), name=assignment.name)
         stack.callback(_dismiss, client, assignment.name)
         paces: dict[str, Pace] = {}
-        fruitless = 0
+        workers, fruitless = Dispatcher(client, assignment.name, settle, local), 0
         while jobs:
-            _hand_out(client, assignment.name, jobs, settle, local)
-            paces |= _drain_all(client, assignment.name, settle)
+            workers.hand_out(jobs)
+            paces |= workers.drain()
             remaining = _still_missing(store, jobs, list(assignment.fingerprints), failed)
             fruitless = fruitless + 1 if len(remaining) == len(jobs) else 0
             if fruitless == _FRUITLESS_ROUNDS:
@@ -119,49 +116,6 @@ def _connect(address: str) -> Client:
 def _dismiss(client: Client, name: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # The scheduler or a worker may have gone.
         client.unregister_worker_plugin(name)
-
-
-def _hand_out(
-    client: Client, name: str, jobs: Sequence[Job], settle: OnSettled, local: Sequence[subprocess.Popen[bytes]]
-) -> None:
-    """Keep two tasks out for each worker, so that one that joins late gets its share."""
-    waiting, out, announced = deque(jobs), set[Any](), False
-    while waiting or out:
-        if client.status != "running":
-            raise ReelcacheError("The Dask scheduler has gone. What was finished is stored; run the command again.")
-        workers = len(client.nthreads())
-        if not workers and local and all(process.poll() is not None for process in local):
-            raise ReelcacheError("Every GPU worker has died. What was finished is stored; run the command again.")
-        if not (workers or local or announced):
-            logger.info("Waiting for a worker to join")
-            announced = True
-        while waiting and len(out) < 2 * max(1, workers):
-            size = max(1, min(_MAX_JOBS_PER_TASK, len(waiting) // (4 * max(1, workers))))
-            out.add(client.submit(feed, name, [waiting.popleft() for _ in range(size)], pure=False))
-        with contextlib.suppress(TimeoutError), client.as_current():
-            wait(out, timeout=1, return_when="FIRST_COMPLETED")
-        for future in [future for future in out if future.done()]:
-            out.remove(future)
-            try:
-                for outcome in future.result():
-                    settle(outcome)
-            except ReelcacheError:
-                raise
-            except Exception as error:  # A dead or departing worker, in any of Dask's ways of saying so.
-                logger.warning("A task was lost and its items will be tried again: %r", error)
-            future.release()
-
-
-def _drain_all(client: Client, name: str, settle: OnSettled) -> dict[str, Pace]:
-    paces = {}
-    for worker, result in client.run(drain, name, on_error="return").items():
-        if isinstance(result, ReelcacheError):
-            raise result
-        if isinstance(result, tuple):
-            outcomes, paces[worker] = result
-            for outcome in outcomes:
-                settle(outcome)
-    return paces
 
 
 def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: dict[str, set[str]]) -> list[Job]:

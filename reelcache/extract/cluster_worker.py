@@ -12,6 +12,7 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 from reelcache.cache_schema.store import open_store
+from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.engine import POLL_SECONDS
 from reelcache.extract.feature import bind_features
@@ -68,6 +69,7 @@ class _Session:
 
     def feed(self, jobs: Sequence[Job]) -> list[Outcome]:
         """Return while the readers still have work queued, so that the next task arrives before they run dry."""
+        self._pipeline.tend()
         for job in jobs:
             self._in_flight.put(None)
             self._pipeline.submit(job)
@@ -114,10 +116,19 @@ class ExtractionPlugin(WorkerPlugin):
         await asyncio.to_thread(self._leave)
 
 
-def feed(name: str, jobs: Sequence[Job]) -> list[Outcome]:
+@dataclass(frozen=True)
+class BrokenWorker:
+    address: str
+    fault: DeviceFault
+
+
+def feed(name: str, jobs: Sequence[Job]) -> list[Outcome] | BrokenWorker:
     """The task. Running it twice only writes the same values again."""
-    plugin: Any = get_worker().plugins[name]
-    return plugin.started().feed(jobs)
+    worker: Any = get_worker()
+    try:
+        return worker.plugins[name].started().feed(jobs)
+    except DeviceFault as fault:
+        return BrokenWorker(worker.address, fault)
 
 
 async def drain(name: str, dask_worker: Any) -> tuple[list[Outcome], Pace] | None:

@@ -6,12 +6,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reelcache.devices import choose_device, usable_cores
+from reelcache.devices import choose_device, float32_as, usable_cores
 from reelcache.errors import ReelcacheError
 from reelcache.extract.assembly import Assembly, finish
 from reelcache.extract.batching import Batch, Batcher
@@ -23,7 +22,7 @@ from reelcache.extract.reader_wire import Allocate, allocate_bytes
 
 if TYPE_CHECKING:
     from reelcache.cache_schema.writer import Writer
-    from reelcache.extract.accelerate import BatchStep
+    from reelcache.extract.backends.step import BatchStep
 
 POLL_SECONDS = 0.05
 _STALE_BATCH_SECONDS = 10.0
@@ -65,8 +64,9 @@ class Engine:
         if any(feature.batched for feature in features):
             self._load(device, cores)
         for name, feature in self.features.items():
-            how = {"device": self._device_name, "precision": self._steps[name].precision} if feature.batched else {}
-            writer.declare(name, replace(feature.recipe, notes=feature.recipe.notes | how))
+            writer.declare(name, feature.recipe)
+        if self._steps:
+            self._restore.enter_context(float32_as("ieee"))
         self._batchers = {name: Batcher() for name in self._steps}
         self._batches: queue.Queue[Batch] = queue.Queue(maxsize=4 * self.lanes)
         self._complete: queue.Queue[tuple[Assembly, Outcome, set[str]]] = queue.Queue(maxsize=256)
@@ -77,7 +77,7 @@ class Engine:
     def _load(self, device_name: str, cores: int | None) -> None:
         import torch
 
-        from reelcache.extract.accelerate import BatchStep
+        from reelcache.extract.backends.step import BatchStep
 
         device = self._device = choose_device(device_name)
         self._steps = {name: BatchStep(feature, device) for name, feature in self.features.items() if feature.batched}
@@ -219,4 +219,8 @@ class Engine:
             self._writer.absent(name, item_id, source, done.reason)
         else:
             outcome.partial |= done.partial
+            if name in self._steps:
+                self._writer.note(
+                    name, device=self._device_name, precision=", ".join(sorted(self._steps[name].precisions))
+                )
             self._writer.add(name, item_id, arrays, source, partial=done.partial)

@@ -59,7 +59,7 @@ def _stored_bytes(feature: Feature) -> tuple[int, int]:
     if feature.batched:
         import torch
 
-        from reelcache.extract.accelerate import BatchStep
+        from reelcache.extract.backends.step import BatchStep
 
         fields = BatchStep(feature, torch.device("cpu"))([fields], plain=True)
     fields = fields if isinstance(fields, dict) else {"values": fields}

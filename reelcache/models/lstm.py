@@ -22,7 +22,8 @@ class Encoded(NamedTuple):
 
 def lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """The LSTM update from gate pre-activations (N, 4H), in ``nn.LSTM``'s order."""
-    if cell.is_cuda:
+    # No public function fuses this without also doing the two products, which are shared between steps here.
+    if cell.is_cuda and hasattr(torch.ops.aten, "_thnn_fused_lstm_cell"):
         hidden, cell, _ = torch.ops.aten._thnn_fused_lstm_cell(input_gates, hidden_gates, cell)
         return hidden, cell
     entry, forget, candidate, output = (input_gates + hidden_gates).chunk(4, dim=1)

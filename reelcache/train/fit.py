@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from reelcache.atomic import replace_file
+from reelcache.devices import float32_as
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.progress import Progress
 from reelcache.train.checkpoint import load_tensors, save_tensors
@@ -51,14 +53,12 @@ class Task:
 @contextlib.contextmanager
 def training_on(device: torch.device, seed: int) -> Iterator[None]:
     """Seed torch and allow TF32, leaving the caller's state as it was."""
-    precision = torch.get_float32_matmul_precision()
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
         _seed(device, seed)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.callback(torch.set_float32_matmul_precision, precision)
-            torch.set_float32_matmul_precision("high")
+            stack.enter_context(float32_as("tf32"))
         yield
 
 
@@ -66,6 +66,11 @@ def _seed(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+def _copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
 
 
 class Fit:
@@ -127,7 +132,7 @@ class Fit:
             total += self._stepper(batch)
             if self._average:
                 horizon = min(1 + step / 10, max(1.0, self._settings.average_epochs * task.steps_per_epoch))
-                torch._foreach_lerp_(self._average, self._parameters, 1 / horizon)
+                get_ema_multi_avg_fn(1 - 1 / horizon)(self._average, self._parameters, step)
             self._progress(f"{task.name} epoch {epoch}", done, task.steps_per_epoch)
         metrics = {"epoch": epoch, task.figure: total.item() / task.steps_per_epoch}
         if not math.isfinite(metrics[task.figure]):
@@ -158,11 +163,11 @@ class Fit:
             yield
             return
         current = [parameter.clone() for parameter in self._parameters]
-        torch._foreach_copy_(self._parameters, self._average)
+        _copy_into(self._parameters, self._average)
         try:
             yield
         finally:
-            torch._foreach_copy_(self._parameters, current)
+            _copy_into(self._parameters, current)
 
     def _report(self, metrics: Metrics) -> None:
         figures = {key: value for key, value in metrics.items() if key != "epoch" and "seconds" not in key}

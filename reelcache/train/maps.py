@@ -1,4 +1,4 @@
-"""Serves batches of cached maps: from the device's memory where they fit, else streamed from the store."""
+"""Serves batches of cached maps: from the device's memory where they fit, else from the host's or the store."""
 
 import math
 import os
@@ -61,9 +61,13 @@ class MapTable:
         longest = max((len(item[light]) for _, item in stored), default=1)
         self.frames = min(longest, most_frames or longest)
         self._resident: tuple[Tensor, Tensor] | None = None
+        self._on_host: dict[int, tuple[np.ndarray, int]] = {}
+        self._rows_on_host = 0
         if resident is None:
-            size = len(ids) * self.frames * math.prod(self.row_shape) * dtype.itemsize
-            resident = size < _MEMORY_SHARE * _spare_bytes(device)
+            row_bytes = self.frames * math.prod(self.row_shape) * dtype.itemsize
+            resident = len(ids) * row_bytes < _MEMORY_SHARE * _spare_bytes(device)
+            if not resident and device.type == "cuda":  # A GPU outruns decompression, and a CPU does not.
+                self._rows_on_host = int(_MEMORY_SHARE * _spare_bytes(torch.device("cpu")) / row_bytes)
         if resident:
             maps = torch.empty((len(ids), self.frames, *self.row_shape), dtype=self._dtype, device=device)
             counts = torch.empty(len(ids), dtype=torch.long, device=device)
@@ -100,6 +104,15 @@ class MapTable:
         return maps.to(self._device, non_blocking=True), to_device(counts, self._device)
 
     def _read(self, row: int, target: np.ndarray) -> int:
+        if row in self._on_host:
+            target[:], count = self._on_host[row]
+            return count
+        count = self._read_from_store(row, target)
+        if row < self._rows_on_host:
+            self._on_host[row] = target.copy(), count
+        return count
+
+    def _read_from_store(self, row: int, target: np.ndarray) -> int:
         if self._ids[row] not in self._feature:
             target[:] = 0
             return 0

@@ -1,17 +1,22 @@
 """One optimisation step: eagerly on a CPU, and on a GPU as a replayed CUDA graph."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from reelcache.train.settings import FitSettings
+
+logger = logging.getLogger(__name__)
 
 Batch = dict[str, Any]
 Objective = Callable[[Batch], tuple[Tensor, Tensor]]
 """Gives the loss to descend and the figure to report."""
+
+_Captured = tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]
+"""A graph, the tensors that it reads its batch from, and the one that it writes its figure to."""
 
 _MAX_GRAPHS = 12
 
@@ -31,7 +36,7 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(
             self.parameters, lr=self.rate, weight_decay=settings.weight_decay, fused=True, capturable=self.captures
         )
-        self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor] | None] = {}
+        self._graphs: dict[tuple, _Captured | None] = {}
         if self.captures:
             self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
 
@@ -39,7 +44,7 @@ class Stepper:
         """The figure to report, which is good until the next call."""
         if not self.captures:
             return self._step(batch)
-        tensors, structure = pytree.tree_flatten(batch)
+        tensors = list(_leaves(batch))
         shapes = tuple(tensor.shape for tensor in tensors)
         if shapes not in self._graphs:
             if len(self._graphs) < _MAX_GRAPHS:
@@ -49,17 +54,38 @@ class Stepper:
                 figure = self._step(batch)
             torch.cuda.current_stream().wait_stream(self._stream)
             return figure
-        captured = self._graphs[shapes]
+        captured = self._graphs[shapes] = self._graphs[shapes] or self._capture(_cloned(batch))
         if captured is None:
-            graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
-            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
-                figure = self._step(pytree.tree_unflatten(inputs, structure))
-            captured = self._graphs[shapes] = graph, inputs, figure
+            return self._step(batch)
         graph, inputs, figure = captured
         for target, source in zip(inputs, tensors, strict=True):
             target.copy_(source)
         graph.replay()
         return figure
+
+    def _capture(self, batch: Batch) -> _Captured | None:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # The outer context restores the stream, which a failed capture does not.
+            with (
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                figure = self._step(batch)
+        except RuntimeError as error:
+            cause = str(error.__context__ or error).strip().partition("\n")[0]
+            logger.warning("The step cannot be captured as a CUDA graph, so training goes on more slowly: %s", cause)
+            self._give_up_capturing()
+            return None
+        return graph, list(_leaves(batch)), figure
+
+    def _give_up_capturing(self) -> None:
+        self.captures = False
+        self.optimizer.zero_grad()  # These gradients were allocated, and never computed.
+        # CUDA's random numbers stay in capturing mode until some capture ends well.
+        mark = self.rate.clone()
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            mark.zero_()
 
     def _step(self, batch: Batch) -> Tensor:
         loss, figure = self._objective(batch)
@@ -69,3 +95,12 @@ class Stepper:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return figure.detach()
+
+
+def _leaves(batch: Batch) -> Iterator[Tensor]:
+    for value in batch.values():
+        yield from _leaves(value) if isinstance(value, dict) else [value]
+
+
+def _cloned(batch: Batch) -> Batch:
+    return {key: _cloned(value) if isinstance(value, dict) else value.clone() for key, value in batch.items()}

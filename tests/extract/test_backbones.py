@@ -140,7 +140,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monkeypatch, preset, device):
+def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monkeypatch, preset, real_device):
     (tmp_path / "sitecustomize.py").write_text(COUNT_DECODING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("OPENS_LOG", str(log := tmp_path / "opens"))
@@ -148,7 +148,7 @@ def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monk
     smaller = ["reltr,size=96"] * ("reltr" in PRESETS[preset])
     weights = {name: "random" for name in PRESETS[preset] if name != "mfcc"}
     summary = extract_features(
-        tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=device
+        tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=real_device
     )
     store = open_store(tmp_path / "s")
     assert (summary.failures, store.features) == ({}, sorted(PRESETS[preset]))

@@ -106,3 +106,17 @@ def test_a_workers_error_reaches_the_user(cluster, tmp_path, monkeypatch):
     write_clip(tmp_path / "a.mp4")
     with pytest.raises(ReelcacheError, match="Cannot import 'only_here:Numbers'"):
         extract_features(tmp_path / "a.mp4", tmp_path / "store", "only_here:Numbers", scheduler=address)
+
+
+@pytest.mark.parametrize("videos", ["drawn"], indirect=True)
+@pytest.mark.parametrize("gpus", [["90", "91"], ["910", "911"]])
+def test_a_worker_whose_gpu_breaks_gets_no_more_work(videos, tmp_path, monkeypatch, caplog, gpus):
+    for module in ("run", "cluster"):
+        monkeypatch.setattr(f"reelcache.extract.{module}.visible_gpus", lambda: gpus)
+    if "90" in gpus:
+        assert not extract_features(videos, tmp_path / "store", "n=own_extractors:BreaksGpu91").failures
+        assert len(open_store(tmp_path / "store")["n"]) == 31
+    else:
+        with pytest.raises(ReelcacheError, match="uncorrectable ECC"):
+            extract_features(videos, tmp_path / "store", "n=own_extractors:BreaksGpu91")
+    assert caplog.text.count("gets no more work") == (1 if "90" in gpus else 2)

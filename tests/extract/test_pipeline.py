@@ -13,7 +13,17 @@ from clips import read_one, tone, write_clip
 from commands import ENVIRONMENT, reelcache_command, start_command, wait_until
 from own_extractors import CRASHES, HANGS, RAISES
 
-from reelcache import Frames, ReelcacheError, describe_store, extract_features, list_kinds, open_store, verify_store
+from reelcache import (
+    Frames,
+    ReelcacheError,
+    compact_store,
+    describe_store,
+    extract_features,
+    list_kinds,
+    open_store,
+    pack_stores,
+    verify_store,
+)
 from reelcache.errors import UsageError
 
 NUMBERS, BRIGHTNESS = "n=own_extractors:Numbers", "b=own_extractors:Brightness"
@@ -276,3 +286,20 @@ def test_a_failure_that_the_first_release_recorded_is_tried_again(videos, store)
         writer.fail("n", "a", feature.records["a"].source, "cannot be read: open() got an unexpected keyword argument")
     assert not extract_features(videos, store, NUMBERS).failures
     assert numbers(store) == EXPECTED
+
+
+@pytest.mark.gpu
+def test_the_store_names_every_device_and_precision_that_made_its_items(videos, store, tmp_path):
+    extract_features(videos / "a.mp4", store, "t=own_extractors:Tinted", device="cuda")
+    assert open_store(store)["t"].recipe.notes["precision"] == "float16"
+    extract_features(videos, store, "t=own_extractors:Tinted", device="cpu")
+    compact_store(store)
+    pack_stores([store], tmp_path / "packed.h5")
+    for location in (store, tmp_path / "packed.h5"):
+        notes = open_store(location)["t"].recipe.notes
+        assert (notes["precision"], len(notes["device"].split(", "))) == ("float16, float32", 2)
+
+
+def test_float32_is_never_tf32_whatever_the_caller_chose(videos, store, callers_precision, device):
+    extract_features(videos / "a.mp4", store, "n=own_extractors:UsesTf32", device=device)
+    assert numbers(store) == {"a": [0] * 5}

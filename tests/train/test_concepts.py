@@ -41,14 +41,14 @@ def animals(tmp_path):
     return tmp_path / "animals.txt"
 
 
-def test_the_localizer_finds_the_named_cell_of_held_out_items_from_captions_alone(tmp_path, animals, device):
+def test_the_localizer_finds_the_named_cell_of_held_out_items_from_captions_alone(tmp_path, animals, real_device):
     path = make_toy_store(tmp_path / "store", items=120)
     # With the animal first, the LSTM cannot have read it at an earlier word.
     with (store := open_store(path)).writer() as writer:
         for item_id, note in store.annotations().items():
             writer.annotate(item_id, Annotation((f"{animal_of(item_id)} is moving",), note.split))
-    learn(path, tmp_path / "out", device, animals, hidden=128, attention_rate=0.002)
-    assert not extract_features([], path, f"concepts,weights={tmp_path / 'out'}", device=device).failures
+    learn(path, tmp_path / "out", real_device, animals, hidden=128, attention_rate=0.002)
+    assert not extract_features([], path, f"concepts,weights={tmp_path / 'out'}", device=real_device).failures
     store, hits = open_store(path), []
     for item_id in [item_id for item_id, note in store.annotations().items() if note.split == "test"]:
         found, maps, label = store["concepts"][item_id], store["maps"][item_id], ANIMALS.index(animal_of(item_id))

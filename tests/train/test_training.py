@@ -56,9 +56,9 @@ def trained(toy_store, tmp_path_factory):
         ),
     ],
 )
-def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, device, model, features, settings):
-    train(toy_store, tmp_path, device, model, features, **{"epochs": 14} | settings)
-    assert accuracy(tmp_path, device) == 1
+def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, real_device, model, features, settings):
+    train(toy_store, tmp_path, real_device, model, features, **{"epochs": 14} | settings)
+    assert accuracy(tmp_path, real_device) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,15 +81,15 @@ def test_rows_of_table_iii_train_with_only_their_own_inputs(toy_store, tmp_path,
 
 
 @pytest.mark.parametrize(("model", "baseline"), [("lstm", "greedy"), ("cmg", "mean")])
-def test_self_critical_training_raises_the_reward(toy_store, tmp_path, device, model, baseline):
-    train(toy_store, tmp_path / "xe", device, model, epochs=2)
+def test_self_critical_training_raises_the_reward(toy_store, tmp_path, real_device, model, baseline):
+    train(toy_store, tmp_path / "xe", real_device, model, epochs=2)
     options = {"objective": "self-critical", "baseline": baseline, "learning_rate": 0.003, "epochs": 5}
-    train(toy_store, tmp_path / "rl", device, model, init=tmp_path / "xe", **options)
+    train(toy_store, tmp_path / "rl", real_device, model, init=tmp_path / "xe", **options)
     rewards = history(tmp_path / "rl", "reward")
     assert rewards[-1] > 1.15 * rewards[0]
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 def test_cuda_graphs_give_the_losses_of_eager_steps(toy_store, tmp_path):
     options = {"dropout": 0, "graph_dropout": 0, "frame_graph": False, "learning_rate": 0.002, "schedule": "cosine"}
     for name, device, graphs in (("graphs", "cuda", True), ("eager", "cuda", False), ("cpu", "cpu", False)):

@@ -1,0 +1,37 @@
+"""The one check of a fast form's numbers against the plain form's."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+MIN_COSINE = 0.999
+# A relative error of e means a cosine of at least 1 - e²/2, and unlike a cosine it also sees scale.
+_MAX_RELATIVE_ERROR = (2 * (1 - MIN_COSINE)) ** 0.5
+_TEXTURE_CELLS = 12
+
+
+def agree(found: dict[str, Tensor], expected: dict[str, Tensor]) -> bool:
+    """Whether every row of every field is close to the expected one."""
+    for key, wanted in expected.items():
+        if key not in found or found[key].shape != wanted.shape:
+            return False
+        wanted, got = (values.reshape(len(wanted), -1).double() for values in (wanted, found[key]))
+        if not ((got - wanted).norm(dim=1) <= _MAX_RELATIVE_ERROR * wanted.norm(dim=1)).all():
+            return False
+    return True
+
+
+def texture(height: int, width: int, seed: int = 0) -> np.ndarray:
+    """A uint8 RGB frame (H, W, 3) of coloured blotches, from black to white."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (_TEXTURE_CELLS, _TEXTURE_CELLS, 3), np.uint8)
+    return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def telling_rows(batch: Tensor, *, pixels: bool) -> Tensor:
+    """Two rows to check a form on. A video often opens in black, where even a wrong form is right."""
+    rows = batch[[0, -1]]
+    if pixels and rows.dtype == torch.uint8:
+        frame = torch.from_numpy(texture(*rows.shape[-2:])).to(rows.device).movedim(-1, 0)
+        rows[0] = frame if rows.dim() == 4 else frame[:, None]
+    return rows

@@ -1,0 +1,39 @@
+"""The forms in which a network can run. Building or running one may fail, which costs only speed."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Form:
+    name: Literal["plain", "eager", "frozen", "compiled"]
+    precision: Literal["float16", "float32"]
+    run: Callable[[Tensor], dict[str, Tensor]]
+
+
+def frozen(eager: Form, row: Tensor) -> Form:
+    """TorchScript folds batch norms into convolutions, and hands these to oneDNN or cuDNN with their activations.
+
+    It is deprecated, but is ready in a second or two where its successor takes a minute.
+    """
+    with warnings.catch_warnings(action="ignore"):  # What tracing warns of, the check against the plain form finds.
+        script = torch.jit.optimize_for_inference(torch.jit.trace(eager.run, row, strict=False, check_trace=False))
+
+    def run(batch: Tensor) -> dict[str, Tensor]:
+        with torch.jit.optimized_execution(False):
+            return script(batch)
+
+    return Form("frozen", eager.precision, run)
+
+
+def compiled(eager: Form, batch: Tensor) -> Form:
+    """``torch.compile``, for batches of just this shape. It needs a C compiler."""
+    run = torch.compile(eager.run, dynamic=False)
+    with warnings.catch_warnings(action="ignore"):  # It advises TF32, among other things that users cannot act on.
+        run(batch)
+    return Form("compiled", eager.precision, run)

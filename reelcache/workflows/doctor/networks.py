@@ -1,0 +1,64 @@
+"""The checks of the device, and of the fast forms of a network."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import nn
+
+from reelcache.devices import choose_device, float32_as
+from reelcache.extract.backends.check import agree, texture
+from reelcache.extract.backends.chooser import FormChooser
+from reelcache.extract.backends.step import BatchStep
+from reelcache.extract.backends.transfer import upload
+from reelcache.extract.feature import bind_features
+from reelcache.extract.networks.normalise import Normalise
+from reelcache.extract.registry import Spec
+from reelcache.workflows.doctor.findings import Findings, Verdict
+
+
+def device(findings: Findings) -> Verdict:
+    chosen = choose_device(findings.device)
+    if chosen.type == "cuda":
+        name, gigabytes = torch.cuda.get_device_name(chosen), torch.cuda.mem_get_info(chosen)[1] / 1e9
+        build = f"CUDA {torch.version.cuda}, {torch.cuda.device_count()} GPUs in all"
+        return True, f"{chosen}, {name} with {gigabytes:.0f} GB; {build}"
+    if findings.device == "auto" and torch.cuda.device_count():
+        choose_device("cuda")  # Raises with the reason why that GPU was passed over.
+    return True, f"cpu with {torch.backends.cpu.get_cpu_capability()}; torch sees {torch.cuda.device_count()} GPUs"
+
+
+def fast_network(findings: Findings) -> Verdict:
+    chosen = choose_device(findings.device)
+    (feature,) = bind_features([Spec.parse("resnet50,weights=random")], reader="pyav", stored={})
+    with float32_as("ieee"):
+        step = BatchStep(feature, chosen)
+        frames = np.stack([texture(224, 224, seed) for seed in range(step.batch_rows)])
+        fast = step([frames])["values"]
+        rate = findings.time("network", lambda: step([frames]), units=len(frames))
+        form = step.forms.form_for(upload([frames], chosen, rows=len(frames), pixels=True), pixels=True)
+        plain = step([frames], plain=True)["values"]
+    ok = agree({"values": torch.from_numpy(fast)}, {"values": torch.from_numpy(plain)})
+    verb = "equals" if ok else "differs from"
+    return ok, f"ResNet-50 (untrained), {form.name} in {form.precision}, {verb} plain float32; {rate:.0f} frames/s"
+
+
+class _Small(nn.Sequential):
+    def __init__(self) -> None:
+        super().__init__(Normalise((128,) * 3, (64,) * 3), nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
+
+    def forward(self, frames: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"values": super().forward(frames).mean(dim=(2, 3))}
+
+
+@torch.no_grad()
+def compiled_network(findings: Findings) -> Verdict:
+    """Only speed depends on it, as a long job goes on without a form that is missing or wrong."""
+    chosen = choose_device(findings.device)
+    forms = FormChooser("a small network", SimpleNamespace(network=_Small), chosen)
+    batch = upload([np.stack([texture(32, 32, seed) for seed in range(4)])], chosen, rows=4, pixels=True)
+    with float32_as("ieee"):
+        if not forms.could_gain_by_compiling(forms.form_for(batch, pixels=True)):
+            return True, "not used on a CPU that has TorchScript"
+        works = forms.checked_compiled(batch) is not None
+    return True, "equals plain float32" if works else "torch.compile does not work here, so long jobs do without it"

@@ -1,0 +1,250 @@
+"""The fast forms of the networks against the plain ones."""
+
+import shutil
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from reelcache.cache_schema.recipe import Recipe
+from reelcache.devices import DeviceFault
+from reelcache.errors import ReelcacheError
+from reelcache.extract.backends import chooser
+from reelcache.extract.backends.precision import half_copy
+from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
+from reelcache.extract.feature import Feature, bind_features
+from reelcache.extract.inputs import Frames, Windows
+from reelcache.extract.registry import Spec
+
+
+def pictures(count, height=8, width=8):
+    coarse = np.random.default_rng(0).integers(0, 256, (count, 6, 6, 3), np.uint8)
+    return np.stack([Image.fromarray(frame).resize((width, height), Image.Resampling.BICUBIC) for frame in coarse])
+
+
+def form_of(step, rows):
+    return step.forms.form_for(torch.from_numpy(rows).movedim(-1, 1), pixels=True)
+
+
+def step_of(network, device, rows=64, trace=True):
+    @dataclass(frozen=True)
+    class Extractor:
+        batch_rows, traceable = rows, trace
+
+        def network(self):
+            return network
+
+    recipe = Recipe(kind="own", type="vectors", settings={}, identity={})
+    return BatchStep(Feature("own", Extractor(), Frames(fps=1), recipe), torch.device(device))
+
+
+ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "eco", "reltr", "detr"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "device"),
+    [
+        ("timm:resnet18,size=64", "cpu"),
+        ("timm:resnet18,size=64,output=maps,output_stride=8,grid=4", "cpu"),
+        ("timm:vit_tiny_patch16_224,output=maps", "cpu"),
+        *(pytest.param(spec, "cuda", marks=pytest.mark.gpu(real=True)) for spec in ON_GPU),
+    ],
+)
+def test_the_fast_form_is_used_and_equals_float32(spec, device):
+    (feature,) = bind_features([Spec.parse(f"{spec},weights=random")], reader="pyav", stored={})
+    wanted = feature.input
+    length = wanted.length if isinstance(wanted, Windows) else 1
+    rows = pictures(3 * length, *(wanted.crop or wanted.size or (240, 320)))
+    rows = rows.reshape(3, length, *rows.shape[1:]) if length > 1 else rows
+    step = BatchStep(feature, torch.device(device))
+    fast = step([rows[:1], rows[1:]])
+    assert step.precisions == {"float16" if device == "cuda" else "float32"}
+    assert form_of(step, rows).name == "frozen"
+    plain = step([rows], plain=True)
+    for key, values in plain.items():
+        cosines = torch.cosine_similarity(*(torch.from_numpy(side).flatten(1).double() for side in (fast[key], values)))
+        assert cosines.min() >= 0.999, key
+
+
+class Pooled(nn.Sequential):
+    def forward(self, frames):
+        return {"values": super().forward(frames.to(self[0].weight.dtype)).float().mean(dim=(2, 3))}
+
+
+def constant_convolution(weight):
+    layer = nn.Conv2d(3, 4, 1, bias=False)
+    nn.init.constant_(layer.weight, weight)
+    return layer
+
+
+def assert_equals_plain(step, frames):
+    np.testing.assert_allclose(step([frames])["values"], step([frames], plain=True)["values"], rtol=0.01)
+
+
+@pytest.mark.gpu
+def test_a_row_that_overflows_half_precision_is_computed_again_in_float32():
+    step, frames = step_of(Pooled(constant_convolution(87)), "cuda"), pictures(5) // 4
+    frames[3] = 255
+    found = step([frames])["values"]
+    assert step.precisions == {"float16", "float32"}
+    np.testing.assert_allclose(found, step([frames], plain=True)["values"], rtol=0.01)
+
+
+def with_a_huge_variance():
+    norm = nn.BatchNorm2d(4)
+    norm.running_var.fill_(1e5)
+    nn.init.constant_(norm.bias, 0.5)
+    return Pooled(constant_convolution(4), norm, nn.ReLU()).eval()
+
+
+@pytest.mark.gpu
+def test_a_variance_beyond_float16_does_no_harm_to_a_video_that_opens_in_black():
+    step, frames = step_of(with_a_huge_variance(), "cuda"), pictures(8)
+    frames[:2] = 0
+    assert_equals_plain(step, frames)
+    assert form_of(step, frames).precision == "float16"
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@torch.no_grad()
+def test_batch_norms_are_folded_in_float32():
+    network, batch = with_a_huge_variance(), torch.from_numpy(pictures(2)).movedim(-1, 1)
+    folded = torch.jit.freeze(torch.jit.trace(half_copy(network), batch, strict=False))
+    assert "batch_norm" not in str(folded.graph)
+    torch.testing.assert_close(folded(batch), network(batch), rtol=0.01, atol=0)
+
+
+@pytest.mark.gpu
+def test_a_weight_beyond_float16_keeps_the_network_in_float32():
+    step = step_of(Pooled(constant_convolution(1e5), nn.Hardtanh(0, 1e9)), "cuda")
+    assert_equals_plain(step, pictures(2))
+    assert step.precisions == {"float32"}
+
+
+class WrongInHalf(nn.Module):
+    """In float16 it is wrong, without overflowing, for frames whose mean level is above ``level``."""
+
+    def __init__(self, level):
+        super().__init__()
+        self.register_buffer("level", torch.tensor(float(level)))
+
+    def forward(self, frames):
+        means = frames.float().mean(dim=(1, 2, 3))[:, None]
+        return {"values": torch.minimum(means, self.level) if self.level.dtype == torch.half else means}
+
+
+@pytest.mark.gpu
+def test_half_precision_is_tried_on_a_textured_frame_even_if_all_real_ones_are_black():
+    step, black = step_of(WrongInHalf(10), "cuda"), np.zeros((4, 8, 8, 3), np.uint8)
+    step([black])
+    assert step.precisions == {"float32"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("good_batches", [1, 2 * SPOT_CHECK_EVERY_BATCHES])
+def test_a_spot_check_ends_half_precision_when_it_goes_wrong_later(caplog, good_batches):
+    step, white = step_of(WrongInHalf(200), "cuda"), np.full((4, 8, 8, 3), 255, np.uint8)
+    for _ in range(good_batches):
+        step([pictures(4)])
+    assert step.precisions == {"float16"}
+    assert [step([white])["values"].min() for _ in range(2)] == [255, 255]
+    assert step.precisions == {"float16", "float32"}
+    assert caplog.text.count("not all were checked") == 1
+
+
+class Watching(nn.Module):
+    """Notes the size of each batch, and fails with ``words`` for one of more than ``most`` rows."""
+
+    sizes = None
+
+    def __init__(self, most=1000, words=""):
+        super().__init__()
+        self.most, self.words, Watching.sizes = most, words, []
+
+    def forward(self, frames):
+        Watching.sizes.append(len(frames))
+        if len(frames) > self.most:
+            raise RuntimeError(self.words)
+        return {"values": frames.float().mean(dim=(2, 3))}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "padded"), [(1, 1), (5, 8), (40, 48)])
+def test_a_part_filled_batch_is_padded_to_less_than_twice_its_size(count, padded):
+    step_of(Watching(), "cuda", rows=48, trace=False)([pictures(count)])
+    assert [size for size in Watching.sizes if size != 2] == [padded]  # The checks take two rows.
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "CUDA out of memory",
+        "GET was unable to find an engine to execute this computation",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
+def test_running_out_of_memory_shrinks_the_batch(device, words):
+    step, frames = step_of(Watching(3, words), device, rows=256, trace=False), pictures(16)
+    np.testing.assert_allclose(step([frames[:5], frames[5:]])["values"], frames.mean(axis=(1, 2)), rtol=1e-5)
+    assert step.batch_rows == 2
+    with pytest.raises(ReelcacheError, match="does not fit"):
+        step_of(Watching(0, words), device)([frames])
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_breaks_is_named():
+    with pytest.raises(DeviceFault, match=r"cannot use cuda: CUDA error: unspecified launch failure\. See"):
+        step_of(Watching(3, "CUDA error: unspecified launch failure\nMore advice"), "cuda")([pictures(8)])
+
+
+def test_networks_run_without_torchscript(monkeypatch):
+    monkeypatch.delattr(torch.jit, "trace")
+    monkeypatch.delattr(torch.jit, "optimized_execution")
+    step = step_of(with_a_huge_variance(), "cpu")
+    assert_equals_plain(step, pictures(3))
+    assert form_of(step, pictures(3)).name == "plain"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
+def test_a_compiled_network_gives_the_plain_numbers(real_device):
+    step, frames = step_of(with_a_huge_variance(), real_device), pictures(4)
+    with torch.no_grad():
+        batch = torch.from_numpy(frames).to(real_device).movedim(-1, 1)
+        assert step.forms.checked_compiled(batch).name == "compiled"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("compiler", "faster", "used"),
+    [("right", True, True), ("right", False, False), ("wrong", True, False), ("missing", True, False)],
+)
+def test_a_long_job_is_compiled_where_that_works_and_is_right_and_faster(monkeypatch, compiler, faster, used):
+    def compile(network, dynamic):
+        return network if compiler == "right" else lambda batch: {"values": -network(batch)["values"]}
+
+    monkeypatch.setattr(torch, "compile", None if compiler == "missing" else compile)
+    monkeypatch.setattr(chooser.FormChooser, "_seconds", lambda _, form, batch: (form.name == "compiled") != faster)
+    step, frames = step_of(with_a_huge_variance(), "cuda", rows=4), pictures(4)
+    step([frames])
+    assert form_of(step, frames).name != "compiled"
+    monkeypatch.setattr(chooser, "COMPILE_AFTER_SECONDS", 0)
+    step([frames])
+    assert (form_of(step, frames).name == "compiled") == used
+    assert_equals_plain(step, frames)
+
+
+class BakesItsBatchSize(nn.Module):
+    def forward(self, frames):
+        return {"values": frames.float().mean(dim=(2, 3)) * len(frames) / frames.shape[0]}
+
+
+def test_a_trace_that_gives_other_numbers_is_not_used(device):
+    frames = pictures(4)
+    np.testing.assert_allclose(
+        step_of(BakesItsBatchSize(), device)([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5
+    )
