@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-fresh lint lock
 
 demo: .venv/.plain
 	$(BIN)/reelcache demo
 
 test: lint .venv/.spacy-model
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+# What a user gets: a plain install into an empty environment, with the versions that pip picks for $(PYTHON).
+test-fresh:
+	$(PYTHON) -m venv --clear .venv-fresh
+	.venv-fresh/bin/pip install ".[test]"
+	.venv-fresh/bin/reelcache demo --out .venv-fresh/demo >.venv-fresh/demo.log 2>&1 || (cat .venv-fresh/demo.log; false)
+	! grep -i warning .venv-fresh/demo.log
+	.venv-fresh/bin/pytest -n auto --maxprocesses 4 --dist worksteal -m "not gpu" -W "error::DeprecationWarning:reelcache" \
+		tests/extract/test_media_*.py tests/extract/test_mfcc.py tests/cache_schema tests/train/test_training.py
+
+# Pins what .venv holds now. To move on, upgrade packages there and run this.
+lock:
+	$(BIN)/pip freeze --exclude-editable --exclude en_core_web_sm >constraints-dev.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -22,8 +35,8 @@ $(BIN)/pip:
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev]"
+.venv/.dev: pyproject.toml constraints-dev.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints-dev.txt -e ".[dev]"
 	touch $@ .venv/.plain
 
 # spaCy's model is not on PyPI. The tests that need it are skipped where it cannot be had.

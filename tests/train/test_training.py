@@ -83,7 +83,9 @@ def test_rows_of_table_iii_train_with_only_their_own_inputs(toy_store, tmp_path,
 @pytest.mark.parametrize(("model", "baseline"), [("lstm", "greedy"), ("cmg", "mean")])
 def test_self_critical_training_raises_the_reward(toy_store, tmp_path, real_device, model, baseline):
     train(toy_store, tmp_path / "xe", real_device, model, epochs=2)
-    options = {"objective": "self-critical", "baseline": baseline, "learning_rate": 0.003, "epochs": 5}
+    # With one video and five samples a step, the gradient's noise outweighs it at a rate that a short test needs.
+    options = {"objective": "self-critical", "baseline": baseline, "batch_videos": 8, "samples": 16}
+    options |= {"learning_rate": 0.002, "epochs": 12}
     train(toy_store, tmp_path / "rl", real_device, model, init=tmp_path / "xe", **options)
     rewards = history(tmp_path / "rl", "reward")
     assert rewards[-1] > 1.15 * rewards[0]
