@@ -5,6 +5,7 @@ clips=${1:?a folder of clips} train=${2:?the train and validation annotations} t
 here=$(dirname "$0") status=0
 step() { echo "== $*"; python "$@" || status=1; }
 
+step -m reelcache doctor --device cuda
 step -m pytest -q -m gpu "$here/../tests"
 step "$here/extraction.py" "$clips" --feature irv2 --random --items 1000 --usual --device cuda
 step "$here/extraction.py" "$clips" --preset cmg-msrvtt --random --items 300 --usual --device cuda

@@ -49,11 +49,14 @@ def assert_parallel(found, expected):
 
 
 @torch.no_grad()
-def test_timm_features_equal_timms_own_pipeline_on_ffmpegs_frames(clip, tmp_path):
-    model = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval()
+@pytest.mark.parametrize(
+    ("kind", "name"), [("timm:resnet50.a1_in1k", "resnet50.a1_in1k"), ("irv2", "inception_resnet_v2.tf_in1k")]
+)
+def test_timm_features_equal_timms_own_pipeline_on_ffmpegs_frames(clip, tmp_path, kind, name):
+    model = timm.create_model(name, pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     maps = model.forward_features(torch.stack([transform(frame) for frame in clip[1]]))
-    item = stored(clip[0], "timm:resnet50.a1_in1k,fps=0.5,output=maps", tmp_path)
+    item = stored(clip[0], f"{kind},fps=0.5,output=maps", tmp_path)
     assert_parallel(item["values"], maps)
     assert_parallel(item["pooled"], model.forward_head(maps))
 
