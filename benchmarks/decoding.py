@@ -21,7 +21,7 @@ from torchvision.transforms.v2 import functional
 from reelcache.extract.inputs import Frames
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.read import read_clip
-from reelcache.extract.sources import find_items
+from reelcache.extract.planning.sources import find_items
 
 CASES = ((15, 8), (15, 75), (180, 8), (180, 32), (180, 180))  # Seconds of video, and frames to take.
 HEIGHT, WIDTH = 224, 398

@@ -26,13 +26,13 @@ from usual_extraction import UsualScript
 import reelcache
 from reelcache.devices import choose_device, usable_cores
 from reelcache.extract.backends.step import BatchStep
-from reelcache.extract.feature import Feature, bind_features
+from reelcache.extract.binding import Feature, bind_features
 from reelcache.extract.media.events import Again, Done, Rows
-from reelcache.extract.reader_handle import ReaderHandle
-from reelcache.extract.reader_process import ReaderSetup
-from reelcache.extract.reader_wire import allocate_bytes
+from reelcache.extract.planning.sources import Item, find_items
+from reelcache.extract.readers.handle import ReaderHandle
+from reelcache.extract.readers.process import ReaderSetup
+from reelcache.extract.readers.wire import allocate_bytes
 from reelcache.extract.registry import gather_specs
-from reelcache.extract.sources import Item, find_items
 
 
 def decoding_alone(features: list[Feature], clips: list[Item]) -> tuple[float, Counter[str], dict[str, np.ndarray]]:

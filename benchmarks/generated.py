@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import reelcache
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import create_store

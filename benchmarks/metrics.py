@@ -12,7 +12,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from reelcache.cache_schema.text.files import read_captions
+from reelcache.captions.files import read_captions
 from reelcache.eval import tokenizer
 from reelcache.eval.metrics import References
 

@@ -16,11 +16,11 @@ from pathlib import Path
 import h5py  # noqa: F401 (imported before forking, so that a new process is at work at once)
 import numpy as np
 
-from reelcache.cache_schema.compact import compact_store
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.maintenance.compact import compact_store
+from reelcache.cache_schema.maintenance.verify import verify_store
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store, open_store
-from reelcache.cache_schema.verify import verify_store
 
 SHAPES = {"vectors": (64,), "maps": (128, 8, 8)}
 RECIPE = Recipe(kind="seeded", type="vectors", settings={}, identity={})

@@ -19,13 +19,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcache.cache_schema.compact import compact_store
-from reelcache.cache_schema.describe import describe_store
-from reelcache.cache_schema.files import disk_usage
+from reelcache.cache_schema.container.files import disk_usage
+from reelcache.cache_schema.maintenance.compact import compact_store
+from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.cli.printing import print_table
-from reelcache.extract.feature import bind_features
+from reelcache.extract.binding import bind_features
 from reelcache.extract.registry import Spec
 
 SPECS = ["mfcc", *(f"{kind},weights=random" for kind in ("irv2", "resnext", "resnet101", "c3d", "eco", "reltr"))]

@@ -24,17 +24,17 @@ from torch import nn
 
 import reelcache
 from reelcache.devices import choose_device, usable_cores
+from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.encoders import CmgEncoder
-from reelcache.models.localizer import Localizer
 from reelcache.models.settings import END
-from reelcache.train.caption_table import CaptionTable, in_batches, teacher_inputs
-from reelcache.train.corpus import training_corpora
-from reelcache.train.fit import training_on
-from reelcache.train.maps import MapTable
+from reelcache.train.data.caption_table import CaptionTable, in_batches, teacher_inputs
+from reelcache.train.data.corpus import training_corpora
+from reelcache.train.data.maps import MapTable
+from reelcache.train.data.roles import choose_inputs
+from reelcache.train.data.videos import VideoTable
+from reelcache.train.loop.fit import training_on
 from reelcache.train.predict import search_table
-from reelcache.train.roles import choose_inputs
-from reelcache.train.run import Run
-from reelcache.train.videos import VideoTable
+from reelcache.train.trained import Run
 
 CMG_FEATURES = [*CONTEXT, "concepts", "graphs"]
 

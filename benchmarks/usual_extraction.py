@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode, functional
 
-from reelcache.extract.feature import Feature
+from reelcache.extract.binding import Feature
 from reelcache.extract.inputs import KEYFRAME_FPS, Frames, Geometry, Windows
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.read import read_clip

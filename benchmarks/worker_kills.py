@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import reelcache
-from reelcache.extract.sources import find_items
+from reelcache.extract.planning.sources import find_items
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 FEATURE = "small=worker_kills:Thumbnail"

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 _HOMES = {
     "open_store": "cache_schema.store",
-    "extract_features": "extract.run",
+    "extract_features": "extract.extraction",
     "list_kinds": "extract.listing",
-    "annotate": "cache_schema.text.annotate",
-    "describe_store": "cache_schema.describe",
-    "verify_store": "cache_schema.verify",
-    "pack_stores": "cache_schema.pack",
-    "compact_store": "cache_schema.compact",
-    "remove_feature": "cache_schema.compact",
-    "import_features": "cache_schema.importing",
-    "export_features": "cache_schema.exporting",
-    "import_scene_graphs": "extract.graph_import",
-    "export_keyframes": "extract.keyframe_export",
+    "annotate": "cache_schema.annotate",
+    "describe_store": "cache_schema.maintenance.describe",
+    "verify_store": "cache_schema.maintenance.verify",
+    "pack_stores": "cache_schema.maintenance.pack",
+    "compact_store": "cache_schema.maintenance.compact",
+    "remove_feature": "cache_schema.maintenance.compact",
+    "import_features": "cache_schema.exchange.importing",
+    "export_features": "cache_schema.exchange.exporting",
+    "import_scene_graphs": "extract.exchange.graph_import",
+    "export_keyframes": "extract.exchange.keyframe_export",
     "to_networkx": "cache_schema.scene_graphs",
     "train_concepts": "train.concepts.stages",
     "train_captioner": "train.captioner",
@@ -56,30 +56,30 @@ def __dir__() -> list[str]:
 
 
 if TYPE_CHECKING:
-    from reelcache.cache_schema.compact import compact_store as compact_store
-    from reelcache.cache_schema.compact import remove_feature as remove_feature
+    from reelcache.cache_schema.annotate import annotate as annotate
     from reelcache.cache_schema.dataset import StoreDataset as StoreDataset
     from reelcache.cache_schema.dataset import collate as collate
-    from reelcache.cache_schema.describe import describe_store as describe_store
-    from reelcache.cache_schema.exporting import export_features as export_features
-    from reelcache.cache_schema.importing import import_features as import_features
-    from reelcache.cache_schema.pack import pack_stores as pack_stores
+    from reelcache.cache_schema.exchange.exporting import export_features as export_features
+    from reelcache.cache_schema.exchange.importing import import_features as import_features
+    from reelcache.cache_schema.maintenance.compact import compact_store as compact_store
+    from reelcache.cache_schema.maintenance.compact import remove_feature as remove_feature
+    from reelcache.cache_schema.maintenance.describe import describe_store as describe_store
+    from reelcache.cache_schema.maintenance.pack import pack_stores as pack_stores
+    from reelcache.cache_schema.maintenance.verify import verify_store as verify_store
     from reelcache.cache_schema.scene_graphs import to_networkx as to_networkx
     from reelcache.cache_schema.store import open_store as open_store
-    from reelcache.cache_schema.text.annotate import annotate as annotate
-    from reelcache.cache_schema.verify import verify_store as verify_store
     from reelcache.errors import ReelcacheError as ReelcacheError
     from reelcache.eval.scoring import compare_captions as compare_captions
     from reelcache.eval.scoring import score_captions as score_captions
-    from reelcache.extract.graph_import import import_scene_graphs as import_scene_graphs
+    from reelcache.extract.exchange.graph_import import import_scene_graphs as import_scene_graphs
+    from reelcache.extract.exchange.keyframe_export import export_keyframes as export_keyframes
+    from reelcache.extract.extraction import extract_features as extract_features
     from reelcache.extract.inputs import Annotations as Annotations
     from reelcache.extract.inputs import Audio as Audio
     from reelcache.extract.inputs import Frames as Frames
     from reelcache.extract.inputs import Stored as Stored
     from reelcache.extract.inputs import Windows as Windows
-    from reelcache.extract.keyframe_export import export_keyframes as export_keyframes
     from reelcache.extract.listing import list_kinds as list_kinds
-    from reelcache.extract.run import extract_features as extract_features
     from reelcache.models.captioner import Captioner as Captioner
     from reelcache.report.page import write_report as write_report
     from reelcache.train.captioner import train_captioner as train_captioner

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import numpy as np
 from PIL import Image
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store
 from reelcache.report.page import write_report

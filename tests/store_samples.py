@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 

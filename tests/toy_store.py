@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import create_store

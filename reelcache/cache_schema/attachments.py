@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from reelcache.atomic import replace_file
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
-from reelcache.cache_schema.tables import WEIGHTS_SUFFIX
 
 
 def _attached(store: Store, name: str, recipe: Recipe) -> bool:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.container.segments import Segment, Winners
+from reelcache.cache_schema.container.tables import Fields, field_checksum, offsets_of
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
-from reelcache.cache_schema.segments import Segment, Winners
-from reelcache.cache_schema.tables import Fields, field_checksum, offsets_of
 from reelcache.errors import ReelcacheError, unknown
 
 if TYPE_CHECKING:

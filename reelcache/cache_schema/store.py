@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reelcache.cache_schema.feature import Feature, MissingKeyError
-from reelcache.cache_schema.files import Files, LocalFiles, create_once
-from reelcache.cache_schema.live import CLAIMS, MARKER, SEGMENTS, Snapshot, read_snapshot
-from reelcache.cache_schema.recipe import Recipe
-from reelcache.cache_schema.records import Annotation, DamageError
-from reelcache.cache_schema.segments import SUFFIXES, Format, Segment, Winners
-from reelcache.cache_schema.tables import (
+from reelcache.cache_schema.container.files import Files, LocalFiles, create_once
+from reelcache.cache_schema.container.live import CLAIMS, MARKER, SEGMENTS, Snapshot, read_snapshot
+from reelcache.cache_schema.container.segments import SUFFIXES, Format, Segment, Winners
+from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
     WEIGHTS_SUFFIX,
     require_feature_name,
     require_known_format,
 )
+from reelcache.cache_schema.feature import Feature, MissingKeyError
+from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
 
@@ -37,7 +37,7 @@ class Store:
         self.location = location
         self._files: Files
         if "://" in location:
-            from reelcache.cache_schema.remote import RemoteFiles
+            from reelcache.cache_schema.container.remote import RemoteFiles
 
             self._files, self._root = RemoteFiles(location), location.rstrip("/")
         else:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reelcache.cache_schema import live, tables
-from reelcache.cache_schema.files import LocalFiles
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.container import live, tables
+from reelcache.cache_schema.container.files import LocalFiles
+from reelcache.cache_schema.container.segments import publish_segment
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import ABSENT, FAILED, OK, TRIED_WITH, Annotation, Source
-from reelcache.cache_schema.segments import publish_segment
 from reelcache.errors import ReelcacheError, unknown
 
 if TYPE_CHECKING:

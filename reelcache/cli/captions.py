@@ -28,8 +28,8 @@ def annotate(
     as_json: Json = False,
 ) -> None:
     """Add captions, splits and categories to a store."""
-    from reelcache.cache_schema.text.annotate import annotate as annotate_store
-    from reelcache.cache_schema.text.ids import some
+    from reelcache.cache_schema.annotate import annotate as annotate_store
+    from reelcache.captions.ids import some
 
     summary = annotate_store(store, files or [], splits=split_pairs(split or [], what="--split"), id_map=id_map)
     if as_json:

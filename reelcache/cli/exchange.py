@@ -32,7 +32,7 @@ def import_(
         _refuse_options("importing scene graphs", id_map=id_map, ids=ids, dataset=dataset, suffix=suffix, format=format)
         return _import_graphs(store, paths, feature, images, settings or [])
     _refuse_options("importing arrays", images=images, set=settings)
-    from reelcache.cache_schema.importing import import_features
+    from reelcache.cache_schema.exchange.importing import import_features
 
     with shown_progress() as progress:
         summary = import_features(
@@ -73,7 +73,7 @@ def export(
         arrays = {"layout": layout, "field": field != "values", "bare_numbers": bare_numbers, "suffix": suffix}
         _refuse_options("exporting keyframes", id_map=id_map, **arrays)
         return _export_keyframes(store, feature, out, videos)
-    from reelcache.cache_schema.exporting import export_features
+    from reelcache.cache_schema.exchange.exporting import export_features
 
     with shown_progress() as progress:
         summary = export_features(
@@ -112,7 +112,7 @@ class _GraphSettings:
 
 
 def _import_graphs(store: str, paths: list[str], feature: str, images: str | None, pairs: list[str]) -> None:
-    from reelcache.extract.graph_import import import_scene_graphs
+    from reelcache.extract.exchange.graph_import import import_scene_graphs
 
     settings = vars(build(_GraphSettings, split_pairs(pairs, what="--set"), what="--set"))
     given = {key: value for key, value in settings.items() if value is not None}
@@ -127,7 +127,7 @@ def _import_graphs(store: str, paths: list[str], feature: str, images: str | Non
 
 
 def _export_keyframes(store: str, feature: str, out: str, videos: list[str]) -> None:
-    from reelcache.extract.keyframe_export import export_keyframes
+    from reelcache.extract.exchange.keyframe_export import export_keyframes
 
     with shown_progress() as progress:
         summary = export_keyframes(store, feature, out, videos=videos, progress=progress)

@@ -12,7 +12,7 @@ from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
 if TYPE_CHECKING:
-    from reelcache.extract.run import ExtractionSummary
+    from reelcache.extract.extraction import ExtractionSummary
 
 
 def extract(
@@ -42,7 +42,7 @@ def extract(
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done and how much disk it takes.")] = False,
 ) -> None:
     """Extract the features that a store lacks, decoding each file once."""
-    from reelcache.extract.run import extract_features
+    from reelcache.extract.extraction import extract_features
 
     with shown_progress() as progress:
         summary = extract_features(

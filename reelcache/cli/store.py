@@ -12,7 +12,7 @@ from reelcache.cli.progress import shown_progress
 
 def info(store: StoreArgument, as_json: Json = False) -> None:
     """Show a store's features, their recipes and failures, and its captions."""
-    from reelcache.cache_schema.describe import describe_store
+    from reelcache.cache_schema.maintenance.describe import describe_store
 
     found = describe_store(store)
     if as_json:
@@ -73,7 +73,7 @@ def verify(
     read_only: Annotated[bool, Option("--read-only", help="Do not record damaged items as failed.")] = False,
 ) -> None:
     """Check every item against its checksum, and mark damaged ones for the next extract."""
-    from reelcache.cache_schema.verify import verify_store
+    from reelcache.cache_schema.maintenance.verify import verify_store
 
     with shown_progress() as progress:
         result = verify_store(store, record=not read_only, progress=progress)
@@ -100,7 +100,7 @@ def pack(
     split: Annotated[list[str] | None, Option(metavar="NAME", help="Keep only the items of these splits.")] = None,
 ) -> None:
     """Merge stores into one .h5 file or one .zarr folder, to share."""
-    from reelcache.cache_schema.pack import pack_stores
+    from reelcache.cache_schema.maintenance.pack import pack_stores
 
     with shown_progress() as progress:
         summary = pack_stores(stores, out, features=feature or (), splits=split or (), progress=progress)
@@ -110,7 +110,7 @@ def pack(
 
 def compact(store: LiveStore) -> None:
     """Merge a live store's segments and free dead space. Other jobs may keep running."""
-    from reelcache.cache_schema.compact import compact_store
+    from reelcache.cache_schema.maintenance.compact import compact_store
 
     with shown_progress() as progress:
         done = compact_store(store, progress=progress)
@@ -125,6 +125,6 @@ def compact(store: LiveStore) -> None:
 
 def remove(store: LiveStore, feature: FeatureName) -> None:
     """Remove a feature from a live store, and free its name."""
-    from reelcache.cache_schema.compact import remove_feature
+    from reelcache.cache_schema.maintenance.compact import remove_feature
 
     print(f"Removed {feature} ({remove_feature(store, feature):,} items). `reelcache compact` frees the space.")

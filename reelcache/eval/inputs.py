@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from reelcache.cache_schema.annotate import item_annotations, source_aliases
 from reelcache.cache_schema.store import Store, open_store
-from reelcache.cache_schema.text.annotate import item_annotations, source_aliases
-from reelcache.cache_schema.text.caption_json import read_caption_json
-from reelcache.cache_schema.text.entries import SPLIT_NAMES, CaptionFile, Entry, split_in_file_name
-from reelcache.cache_schema.text.files import read_captions
-from reelcache.cache_schema.text.ids import apply_id_map, match_with_aliases, plain_id, some
-from reelcache.cache_schema.text.tables import read_id_map
+from reelcache.captions.caption_json import read_caption_json
+from reelcache.captions.entries import SPLIT_NAMES, CaptionFile, Entry, split_in_file_name
+from reelcache.captions.files import read_captions
+from reelcache.captions.ids import apply_id_map, match_with_aliases, plain_id, some
+from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, unknown
 
 Predictions = str | PathLike[str] | Mapping[str, str]

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from reelcache.cache_schema.text.ids import some
+from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError
 from reelcache.eval.ngrams import ORDERS, Sentences, expand, lookup, run_starts
 

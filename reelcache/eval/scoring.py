@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reelcache.cache_schema.text.ids import some
+from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval import bootstrap
 from reelcache.eval.inputs import (

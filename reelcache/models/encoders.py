@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.captioner import Videos
-from reelcache.models.concept_graph import ConceptEncoder
-from reelcache.models.lstm import Encoded
-from reelcache.models.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder, sinusoids
+from reelcache.models.cmg.concept_graph import ConceptEncoder
+from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder, sinusoids
+from reelcache.models.decoders.lstm import Encoded
 from reelcache.models.settings import Input, ModelSettings
 
 # An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.

@@ -17,7 +17,7 @@ from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import frames_at, probe
-from reelcache.extract.sources import find_items
+from reelcache.extract.planning.sources import find_items
 
 _LONGEST_SIDE = 320
 _PLAIN_FRAMES = 3

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from reelcache.cache_schema.feature import Item
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.report.footage import Picture, Shots, data_uri
 
 MAX_TILES, MAX_BOXES, MAX_TRIPLETS = 4, 8, 5

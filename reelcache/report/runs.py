@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.store import Store, open_store
-from reelcache.cache_schema.text.annotate import item_annotations
 from reelcache.errors import ReelcacheError
 from reelcache.eval.reports import METRIC_LABELS
 

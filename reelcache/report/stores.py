@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from reelcache.cache_schema.describe import describe_store
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import Store
-from reelcache.cache_schema.text.annotate import item_annotations
 from reelcache.report.footage import Footage, Picture, Shots, source_of
 from reelcache.report.overlays import Strip, graph_strip, mask_strip, plain_strip
 

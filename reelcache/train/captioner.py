@@ -15,31 +15,31 @@ import torch
 import xxhash
 
 from reelcache.cache_schema.attachments import restore_weights
-from reelcache.cache_schema.describe import lineage_of
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.maintenance.describe import lineage_of
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval.metrics import References
-from reelcache.models.build import BUILT_IN
 from reelcache.models.captioner import Captioner
+from reelcache.models.registry import BUILT_IN
 from reelcache.models.settings import ModelSettings
+from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
 from reelcache.settings import build, option_names
-from reelcache.train.caption_table import CaptionTable, in_batches
-from reelcache.train.checkpoint import save_tensors
-from reelcache.train.corpus import Corpus, training_corpora
-from reelcache.train.fit import CHECKPOINT, Fit, Metrics, Task, training_on
-from reelcache.train.maps import to_device
-from reelcache.train.objectives import cross_entropy, self_critical
+from reelcache.train.data.caption_table import CaptionTable, in_batches
+from reelcache.train.data.corpus import Corpus, training_corpora
+from reelcache.train.data.maps import to_device
+from reelcache.train.data.roles import choose_inputs
+from reelcache.train.data.videos import Statistics, VideoTable
+from reelcache.train.loop.checkpoint import save_tensors
+from reelcache.train.loop.fit import CHECKPOINT, Fit, Metrics, Task, training_on
+from reelcache.train.loop.stepper import Batch
+from reelcache.train.objectives.losses import cross_entropy, self_critical
+from reelcache.train.objectives.reward import CiderReward
 from reelcache.train.predict import search_table
-from reelcache.train.reward import CiderReward
-from reelcache.train.roles import choose_inputs
-from reelcache.train.run import DESCRIPTION, FEATURE_WEIGHTS, WEIGHTS, Run, settings_class
 from reelcache.train.settings import MODEL_DEFAULTS, SELF_CRITICAL_DEFAULTS, TrainSettings
-from reelcache.train.stepper import Batch
-from reelcache.train.videos import Statistics, VideoTable
-from reelcache.train.vocabulary import Vocabulary
+from reelcache.train.trained import DESCRIPTION, FEATURE_WEIGHTS, WEIGHTS, Run, settings_class
 
 logger = logging.getLogger(__name__)
 

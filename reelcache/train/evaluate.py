@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcache.atomic import replace_json
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.records import Annotation
-from reelcache.cache_schema.text.annotate import item_annotations
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import ScoreReport
 from reelcache.eval.scoring import score_captions
-from reelcache.train.corpus import usable_ids
+from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
-from reelcache.train.run import Run
+from reelcache.train.trained import Run
 
 EVERYTHING = "all"
 

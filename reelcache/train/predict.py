@@ -10,11 +10,11 @@ from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.captioner import Captioner
 from reelcache.models.search import beam_search
-from reelcache.train.caption_table import in_batches
-from reelcache.train.fit import training_on
-from reelcache.train.run import Run
+from reelcache.train.data.caption_table import in_batches
+from reelcache.train.data.videos import VideoTable
+from reelcache.train.loop.fit import training_on
 from reelcache.train.settings import MAX_BEAM
-from reelcache.train.videos import VideoTable
+from reelcache.train.trained import Run
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
 

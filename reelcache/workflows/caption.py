@@ -9,16 +9,16 @@ from pathlib import Path
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError, unknown
-from reelcache.extract.feature import spec_of
+from reelcache.extract.binding import spec_of
+from reelcache.extract.extraction import Extraction
 from reelcache.extract.media.events import Clip
-from reelcache.extract.pipeline import PipelineOptions
+from reelcache.extract.planning.sources import Item
 from reelcache.extract.registry import Spec
-from reelcache.extract.run import Extraction
-from reelcache.extract.sources import Item
+from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
-from reelcache.train.corpus import usable_ids
+from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
-from reelcache.train.run import FEATURE_WEIGHTS, Run
+from reelcache.train.trained import FEATURE_WEIGHTS, Run
 
 
 @dataclass(frozen=True)

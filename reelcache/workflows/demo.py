@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.store import open_store
-from reelcache.cache_schema.text.annotate import annotate
 from reelcache.errors import ReelcacheError
-from reelcache.extract.graph_import import import_scene_graphs
-from reelcache.extract.run import extract_features
+from reelcache.extract.exchange.graph_import import import_scene_graphs
+from reelcache.extract.extraction import extract_features
 from reelcache.progress import Progress, silent
 from reelcache.report.page import write_report
 from reelcache.train.captioner import train_captioner

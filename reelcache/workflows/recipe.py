@@ -10,16 +10,16 @@ from typing import Any
 import xxhash
 
 from reelcache.atomic import replace_json
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.store import open_store
-from reelcache.cache_schema.text.annotate import annotate
 from reelcache.errors import ReelcacheError
 from reelcache.eval.reports import METRIC_LABELS
-from reelcache.extract.run import ExtractionSummary, extract_features
+from reelcache.extract.extraction import ExtractionSummary, extract_features
 from reelcache.progress import Progress, silent
 from reelcache.train.captioner import train_captioner
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
-from reelcache.train.run import WEIGHTS, Run
+from reelcache.train.trained import WEIGHTS, Run
 from reelcache.workflows.recipe_file import Steps, folder_name, read_recipe
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ import tomllib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reelcache.cache_schema.text.tables import read_text
+from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.settings import build
-from reelcache.train.run import settings_class
 from reelcache.train.settings import MAX_BEAM, ConceptSettings
+from reelcache.train.trained import settings_class
 
 
 @dataclass(frozen=True, kw_only=True)

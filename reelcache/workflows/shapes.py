@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from reelcache.extract.graph_import import INDEX, PREDICTIONS
-from reelcache.extract.keyframe_names import Keyframe
+from reelcache.extract.exchange.graph_import import INDEX, PREDICTIONS
+from reelcache.extract.exchange.keyframe_names import Keyframe
 from reelcache.extract.kinds.detr import PREDICATES, geometric_triplets
 from reelcache.extract.media.encode import write_clip
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from store_samples import IDS, add, fill, item, recipe, source
 
-from reelcache.cache_schema.exporting import export_features
-from reelcache.cache_schema.importing import import_features
+from reelcache.cache_schema.exchange.exporting import export_features
+from reelcache.cache_schema.exchange.importing import import_features
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError

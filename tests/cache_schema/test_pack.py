@@ -21,8 +21,9 @@ from store_samples import (
     source,
 )
 
-from reelcache.cache_schema import feature, zarr_v3
-from reelcache.cache_schema.pack import pack_stores
+from reelcache.cache_schema import feature
+from reelcache.cache_schema.container import zarr_v3
+from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 from store_samples import assert_filled, fill, recipe, source
 
-from reelcache.cache_schema.pack import pack_stores
+from reelcache.cache_schema.maintenance.pack import pack_stores
+from reelcache.cache_schema.maintenance.verify import verify_store
 from reelcache.cache_schema.store import open_store
-from reelcache.cache_schema.verify import verify_store
 from reelcache.errors import ReelcacheError
 
 STORES = ["hdf5", "zarr", "p.h5", "p.zarr"]

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from store_samples import add, assert_filled, assert_same, both_formats, fill, item, recipe, segments, source
 
 from reelcache.cache_schema import writer as writer_module
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError

@@ -7,7 +7,7 @@ from commands import COMMAND, ENVIRONMENT
 from store_samples import assert_filled, fill, flip, item, recipe, segments
 from typer.testing import CliRunner
 
-from reelcache.cache_schema.describe import describe_store
+from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.cli.main import app
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.annotate import annotate, item_annotations
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
-from reelcache.cache_schema.text.annotate import annotate, item_annotations
-from reelcache.cache_schema.text.splits import seeded_split
+from reelcache.captions.splits import seeded_split
 from reelcache.errors import ReelcacheError, UsageError
 
 CLIPS = [f"v{number}" for number in range(40)]

@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
-from reelcache.cache_schema.text import tables
-from reelcache.cache_schema.text.entries import Entry, split_in_file_name
-from reelcache.cache_schema.text.files import read_captions, read_id_list
+from reelcache.captions import tables
+from reelcache.captions.entries import Entry, split_in_file_name
+from reelcache.captions.files import read_captions, read_id_list
 from reelcache.errors import ReelcacheError
 
 MSRVTT = {

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reelcache.cache_schema.text.ids import match_ids
-from reelcache.cache_schema.text.tables import read_id_map, read_text, split_rows
+from reelcache.captions.ids import match_ids
+from reelcache.captions.tables import read_id_map, read_text, split_rows
 from reelcache.errors import ReelcacheError
 
 

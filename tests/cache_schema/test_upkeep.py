@@ -23,13 +23,13 @@ from store_samples import (
     source,
 )
 
-from reelcache.cache_schema import compact
-from reelcache.cache_schema.compact import compact_store, remove_feature
-from reelcache.cache_schema.files import delete, temporary_name
-from reelcache.cache_schema.pack import pack_stores
+from reelcache.cache_schema.container.files import delete, temporary_name
+from reelcache.cache_schema.maintenance import compact
+from reelcache.cache_schema.maintenance.compact import compact_store, remove_feature
+from reelcache.cache_schema.maintenance.pack import pack_stores
+from reelcache.cache_schema.maintenance.verify import verify_store
 from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.store import create_store, open_store
-from reelcache.cache_schema.verify import verify_store
 from reelcache.errors import ReelcacheError
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from caption_data import coco_scores, needs_java, stanford_tokens
 
-from reelcache.cache_schema.text.files import read_captions
+from reelcache.captions.files import read_captions
 from reelcache.eval.scoring import score_captions
 from reelcache.eval.tokenizer import tokenize
 

@@ -8,7 +8,7 @@ import typer
 from caption_data import GOLDEN, needs_java
 from typer.testing import CliRunner
 
-from reelcache.cache_schema.text.annotate import annotate
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cli import captions
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval.meteor import Meteor, poolable

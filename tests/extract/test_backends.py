@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.backends import chooser
 from reelcache.extract.backends.precision import half_copy
 from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
-from reelcache.extract.feature import Feature, bind_features
+from reelcache.extract.binding import Feature, bind_features
 from reelcache.extract.inputs import Frames, Windows
 from reelcache.extract.registry import Spec
 

@@ -80,7 +80,7 @@ def test_a_worker_killed_midway_loses_nothing(cluster, videos, tmp_path, monkeyp
 
 @pytest.mark.parametrize("videos", ["drawn"], indirect=True)
 def test_several_gpus_get_a_worker_each_and_nothing_listens_beyond_loopback(videos, tmp_path, monkeypatch):
-    for module in ("run", "cluster"):
+    for module in ("extraction", "cluster.client"):
         monkeypatch.setattr(f"reelcache.extract.{module}.visible_gpus", lambda: ["90", "91"])
     gpus, addresses, before = set(), set(), psutil.Process().children()
 
@@ -111,7 +111,7 @@ def test_a_workers_error_reaches_the_user(cluster, tmp_path, monkeypatch):
 @pytest.mark.parametrize("videos", ["drawn"], indirect=True)
 @pytest.mark.parametrize("gpus", [["90", "91"], ["910", "911"]])
 def test_a_worker_whose_gpu_breaks_gets_no_more_work(videos, tmp_path, monkeypatch, caplog, gpus):
-    for module in ("run", "cluster"):
+    for module in ("extraction", "cluster.client"):
         monkeypatch.setattr(f"reelcache.extract.{module}.visible_gpus", lambda: gpus)
     if "90" in gpus:
         assert not extract_features(videos, tmp_path / "store", "n=own_extractors:BreaksGpu91").failures

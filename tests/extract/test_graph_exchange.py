@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reelcache import export_keyframes, import_scene_graphs
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError
-from reelcache.extract.identify import identify
-from reelcache.extract.keyframe_names import Keyframe
-from reelcache.extract.sources import find_items
+from reelcache.extract.exchange.keyframe_names import Keyframe
+from reelcache.extract.planning.identify import identify
+from reelcache.extract.planning.sources import find_items
 
 TIMES = [0.2, 1.4, 1.4]
 # A 4:3 image is seen at 800x600. By predicate alone, the order is as listed; by all three scores it is reversed.

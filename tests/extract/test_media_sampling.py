@@ -16,9 +16,10 @@ from PIL import Image
 
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.inputs import Audio, Frames, Windows
-from reelcache.extract.media import container, pictures, resizing, sampling
 from reelcache.extract.media.events import Clip, Rows
-from reelcache.extract.media.keyframes import Contest
+from reelcache.extract.media.frames import pictures, resizing, sampling
+from reelcache.extract.media.frames.keyframes import Contest
+from reelcache.extract.media.packets import container
 from reelcache.extract.media.read import frames_at, probe, read_clip
 
 WANTS = {

@@ -10,7 +10,7 @@ import soxr
 from clips import read_all, read_one, tone, write_clip
 
 from reelcache.extract.inputs import Audio, Frames
-from reelcache.extract.media import video
+from reelcache.extract.media.decoding import video
 
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (200_003, 2)).astype(np.float32)
 SAMPLES = Audio(window_samples=1, hop_samples=1)

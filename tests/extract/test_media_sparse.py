@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from reelcache import extract_features, open_store
 from reelcache.extract.inputs import Frames, Windows
-from reelcache.extract.media import container, decoder, sparse
+from reelcache.extract.media.decoding import full as decoder
+from reelcache.extract.media.decoding import sparse
+from reelcache.extract.media.packets import container
 
 CONTAINERS = {
     "libx264": ["mp4", "mkv", "ts", "avi", "flv"],
@@ -198,7 +200,7 @@ def test_damage_reaches_a_request_alone_and_in_company_alike(damaged, threads, a
 
 
 def test_rows_that_were_sent_before_a_second_reading_are_not_stored_twice(damaged, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("import reelcache.extract.media.sampling as s; s.CHUNK_BYTES = 1")
+    (tmp_path / "sitecustomize.py").write_text("import reelcache.extract.media.frames.sampling as s; s.CHUNK_BYTES = 1")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
     specs = ["clear=own_extractors:Numbers,fps=0.8", "hit=own_extractors:Numbers,fps=5"]
     assert list(extract_features(damaged, tmp_path / "store", specs).failures["clip"]) == ["hit"]

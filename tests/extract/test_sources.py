@@ -4,7 +4,7 @@ import pytest
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
-from reelcache.extract.sources import Item, find_items
+from reelcache.extract.planning.sources import Item, find_items
 
 
 def touch(folder, *names):

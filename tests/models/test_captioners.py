@@ -8,17 +8,17 @@ import torch
 from torch import nn
 
 from reelcache.cache_schema.store import open_store
-from reelcache.models.build import build_captioner
 from reelcache.models.captioner import Captioner, Captions, select_rows
+from reelcache.models.registry import build_captioner
 from reelcache.models.search import beam_search, roll_out
 from reelcache.models.settings import END, START
-from reelcache.train.caption_table import CaptionTable
-from reelcache.train.corpus import training_corpora
-from reelcache.train.objectives import cross_entropy
-from reelcache.train.roles import choose_inputs
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.train.data.caption_table import CaptionTable
+from reelcache.train.data.corpus import training_corpora
+from reelcache.train.data.roles import choose_inputs
+from reelcache.train.data.videos import VideoTable
+from reelcache.train.objectives.losses import cross_entropy
 from reelcache.train.settings import TrainSettings
-from reelcache.train.videos import VideoTable
-from reelcache.train.vocabulary import Vocabulary
 
 MODELS = [
     ("lstm", [], {}),

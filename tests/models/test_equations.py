@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from reelcache.models.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
-from reelcache.models.concept_graph import DynamicGraph, nearest_neighbours
-from reelcache.models.localizer import Localizer, multi_label_loss, region_vectors
-from reelcache.models.scene_graph import GraphAttention
+from reelcache.models.cmg.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
+from reelcache.models.cmg.concept_graph import DynamicGraph, nearest_neighbours
+from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors
+from reelcache.models.cmg.scene_graph import GraphAttention
 from reelcache.train.concepts.attention import meta_loss
 from reelcache.train.settings import ConceptSettings
 

@@ -7,7 +7,7 @@ from report_inputs import GRAPH, Page, fill, graph, recipe, source, vectors
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.extract.inputs import Geometry
-from reelcache.extract.media.pictures import ImagePicture
+from reelcache.extract.media.frames.pictures import ImagePicture
 from reelcache.report.overlays import seen_area
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from toy_store import ANIMALS, SMALL, animal_of, make_toy_store
 
-from reelcache.cache_schema.pack import pack_stores
+from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
-from reelcache.extract.run import extract_features
+from reelcache.extract.extraction import extract_features
 from reelcache.train.captioner import train_captioner
 from reelcache.train.concepts.classes import SHIPPED_SYNONYMS, head_nouns, read_classes, read_groups, top_classes
 from reelcache.train.concepts.stages import train_concepts

@@ -8,9 +8,10 @@ from pretend_gpu import pretend_gpu
 from toy_store import ANIMALS, SMALL, make_toy_store
 
 from reelcache import evaluate_run, extract_features, open_store, train_captioner, train_concepts
-from reelcache.train import captioner, maps
-from reelcache.train.checkpoint import load_tensors
-from reelcache.train.stepper import Stepper
+from reelcache.train import captioner
+from reelcache.train.data import maps
+from reelcache.train.loop.checkpoint import load_tensors
+from reelcache.train.loop.stepper import Stepper
 
 SETTINGS = SMALL | {"epochs": 2, "batch_videos": 6, "schedule": "cosine"}
 pretend_only = pytest.mark.skipif(torch.cuda.is_available(), reason="only the pretend GPU is exact to the last bit")

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from reelcache.train.caption_table import CaptionTable
-from reelcache.train.corpus import Corpus
-from reelcache.train.objectives import advantage
-from reelcache.train.reward import CiderReward
-from reelcache.train.vocabulary import Vocabulary
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.train.data.caption_table import CaptionTable
+from reelcache.train.data.corpus import Corpus
+from reelcache.train.objectives.losses import advantage
+from reelcache.train.objectives.reward import CiderReward
 
 
 def sentences(random, count):

@@ -11,9 +11,9 @@ from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.train.captioner import train_captioner
-from reelcache.train.checkpoint import load_tensors
+from reelcache.train.data.maps import MapTable
 from reelcache.train.evaluate import evaluate_run
-from reelcache.train.maps import MapTable
+from reelcache.train.loop.checkpoint import load_tensors
 
 
 def train(store, out, device="cpu", model="lstm", features=(), init=None, progress=lambda *_: None, **settings):

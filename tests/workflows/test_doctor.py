@@ -42,5 +42,5 @@ def test_the_gpus_own_paths_are_checked(tmp_path):
 @pytest.mark.skipif(not media.HAS_SIMD, reason="the SIMD resizer has no wheel for this platform")
 def test_a_fast_path_that_is_wrong_fails_its_check(monkeypatch):
     monkeypatch.setattr(diagnosis, "_CHECKS", {"resizing": "media:resizing"})
-    monkeypatch.setattr("reelcache.extract.media.resizing._SIMD_FILTERS", {"bicubic": "bilinear"})
+    monkeypatch.setattr("reelcache.extract.media.frames.resizing._SIMD_FILTERS", {"bicubic": "bilinear"})
     assert [check.ok for check in diagnosis.diagnose("cpu").checks] == [False]

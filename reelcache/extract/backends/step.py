@@ -16,7 +16,7 @@ from reelcache.extract.backends.chooser import FormChooser
 from reelcache.extract.backends.forms import Form
 from reelcache.extract.backends.transfer import download, upload
 from reelcache.extract.backends.turns import among_others
-from reelcache.extract.feature import Feature
+from reelcache.extract.binding import Feature
 from reelcache.extract.inputs import Frames, Windows
 
 logger = logging.getLogger(__name__)

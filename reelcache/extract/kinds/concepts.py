@@ -10,7 +10,7 @@ import numpy as np
 from reelcache.errors import ReelcacheError
 from reelcache.extract.inputs import Stored
 from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
-from reelcache.models.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
 from reelcache.settings import require_within
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Concepts:
         return {"classes": self._description()["classes"]}
 
     def network(self) -> "nn.Module":
-        from reelcache.models.localizer import ConceptFinder, Localizer
+        from reelcache.models.cmg.localizer import ConceptFinder, Localizer
 
         description, path = self._description(), str(Path(str(self.weights), WEIGHTS))
         localizer = Localizer(

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import av
 
 from reelcache.errors import ReelcacheError, import_extra
-from reelcache.extract.media.container import Source
 from reelcache.extract.media.events import Clip, Done, Rows
-from reelcache.extract.media.pictures import Screen, VideoPicture
-from reelcache.extract.media.screening import Screening, VideoWants
+from reelcache.extract.media.frames.pictures import Screen, VideoPicture
+from reelcache.extract.media.frames.sampler_set import Screening, VideoWants
+from reelcache.extract.media.packets.container import Source
 
 
 def read_with_decord(

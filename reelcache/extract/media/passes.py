@@ -3,12 +3,12 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 
 from reelcache.extract.inputs import Audio
-from reelcache.extract.media.container import Source
+from reelcache.extract.media.decoding.sound import SoundPass
+from reelcache.extract.media.decoding.video import Decoding, VideoPass
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
-from reelcache.extract.media.screening import VideoWants, picks_by_time
-from reelcache.extract.media.sound import SoundPass
+from reelcache.extract.media.frames.sampler_set import VideoWants, picks_by_time
+from reelcache.extract.media.packets.container import Source
 from reelcache.extract.media.verdicts import failed
-from reelcache.extract.media.video import Decoding, VideoPass
 
 
 def read_streams(

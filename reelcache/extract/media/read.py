@@ -14,12 +14,12 @@ from PIL import Image
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
-from reelcache.extract.media.container import Source
 from reelcache.extract.media.decord_reader import read_with_decord
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
+from reelcache.extract.media.frames.sampler_set import Screening, VideoWants
+from reelcache.extract.media.frames.sampling import Timebase
+from reelcache.extract.media.packets.container import Source
 from reelcache.extract.media.passes import read_streams
-from reelcache.extract.media.sampling import Timebase
-from reelcache.extract.media.screening import Screening, VideoWants
 from reelcache.extract.media.verdicts import describe, failed
 
 READERS = ("pyav", "decord")

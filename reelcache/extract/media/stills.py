@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from reelcache.extract.media.pictures import ImagePicture
-from reelcache.extract.media.resizing import require_size
+from reelcache.extract.media.frames.pictures import ImagePicture
+from reelcache.extract.media.frames.resizing import require_size
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 # Browsers, and FFmpeg for GIF, show a frame for this long when its delay is zero.

@@ -11,16 +11,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from reelcache.eval.metrics import References
-from reelcache.models.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
+from reelcache.models.cmg.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
 from reelcache.models.search import beam_search
 from reelcache.models.settings import END
-from reelcache.train.caption_table import CaptionTable, in_batches, teacher_inputs
-from reelcache.train.corpus import Corpus
-from reelcache.train.fit import Metrics, Task
-from reelcache.train.maps import MapTable, to_device
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.train.data.caption_table import CaptionTable, in_batches, teacher_inputs
+from reelcache.train.data.corpus import Corpus
+from reelcache.train.data.maps import MapTable, to_device
+from reelcache.train.loop.fit import Metrics, Task
+from reelcache.train.loop.stepper import Batch
 from reelcache.train.settings import ConceptSettings
-from reelcache.train.stepper import Batch
-from reelcache.train.vocabulary import Vocabulary
 
 MAX_WORDS = 28
 # Captions whose attention is computed at once; each takes cells × hidden floats at every step.

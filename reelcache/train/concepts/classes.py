@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from reelcache.cache_schema.text.tables import read_text
+from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.eval.tokenizer import tokenize
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reelcache.models.localizer import Localizer, multi_label_loss
-from reelcache.train.caption_table import in_batches
-from reelcache.train.fit import Metrics, Task
-from reelcache.train.maps import MapTable
+from reelcache.models.cmg.localizer import Localizer, multi_label_loss
+from reelcache.train.data.caption_table import in_batches
+from reelcache.train.data.maps import MapTable
+from reelcache.train.loop.fit import Metrics, Task
+from reelcache.train.loop.stepper import Batch
 from reelcache.train.settings import ConceptSettings
-from reelcache.train.stepper import Batch
 
 Examples = tuple[MapTable, MapTable]
 """The maps and the pseudo masks of the same videos."""

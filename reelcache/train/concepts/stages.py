@@ -16,27 +16,27 @@ import xxhash
 
 from reelcache.atomic import replace_file, replace_json
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.recipe import Recipe
+from reelcache.cache_schema.provenance import Recipe
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError
-from reelcache.models.concept_attention import ConceptAttention
-from reelcache.models.localizer import Localizer
-from reelcache.models.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.cmg.concept_attention import ConceptAttention
+from reelcache.models.cmg.localizer import Localizer
+from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
 from reelcache.settings import build
-from reelcache.train.caption_table import CaptionTable
 from reelcache.train.concepts import classes as concept_classes
 from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.localizer import localizer_task
-from reelcache.train.corpus import Corpus, training_corpora
-from reelcache.train.fit import Fit, Metrics, Task, training_on
-from reelcache.train.maps import MapTable
-from reelcache.train.roles import of_type, the_one
+from reelcache.train.data.caption_table import CaptionTable
+from reelcache.train.data.corpus import Corpus, training_corpora
+from reelcache.train.data.maps import MapTable
+from reelcache.train.data.roles import of_type, the_one
+from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
 from reelcache.train.settings import ConceptSettings, FitSettings
-from reelcache.train.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

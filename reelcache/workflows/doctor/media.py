@@ -6,12 +6,12 @@ import av
 import numpy as np
 
 from reelcache.cache_schema.store import open_store
+from reelcache.extract.extraction import extract_features
 from reelcache.extract.inputs import Frames
 from reelcache.extract.media.encode import write_clip
 from reelcache.extract.media.events import Again, Clip, Rows
+from reelcache.extract.media.frames.resizing import HAS_SIMD, fit
 from reelcache.extract.media.read import read_clip
-from reelcache.extract.media.resizing import HAS_SIMD, fit
-from reelcache.extract.run import extract_features
 from reelcache.workflows.doctor.findings import Findings, Verdict
 
 _CODECS = ("h264", "hevc", "vp9", "libdav1d", "mpeg4", "mpeg2video", "aac", "mp3", "opus")

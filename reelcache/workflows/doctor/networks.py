@@ -11,7 +11,7 @@ from reelcache.extract.backends.check import agree, texture
 from reelcache.extract.backends.chooser import FormChooser
 from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.backends.transfer import upload
-from reelcache.extract.feature import bind_features
+from reelcache.extract.binding import bind_features
 from reelcache.extract.networks.normalise import Normalise
 from reelcache.extract.registry import Spec
 from reelcache.workflows.doctor.findings import Findings, Verdict

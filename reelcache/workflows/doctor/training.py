@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from reelcache.devices import choose_device
-from reelcache.models.build import build_captioner
+from reelcache.models.registry import build_captioner
 from reelcache.models.settings import Input
-from reelcache.train.caption_table import CaptionTable
-from reelcache.train.corpus import Corpus
-from reelcache.train.fit import training_on
-from reelcache.train.objectives import cross_entropy
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.train.data.caption_table import CaptionTable
+from reelcache.train.data.corpus import Corpus
+from reelcache.train.loop.fit import training_on
+from reelcache.train.loop.stepper import Stepper
+from reelcache.train.objectives.losses import cross_entropy
 from reelcache.train.settings import TrainSettings
-from reelcache.train.stepper import Stepper
-from reelcache.train.vocabulary import Vocabulary
 from reelcache.workflows.doctor.findings import Findings, Verdict
 
 _VIDEOS, _CAPTIONS_EACH, _WORDS, _WIDTH = 32, 5, 1000, 1536

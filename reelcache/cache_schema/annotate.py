@@ -1,0 +1,221 @@
+"""Puts captions, splits and categories into a store."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import Store, create_store
+from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
+from reelcache.captions.files import holds_only_ids, read_captions, read_id_list
+from reelcache.captions.ids import apply_id_map, match_ids, match_with_aliases, plain_id, some
+from reelcache.captions.splits import assign_splits
+from reelcache.captions.tables import read_id_map
+from reelcache.errors import ReelcacheError, UsageError
+
+_EMPTY = Annotation()
+
+
+@dataclass(frozen=True)
+class AnnotationSummary:
+    """What the store holds after annotating.
+
+    ``splits`` counts all items and ``splits_with_features`` those that can be trained or scored on. ``seeded`` is the
+    number of items whose split was drawn by seed in this call.
+    """
+
+    items: int
+    captions: int
+    splits: dict[str, int]
+    splits_with_features: dict[str, int]
+    seeded: int
+    captions_without_video: int
+    ids_without_video: list[str]
+    videos_without_caption: list[str]
+    warnings: list[str]
+
+
+def annotate(
+    store: Store | str | PathLike[str],
+    files: Sequence[str | PathLike[str]] = (),
+    *,
+    splits: Mapping[str, str | PathLike[str]] | None = None,
+    id_map: str | PathLike[str] | None = None,
+) -> AnnotationSummary:
+    """Read caption ``files`` into a live store, before or after extracting. See docs/caption-files.md.
+
+    Each item in the files has its captions replaced, and other items keep theirs. ``splits`` maps a split's name to a
+    list of ids, and wins over the files. ``id_map`` pairs the files' ids with the items'. An error changes nothing.
+    """
+    caption_files, lists = _read_inputs([files] if isinstance(files, str | PathLike) else files, splits or {})
+    store = store if isinstance(store, Store) else create_store(store)
+    store.refresh()
+    items, featured = _item_ids(store)
+    before = store.annotations()
+    written = {name for file in caption_files for name in file.entries}.union(*(ids for _, _, ids in lists))
+    aliases = {} if id_map is None else read_id_map(id_map, written or set(before), items)
+    if not items and aliases and any(file.names_clips and aliases.keys() & file.entries for file in caption_files):
+        aliases = {item: alias for alias, item in aliases.items()}
+    warnings: list[str] = []
+
+    stored = _attach(before, items, aliases)
+    fresh = _gather(caption_files, items, aliases, warnings)
+    merged = stored | {item: _update(stored.get(item, _EMPTY), new) for item, new in fresh.items()}
+    listed = _listed_splits(lists, merged, items, aliases, warnings)
+    captioned = {item for item, annotation in merged.items() if annotation.captions}
+    usable = captioned & featured or captioned
+    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable)
+    after = {item: replace(merged.get(item, _EMPTY), split=assigned.get(item)) for item in [*merged, *listed]}
+
+    with store.writer(segment_seconds=float("inf")) as writer:
+        for item in sorted(before.keys() | after.keys()):
+            if after.get(item, _EMPTY) != before.get(item, _EMPTY):
+                writer.annotate(item, after.get(item, _EMPTY))
+
+    if items and fresh and not items & fresh.keys():
+        warnings.append(
+            f"No id in the files ({some(fresh)}) is an item of the store ({some(sorted(items))}). "
+            "If they are the same videos, pair the ids with --id-map."
+        )
+    if idle := sorted(usable - assigned.keys()):
+        warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")
+    if absent := [name for name in ("train", "val") if name not in {assigned.get(item) for item in usable}]:
+        warnings.append(
+            f"Nothing usable is in the {' or '.join(absent)} split. To train, add --split {absent[0]}=FILE."
+        )
+    orphans = sorted(captioned - featured)
+    return AnnotationSummary(
+        items=len(captioned),
+        captions=sum(len(after[item].captions) for item in captioned),
+        splits=_count(list(assigned.values())),
+        splits_with_features=_count([name for item, name in assigned.items() if item in featured]),
+        seeded=seeded,
+        captions_without_video=sum(len(after[item].captions) for item in orphans),
+        ids_without_video=orphans,
+        videos_without_caption=sorted(featured - captioned),
+        warnings=warnings,
+    )
+
+
+def item_annotations(store: Store) -> dict[str, Annotation]:
+    """The store's annotations under their items' ids.
+
+    Captions that were added before extracting may lack their item's subfolder, and are paired with it here.
+    """
+    return _attach(store.annotations(), _item_ids(store)[0], {})
+
+
+def source_aliases(annotations: Mapping[str, Annotation]) -> dict[str, str]:
+    """Map the ids that the caption files used to the items' ids."""
+    return {str(value.source_id): item for item, value in annotations.items() if value.source_id is not None}
+
+
+def _read_inputs(
+    files: Sequence[str | PathLike[str]], splits: Mapping[str, str | PathLike[str]]
+) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
+    """The caption files, and each split list's split, file name and ids."""
+    if not files and not splits:
+        raise UsageError("Name a caption file, or a split list with --split NAME=FILE.")
+    try:
+        lists = [(split_name(name), str(path), read_id_list(path)) for name, path in splits.items()]
+    except ValueError as error:
+        raise UsageError(f"--split: {error}") from None
+    caption_files = []
+    for path in {os.path.realpath(path): str(path) for path in files}.values():
+        if (name := split_in_file_name(path)) and holds_only_ids(path):
+            lists.append((name, path, read_id_list(path)))
+        else:
+            caption_files.append(read_captions(path))
+    return caption_files, lists
+
+
+def _item_ids(store: Store) -> tuple[set[str], set[str]]:
+    """The items that extraction has seen, and those of them that have a feature."""
+    features = [store[name] for name in store.features]
+    return {item for one in features for item in one.records}, {item for one in features for item in one.ids}
+
+
+def _attach(
+    stored: Mapping[str, Annotation], items: Collection[str], aliases: Mapping[str, str]
+) -> dict[str, Annotation]:
+    """Move annotations that have no item to the item that they turn out to mean."""
+    kept = {name: annotation for name, annotation in stored.items() if annotation != _EMPTY}
+    targets = set(aliases.values())
+    names = {name: name if name in items or name in targets else aliases.get(name, name) for name in kept}
+    found = match_ids(names.values(), items, strict=False)
+    for name, alias in names.items():
+        if (item := found.get(alias, alias)) != name:
+            moved = kept.pop(name)
+            kept.setdefault(item, replace(moved, source_id=name if moved.source_id is None else moved.source_id))
+    return kept
+
+
+def _gather(
+    files: Sequence[CaptionFile], items: Collection[str], aliases: Mapping[str, str], warnings: list[str]
+) -> dict[str, Annotation]:
+    """What the files say, by item. Several files' captions for one item add up."""
+    fresh: dict[str, Annotation] = {}
+    for file in files:
+        names = apply_id_map(file.entries, aliases)
+        found = match_ids(names.values(), items)
+        if not found:
+            # Features that were imported may go by COCO's numbers rather than by file names.
+            numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
+            found = {names[name]: number for name, number in numbers.items() if number in items}
+        named = None if any(entry.split for entry in file.entries.values()) else split_in_file_name(file.name)
+        for name, entry in file.entries.items():
+            item = found.get(names[name]) or plain_id(names[name])
+            earlier, split = fresh.get(item, _EMPTY), entry.split or named
+            if split and earlier.split not in (None, split):
+                raise ReelcacheError(
+                    f"{file.name} puts {name!r} in the {split} split, but it is already in {earlier.split}. Keep one."
+                )
+            source_id = entry.number if entry.number is not None else name if name != item else None
+            captions = (*earlier.captions, *filter(None, entry.captions))
+            fresh[item] = _update(earlier, Annotation(captions, split, entry.category, source_id))
+        if blank := sum(entry.captions.count("") for entry in file.entries.values()):
+            warnings.append(f"{file.name}: passed over {blank:,} empty captions.")
+        if file.not_english:
+            warnings.append(f"{file.name}: passed over {file.not_english:,} rows that are not marked English.")
+    return fresh
+
+
+def _update(old: Annotation, new: Annotation) -> Annotation:
+    source_id = old.source_id if new.source_id is None else new.source_id
+    return Annotation(new.captions or old.captions, new.split or old.split, new.category or old.category, source_id)
+
+
+def _listed_splits(
+    lists: Sequence[tuple[str, str, list[str]]],
+    annotations: Mapping[str, Annotation],
+    items: Collection[str],
+    aliases: Mapping[str, str],
+    warnings: list[str],
+) -> dict[str, str]:
+    listed: dict[str, str] = {}
+    known, sources = {*annotations, *items}, source_aliases(annotations)
+    for split, path, ids in lists:
+        names = apply_id_map(ids, aliases)
+        found = match_with_aliases(set(names.values()), known, sources)
+        if not found:
+            raise ReelcacheError(
+                f"{path}: none of its ids ({some(ids) or 'it is empty'}) has captions or features "
+                f"({some(sorted(known)) or 'the store is empty'}). Give the caption file too, or an --id-map."
+            )
+        if strangers := [name for name in names if names[name] not in found]:
+            warnings.append(f"{path}: {len(strangers):,} ids have neither captions nor features: {some(strangers)}.")
+        for item in sorted(found.values()):
+            if listed.setdefault(item, split) != split:
+                raise ReelcacheError(f"{path} lists {item!r} for {split}, but it is also in the {listed[item]} list.")
+    return listed
+
+
+def _splits_of(annotations: Mapping[str, Annotation]) -> dict[str, str]:
+    return {item: annotation.split for item, annotation in annotations.items() if annotation.split}
+
+
+def _count(names: list[str]) -> dict[str, int]:
+    counts = Counter(names)
+    return {name: counts[name] for name in ("train", "val", "test", *sorted(counts)) if name in counts}

@@ -1,0 +1,1 @@
+"""How a store lies on a disk or a server."""

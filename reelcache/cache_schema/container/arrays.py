@@ -1,0 +1,183 @@
+"""Arrays cut into chunks of whole rows: the part of the layout that both containers share.
+
+Chunks are compressed and decompressed here, with zlib, because that runs on every core and because a missing
+chunk is then an error. The HDF5 and Zarr libraries would return zeros for it.
+"""
+
+import math
+import os
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.container.files import Files
+from reelcache.cache_schema.records import DamageError
+
+ZLIB, GZIP = 15, 31
+"""zlib's ``wbits`` for the two framings of deflate: HDF5 uses the first and Zarr the second."""
+
+_CHUNK_BYTES = 64 * 1024
+_LARGE_ROW_BYTES = 16 * 1024
+_COLUMN_CHUNK_BYTES = 1024 * 1024
+_THREADS = min(8, os.cpu_count() or 1)
+
+Extent = tuple[str, int, int]
+"""Where a chunk lies: file, offset and size."""
+
+
+def to_utf8(text: str) -> bytes:
+    # Python spells a file name that is not UTF-8 with lone surrogates, and an id must come back as it went in.
+    return text.encode("utf-8", "surrogatepass")
+
+
+def from_utf8(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An array's type and chunking. Text has the dtype ``S<longest>``."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    chunk_rows: int
+    compressed: bool
+
+    @classmethod
+    def of_field(cls, dtype: np.dtype, shape: tuple[int, ...]) -> "Layout":
+        """Maps and masks are compressed, a row to a chunk where rows are large. Vectors would hardly shrink."""
+        row_bytes = dtype.itemsize * math.prod(shape[1:])
+        compressed = len(shape) > 2
+        rows = 1 if compressed and row_bytes >= _LARGE_ROW_BYTES else _CHUNK_BYTES // row_bytes
+        return cls(dtype, shape, max(1, min(rows, shape[0])), compressed)
+
+    @classmethod
+    def of_column(cls, column: np.ndarray) -> "Layout":
+        """Columns are always compressed, which also gives them a checksum."""
+        return cls(column.dtype, column.shape, max(1, min(_COLUMN_CHUNK_BYTES // column.itemsize, len(column))), True)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "S"
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (self.chunk_rows, *self.shape[1:])
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.chunk_shape)
+
+    @property
+    def num_chunks(self) -> int:
+        return -(-self.shape[0] // self.chunk_rows)
+
+
+def _cut(layout: Layout, pieces: Iterable[np.ndarray | bytes]) -> Iterator[np.ndarray | bytes]:
+    """Regroup runs of rows into whole chunks, padding the last with zeros."""
+    chunk, filled = np.zeros(layout.chunk_shape, layout.dtype), 0
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+            continue
+        while len(piece):
+            taken, piece = piece[: layout.chunk_rows - filled], piece[layout.chunk_rows - filled :]
+            if len(taken) == layout.chunk_rows:
+                yield taken
+                continue
+            chunk[filled : filled + len(taken)] = taken
+            filled += len(taken)
+            if filled == layout.chunk_rows:
+                yield chunk
+                chunk, filled = np.zeros_like(chunk), 0
+    if filled:
+        yield chunk
+
+
+def encode_chunks(
+    layout: Layout,
+    pieces: Iterable[np.ndarray | bytes],
+    framing: int,
+    serialise: Callable[[np.ndarray], bytes] = np.ndarray.tobytes,
+) -> Iterator[bytes]:
+    """Turn runs of rows into stored chunks. A piece given as bytes is a finished one-row chunk, and passes through."""
+
+    def encode(chunk: np.ndarray | bytes) -> bytes:
+        if isinstance(chunk, bytes):
+            return chunk
+        return zlib.compress(serialise(chunk), 1, framing) if layout.compressed else serialise(chunk)
+
+    if not layout.compressed or layout.num_chunks < _THREADS:
+        yield from map(encode, _cut(layout, pieces))
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        waiting: deque[Future[bytes]] = deque()
+        for chunk in _cut(layout, pieces):
+            waiting.append(pool.submit(encode, chunk))
+            if len(waiting) > 4 * _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array in either container, read by byte range."""
+
+    files: Files
+    layout: Layout
+    framing: int
+    locate: Callable[[int], Extent]
+    parse_text: Callable[[Any], list[bytes]]
+
+    def chunks(self, first: int, stop: int) -> Iterator[memoryview]:
+        """The stored bytes of chunks ``first`` to ``stop``. Neighbours are fetched in one read."""
+        runs: list[list[Extent]] = []
+        for path, offset, size in map(self.locate, range(first, stop)):
+            if not 0 < size <= 2 * self.layout.chunk_bytes + 1024 and not self.layout.is_text:
+                raise DamageError("a chunk is missing")
+            if not runs or runs[-1][-1][0] != path or sum(runs[-1][-1][1:]) != offset:
+                runs.append([])
+            runs[-1].append((path, offset, size))
+        for run in runs:
+            path, start, _ = run[0]
+            total = sum(size for _, _, size in run)
+            data = memoryview(self.files.read(path, start, total))
+            if len(data) != total:
+                raise DamageError("the file is cut short")
+            yield from (data[offset - start : offset - start + size] for _, offset, size in run)
+
+    def inflate(self, chunk: memoryview) -> bytes | memoryview:
+        if not self.layout.compressed:
+            return chunk
+        return zlib.decompress(chunk, self.framing, max(self.layout.chunk_bytes, 1024))
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """A new array of rows ``start`` to ``stop``."""
+        layout = self.layout
+        rows = np.empty((stop - start, *layout.shape[1:]), layout.dtype)
+        if stop > start:
+            first = start // layout.chunk_rows
+            for number, stored in enumerate(self.chunks(first, -(-stop // layout.chunk_rows)), first):
+                chunk = np.frombuffer(self.inflate(stored), layout.dtype).reshape(layout.chunk_shape)
+                at = number * layout.chunk_rows - start
+                rows[max(at, 0) : at + layout.chunk_rows] = chunk[max(-at, 0) : len(rows) - at]
+        return rows
+
+    def column(self) -> np.ndarray:
+        """The whole of a one-dimensional array, with text as ``str`` objects."""
+        count = self.layout.shape[0]
+        if not self.layout.is_text:
+            return self.rows(0, count)
+        chunks = self.chunks(0, self.layout.num_chunks)
+        texts = [text for chunk in chunks for text in self.parse_text(self.inflate(chunk))][:count]
+        return split_text(b"\0".join(texts), count)
+
+
+def split_text(data: bytes, count: int) -> np.ndarray:
+    """Read ``count`` strings that are joined by NULs."""
+    return np.array(from_utf8(data).split("\0") if count else [], object).reshape(count)

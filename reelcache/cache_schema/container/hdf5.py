@@ -1,0 +1,119 @@
+"""The HDF5 container. h5py handles the metadata; chunks go in and out as finished bytes."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.container.arrays import ZLIB, Extent, Layout, StoredArray, encode_chunks
+from reelcache.cache_schema.container.files import Files
+
+
+class _PatientFile(io.FileIO):
+    """Keeps a failed write for later. HDF5 cannot close a file after one, and may then crash the process."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = OSError(error.errno, error.strerror)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or OSError(error.errno, error.strerror)
+            return size or 0
+
+    def raise_error(self) -> None:
+        if self.error:
+            raise self.error
+
+
+@contextmanager
+def new_hdf5(path: Path, *, libver: Any) -> Iterator[tuple[Any, Callable[[], None]]]:
+    """Create an ``h5py.File``. With it comes a function that raises the error of any write that has failed."""
+    import h5py
+
+    with _PatientFile(path, "x+") as file:
+        try:
+            with h5py.File(file, "w", libver=libver) as root:
+                yield root, file.raise_error
+        finally:
+            file.raise_error()
+
+
+class Hdf5Writer:
+    framing = ZLIB
+
+    def __init__(self, root: Any, check_disk: Callable[[], None]) -> None:
+        self._root, self._check_disk = root, check_disk
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Path, attributes: Mapping[str, Any]) -> Iterator["Hdf5Writer"]:
+        # The 1.10 format checksums its metadata, and keeps an array's chunk index in one place.
+        with new_hdf5(path, libver=("v110", "v110")) as (root, check_disk):
+            root.attrs.update(attributes)
+            yield cls(root, check_disk)
+
+    def group(self, name: str, attributes: Mapping[str, Any]) -> None:
+        self._root.create_group(name).attrs.update(attributes)
+
+    def array(self, path: str, layout: Layout, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
+        import h5py
+
+        options: dict[str, Any] = {"chunks": layout.chunk_shape} if layout.shape[0] else {}
+        if options and layout.compressed:
+            options |= {"compression": "gzip", "compression_opts": 1}
+        dtype = h5py.string_dtype("utf-8", layout.dtype.itemsize) if layout.is_text else layout.dtype
+        dataset = self._root.create_dataset(path, layout.shape, dtype, **options)
+        corner = (0,) * (len(layout.shape) - 1)
+        for number, chunk in enumerate(encode_chunks(layout, pieces, ZLIB)):
+            dataset.id.write_direct_chunk((number * layout.chunk_rows, *corner), chunk)
+            self._check_disk()
+
+
+class Hdf5Reader:
+    def __init__(self, files: Files, path: str) -> None:
+        self._files, self._path = files, path
+
+    def attributes(self) -> dict[str, dict[str, Any]]:
+        """The attributes of each group, with the root's under the empty name."""
+        with self._files.open_hdf5(self._path) as root:
+            groups = {"": root, **{name: root[name] for name in root}} if "reelcache_format" in root.attrs else {}
+            return {
+                name: {
+                    key: value.item() if isinstance(value, np.generic) else value for key, value in group.attrs.items()
+                }
+                for name, group in groups.items()
+            }
+
+    def arrays(self, paths: Iterable[str]) -> list[StoredArray]:
+        with self._files.open_hdf5(self._path) as root:
+            return [self._describe(root[path]) for path in paths]
+
+    def _describe(self, dataset: Any) -> StoredArray:
+        chunk_rows = dataset.chunks[0] if dataset.chunks else 1
+        layout = Layout(np.dtype(dataset.dtype.str), dataset.shape, chunk_rows, dataset.compression == "gzip")
+        extents = np.zeros((layout.num_chunks, 2), np.int64)
+
+        def note(chunk: Any) -> None:
+            extents[chunk.chunk_offset[0] // chunk_rows] = chunk.byte_offset, chunk.size
+
+        def locate(number: int) -> Extent:
+            offset, size = extents[number].tolist()
+            return self._path, offset, size
+
+        if dataset.chunks:
+            dataset.id.chunk_iter(note)
+        return StoredArray(self._files, layout, ZLIB, locate, lambda data: np.frombuffer(data, layout.dtype).tolist())

@@ -1,0 +1,125 @@
+"""Writes one field of a feature in the layouts that other tools read."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from reelcache.cache_schema.container.arrays import to_utf8
+from reelcache.cache_schema.container.files import publishing
+from reelcache.cache_schema.container.hdf5 import new_hdf5
+from reelcache.cache_schema.exchange.foreign import KEYS_ATTRIBUTE
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.store import open_store
+from reelcache.captions.ids import match_ids, some
+from reelcache.captions.tables import read_id_map
+from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.progress import Progress, silent
+
+ExportLayout = Literal["npy", "hdf5", "stacked"]
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    """``unmatched`` items are not in the id map, and kept their ids. ``skipped`` ones are absent or failed."""
+
+    exported: int
+    unmatched: list[str]
+    skipped: list[str]
+
+
+def export_features(
+    store: str | os.PathLike[str],
+    feature: str,
+    out: str | os.PathLike[str],
+    *,
+    layout: ExportLayout | None = None,
+    field: str = "values",
+    id_map: str | os.PathLike[str] | None = None,
+    bare_numbers: bool = False,
+    suffix: str = "",
+    progress: Progress = silent,
+) -> ExportSummary:
+    """Write a feature to ``out``, which must not exist yet, and appears only when whole.
+
+    The layouts are ``npy``, a folder of ``{id}{suffix}.npy``; ``hdf5``, a dataset for each item, which is the default
+    for a name ending in .h5; and ``stacked``, an (N, T, D) dataset ``feats`` beside ``ids``, in natural order.
+    ``bare_numbers`` writes video7010 as "7010".
+    """
+    target = Path(out).expanduser().absolute()
+    layout = layout or ("hdf5" if target.suffix in (".h5", ".hdf5") else "npy")
+    if layout not in get_args(ExportLayout):
+        raise UsageError(unknown("layout", layout, get_args(ExportLayout)))
+    if target.exists() and not (layout == "npy" and target.is_dir() and not any(target.iterdir())):
+        raise ReelcacheError(f"{out} already exists. Move it away, or choose another name.")
+    source = open_store(store)[feature]
+    if not len(source):
+        raise ReelcacheError(f"{feature!r} has no items to export.")
+    keys, unmatched = _keys(source.ids, id_map, bare_numbers, suffix)
+
+    def arrays() -> Iterator[tuple[str, np.ndarray]]:
+        for done, (id, item) in enumerate(source.read_many(keys, [field]), 1):
+            yield keys[id], item[field]
+            progress("exporting", done, len(keys))
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with publishing(target) as temporary:
+        if layout == "npy":
+            for key, array in arrays():
+                (temporary / key).parent.mkdir(parents=True, exist_ok=True)
+                np.save(temporary / f"{key}.npy", array)
+        else:
+            with new_hdf5(temporary, libver="earliest") as (root, check_disk):
+                root.attrs[KEYS_ATTRIBUTE] = "numbers" if bare_numbers else "ids"
+                put = _stack(root, source, field, keys) if layout == "stacked" else root.__setitem__
+                for key, array in arrays():
+                    put(key, array)
+                    check_disk()
+    return ExportSummary(len(keys), unmatched, sorted(source.records.keys() - keys.keys()))
+
+
+def _keys(
+    ids: list[str], id_map: str | os.PathLike[str] | None, bare_numbers: bool, suffix: str
+) -> tuple[dict[str, str], list[str]]:
+    """The name that each item is written under, and the items that the id map lacks."""
+    mapping = {} if id_map is None else read_id_map(id_map, (), ids)
+    items = match_ids(mapping.values(), ids)
+    aliases = {items[name]: alias for alias, name in mapping.items() if name in items}
+    owners: dict[str, str] = {}
+    for id in ids:
+        key = aliases.get(id, id)
+        if bare_numbers:
+            if not (match := re.fullmatch(r"\D*(\d+)", key)):
+                raise ReelcacheError(f"{key!r} is not a word and a number, like video7010. Number it with --id-map.")
+            key = match[1]
+        key += suffix
+        if {"", ".", ".."} & set(key.split("/")):
+            raise ReelcacheError(f"{key!r} cannot name a file or a dataset. Rename it with --id-map.")
+        if owners.setdefault(key, id) != id:
+            raise ReelcacheError(f"The items {some([owners[key], id])} would both be written as {key!r}.")
+    return {id: key for key, id in owners.items()}, [id for id in ids if mapping and id not in aliases]
+
+
+def _stack(root: Any, source: Feature, field: str, keys: dict[str, str]) -> Callable[[str, np.ndarray], None]:
+    import h5py
+
+    # video2 goes before video10, since the tools that read this layout take a video's number as its row.
+    order = sorted(keys.values(), key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(20), key))
+    rows = {key: row for row, key in enumerate(order)}
+    first = source.read(source.ids[0], [field])[field]
+    root.create_dataset("ids", data=list(map(to_utf8, order)), dtype=h5py.string_dtype())
+    stacked = root.create_dataset("feats", (len(order), *first.shape), first.dtype)
+
+    def put(key: str, array: np.ndarray) -> None:
+        if array.shape != first.shape:
+            raise ReelcacheError(
+                f"{key!r} has {len(array)} rows and {keys[source.ids[0]]!r} has {len(first)}. "
+                "To stack them, extract with frames=N; or choose another layout."
+            )
+        stacked[rows[key]] = array
+
+    return put

@@ -1,0 +1,199 @@
+"""Brings features that other tools made into a live store."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from reelcache.cache_schema.annotate import source_aliases
+from reelcache.cache_schema.container import tables
+from reelcache.cache_schema.container.arrays import to_utf8
+from reelcache.cache_schema.container.live import MARKER
+from reelcache.cache_schema.container.segments import Format
+from reelcache.cache_schema.exchange.foreign import Entry, hdf5_entries, npy_entries
+from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.store import create_store, open_store
+from reelcache.captions.ids import match_ids
+from reelcache.captions.tables import read_id_map, read_text, split_rows
+from reelcache.errors import ReelcacheError
+from reelcache.progress import Progress, silent
+
+PathLike = str | os.PathLike[str]
+_TYPES = {2: "vectors", 3: "regions", 4: "maps"}
+
+
+@dataclass(frozen=True)
+class ImportSummary:
+    """What an import did.
+
+    Attributes:
+        imported: The items that now have values.
+        unmatched: Keys that fit no item of the store or the id map. They were imported under their own names.
+        missing: Items of the store that the files do not have.
+        failures: Items whose values are unusable, with the reason.
+    """
+
+    imported: int
+    unmatched: list[str]
+    missing: list[str]
+    failures: dict[str, str]
+
+
+def import_features(
+    store: PathLike,
+    paths: PathLike | Sequence[PathLike],
+    feature: str,
+    *,
+    id_map: PathLike | None = None,
+    ids: PathLike | None = None,
+    dataset: str | None = None,
+    suffix: str | None = None,
+    format: Format | None = None,
+    progress: Progress = silent,
+) -> ImportSummary:
+    """Import folders of ``{id}{suffix}.npy``, or HDF5 files, as the field ``values`` of one feature.
+
+    An HDF5 file has a dataset for each video, or one (N, T, D) ``dataset`` whose ids are in the file or, one a line, in
+    ``ids``. All is read and checked before anything is written. The fingerprint covers the content, so a feature
+    that comes in several files is imported in one call.
+    """
+    tables.require_feature_name(feature)
+    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    known, aliases = _known_ids(store, feature)
+    listed = None if ids is None else [row.cells[0] for row in split_rows(read_text(ids), "")]
+    with ExitStack() as stack:
+        entries: list[Entry] = []
+        for path in files:
+            if not path.exists():
+                raise ReelcacheError(f"{path} does not exist.")
+            is_npy = path.is_dir() or path.suffix == ".npy"
+            entries += npy_entries(path, suffix, known) if is_npy else hdf5_entries(path, stack, dataset, listed)
+        mapping = {} if id_map is None else read_id_map(id_map, [entry.key for entry in entries], known)
+        items, unmatched = _assign_ids(entries, known, aliases | mapping, expected=bool(known or mapping))
+        recipe, fields, checksums = _survey(items, files, progress)
+        target = create_store(store, format=format)
+        if feature in target and target[feature].recipe.fingerprint != recipe.fingerprint:
+            raise ReelcacheError(
+                f"The store already holds other values as {feature!r}. Choose another name, or `reelcache remove` it. "
+                "A feature that comes in several files is imported by giving them all in one command."
+            )
+        stored = target[feature].records if feature in target else {}
+        failures = {}
+        with target.writer() as writer:
+            writer.declare(feature, recipe)
+            for done, (id, entry) in enumerate(items.items(), 1):
+                progress("importing", done, len(items))
+                if id in stored and stored[id].status == "ok":
+                    continue
+                arrays = _load(entry)
+                source = Source(arrays["values"].nbytes, 0, checksums[id], entry.file.name)
+                if _checksum(arrays) != checksums[id]:
+                    raise ReelcacheError(f"{entry.file} changed while it was being imported.")
+                if not arrays["values"].size:
+                    writer.absent(feature, id, source, "its imported array is empty")
+                elif not np.isfinite(arrays["values"]).all():
+                    failures[id] = "its imported array holds NaN or infinity"
+                    writer.fail(feature, id, source, failures[id])
+                else:
+                    writer.add(feature, id, {name: arrays[name].astype(fields[name][0]) for name in fields}, source)
+    return ImportSummary(len(target[feature]), unmatched, sorted(known - items.keys()), failures)
+
+
+def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, str]]:
+    """The store's items, and the other names that its caption files gave them."""
+    if not (Path(location).expanduser() / MARKER).exists():
+        return set(), {}
+    store = open_store(location)
+    annotations = store.annotations()
+    known = {*annotations, *(id for name in store if name != feature for id in store[name].records)}
+    return known, source_aliases(annotations)
+
+
+def match_keys(keys: Iterable[str], names: Collection[str]) -> dict[str, str]:
+    """Match a foreign file's keys to names. The bare number "7010" fits "video7010" or "vid7010"."""
+    keys = list(keys)
+    by_number = defaultdict(list)
+    for name in names:
+        if match := re.fullmatch(r"(?:video|vid)(\d+)", name):
+            by_number[match[1]].append(name)
+    return {key: by_number[key][0] for key in keys if len(by_number.get(key, ())) == 1} | match_ids(keys, names)
+
+
+def _assign_ids(
+    entries: list[Entry], known: set[str], aliases: Mapping[str, str], *, expected: bool
+) -> tuple[dict[str, Entry], list[str]]:
+    keys = [entry.key for entry in entries]
+    mapped = {key: aliases[alias] for key, alias in match_keys(keys, aliases).items()}
+    found = match_keys((mapped.get(key, key) for key in keys), known)
+    items: dict[str, Entry] = {}
+    unmatched = []
+    for entry in entries:
+        name = mapped.get(entry.key, entry.key)
+        id = found.get(name, name)
+        if name not in found:
+            if entry.numbered and entry.key not in mapped and name.isdigit():
+                id = f"video{name}"
+            if expected and (known or entry.key not in mapped):
+                unmatched.append(entry.key)
+        if (other := items.setdefault(id, entry)) is not entry:
+            raise ReelcacheError(
+                f"{other.key!r} in {other.file} and {entry.key!r} in {entry.file} are both the item {id!r}. Keep one."
+            )
+    return items, unmatched
+
+
+def _load(entry: Entry) -> dict[str, np.ndarray]:
+    values = entry.load()
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        raise ReelcacheError(
+            f"{entry.key!r} in {entry.file} is {values.dtype} {values.shape}, not an array of numbers."
+        )
+    arrays = {"values": np.ascontiguousarray(np.atleast_2d(values), values.dtype.newbyteorder("<"))}
+    if entry.load_milliseconds and (times := entry.load_milliseconds()).shape == (len(arrays["values"]),):
+        arrays["times"] = times.astype(np.float64) / 1000
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    return f"{tables.item_checksum(arrays, {name: tables.field_checksum(arrays[name]) for name in arrays}):016x}"
+
+
+def _survey(
+    items: Mapping[str, Entry], files: list[Path], progress: Progress
+) -> tuple[Recipe, tables.Fields, dict[str, str]]:
+    """Read everything once, for the fields that all items share and for the hash of the content."""
+    fields: tables.Fields = {}
+    checksums, first = {}, ""
+    for id, entry in items.items():
+        arrays = _load(entry)
+        checksums[id] = _checksum(arrays)
+        progress("checking", len(checksums), len(items))
+        if arrays["values"].size:
+            own = tables.fields_of(arrays, what=f"{entry.key!r} in {entry.file}")
+            fields, first = fields or own, first or entry.key
+            if own["values"][1] != fields["values"][1]:
+                raise ReelcacheError(
+                    f"{entry.key!r} in {entry.file} has rows of shape {own['values'][1]}, but {first!r} has "
+                    f"{fields['values'][1]}. Import each feature under its own name."
+                )
+            fields = {
+                name: (np.result_type(fields[name][0], own[name][0]), own[name][1]) for name in fields if name in own
+            }
+    if not fields:
+        raise ReelcacheError(f"All arrays in {', '.join(map(str, files))} are empty.")
+    content = xxhash.xxh3_128_hexdigest(to_utf8("".join(f"{id}\0{checksums[id]}" for id in sorted(checksums))))
+    recipe = Recipe(
+        kind="imported",
+        type=_TYPES.get(len(fields["values"][1]) + 1, "arrays"),
+        settings={},
+        identity={"content": content},
+        notes={"files": [path.resolve().name for path in files]},
+    )
+    return recipe, fields, checksums

@@ -1,0 +1,1 @@
+"""Describes, verifies, compacts and packs stores."""

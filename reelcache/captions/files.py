@@ -1,0 +1,70 @@
+"""Opens a caption file or a split list, and picks the reader by what it holds."""
+
+import re
+import zipfile
+import zlib
+from os import PathLike
+from pathlib import PurePosixPath
+
+from reelcache.captions.caption_json import parse_json, read_caption_json
+from reelcache.captions.caption_tables import read_caption_table
+from reelcache.captions.entries import FIELDS, CaptionFile
+from reelcache.captions.tables import decode, parse_table, read_text, require_size
+from reelcache.errors import ReelcacheError
+
+
+def read_captions(path: str | PathLike[str]) -> CaptionFile:
+    """Read captions or predictions in any format of docs/caption-files.md."""
+    name = str(path)
+    text = _zipped_json(name) if name.lower().endswith(".zip") else read_text(path)
+    found = read_caption_json(parse_json(text, name), name) if _is_json(text, name) else read_caption_table(text, name)
+    if not found.entries:
+        raise ReelcacheError(f"{name} has no captions.")
+    return found
+
+
+def read_id_list(path: str | PathLike[str]) -> list[str]:
+    """The ids of a split list: one on each line, the id column of a table, or a JSON list."""
+    name, text = str(path), read_text(path)
+    if _is_json(text, name):
+        data = parse_json(text, name)
+        if isinstance(data, list) and all(type(item) in (str, int) for item in data):
+            return [str(item).strip() for item in data]
+        return list(read_caption_json(data, name).entries)
+    table = parse_table(text, name, {"id": FIELDS["id"]}, ["id"])
+    cells = (row.cell(table.columns.get("id", 0)) for row in table.rows)
+    return [cell for cell in cells if cell and not cell.startswith("# ")]
+
+
+def holds_only_ids(path: str | PathLike[str]) -> bool:
+    """Whether a file is a one-column list, such as Flickr_8k.trainImages.txt."""
+    if not str(path).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
+        return False
+    text = read_text(path)
+    if _is_json(text, str(path)):
+        return False
+    rows = parse_table(text, str(path), {}, ["id"]).rows
+    return all(len(row.cells) == 1 for row in rows) and 2 * sum(" " in row.cells[0] for row in rows) < len(rows)
+
+
+def _is_json(text: str, name: str) -> bool:
+    return name.lower().endswith((".json", ".jsonl")) or bool(re.match(r'\s*(\{\s*["}]|\[\s*[{"\]])', text))
+
+
+def _zipped_json(name: str) -> str:
+    try:
+        with zipfile.ZipFile(name) as archive:
+            members = [
+                member
+                for member in archive.infolist()
+                if member.filename.lower().endswith(".json") and not PurePosixPath(member.filename).name.startswith(".")
+            ]
+            if len(members) != 1:
+                raise ReelcacheError(f"{name} holds {len(members)} JSON files. Unpack it and name the ones you want.")
+            inner = f"{members[0].filename} in {name}"
+            require_size(inner, members[0].file_size)
+            return decode(archive.read(members[0]), inner)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ReelcacheError(
+            f"{name} cannot be unpacked ({error}). Download it again, or unpack it yourself."
+        ) from None

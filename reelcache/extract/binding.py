@@ -1,0 +1,149 @@
+"""Binds an extractor to its weights and works out the recipe that identifies its numbers."""
+
+import dataclasses
+import importlib.util
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from reelcache.cache_schema.container.tables import require_feature_name
+from reelcache.cache_schema.provenance import Recipe
+from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
+from reelcache.extract.inputs import Annotations, Input, MediaInput, Stored
+from reelcache.extract.media.read import READERS
+from reelcache.extract.registry import Spec
+from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
+from reelcache.settings import option_names
+from reelcache.version import VERSION
+
+_LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A named extractor, ready to run."""
+
+    name: str
+    extractor: Any
+    input: Input
+    recipe: Recipe
+
+    @property
+    def reads_media(self) -> bool:
+        return isinstance(self.input, MediaInput)
+
+    @property
+    def batched(self) -> bool:
+        """Whether it has a step that runs on the torch device."""
+        return hasattr(self.extractor, "network") or hasattr(self.extractor, "forward")
+
+
+def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Recipe]) -> list[Feature]:
+    """Bind every spec, with derived features after those they read. All missing weights are reported at once."""
+    if reader not in READERS:
+        raise UsageError(unknown("reader", reader, READERS))
+    if reader == "decord" and not importlib.util.find_spec(reader):
+        import_extra(reader, extra="decord")
+    for spec in specs:
+        require_feature_name(spec.name)
+    extractors = [spec.extractor() for spec in specs]
+    located, missing = [], []
+    for spec, extractor in zip(specs, extractors, strict=True):
+        try:
+            located.append((spec, _with_weights(spec.name, extractor)))
+        except UsageError:
+            raise
+        except ReelcacheError as error:
+            missing.append(str(error))
+    if missing:
+        raise ReelcacheError("\n".join(missing))
+    recipes, features = dict(stored), []
+    for spec, extractor in sorted(located, key=lambda pair: isinstance(pair[1].input(), Stored)):
+        features.append(_bind(spec, extractor, reader, recipes))
+        recipes[spec.name] = features[-1].recipe
+    return features
+
+
+def spec_of(name: str, recipe: Recipe, weights: str | None) -> Spec:
+    """The spec that repeats a stored recipe. Weights that came from a file have to be given again."""
+    if recipe.kind == "imported":
+        raise ReelcacheError(f"{name!r} was imported, so its extraction cannot be repeated for a new file.")
+    if weights is None and recipe.identity.get("weights") == RANDOM:
+        weights = RANDOM
+    if weights is None and "weights_file" in recipe.notes:
+        raise ReelcacheError(
+            f"{name!r} was extracted with the weights in {recipe.notes['weights_file']!r}. "
+            f"Say where they are with --weights {name}=PATH."
+        )
+    return Spec(name, recipe.kind, recipe.settings | ({"weights": weights} if weights else {}))
+
+
+def _origin(extractor: Any) -> Any:
+    return extractor.origin() if hasattr(extractor, "origin") else None
+
+
+def _with_weights(name: str, extractor: Any) -> Any:
+    choice, origin = getattr(extractor, "weights", None), _origin(extractor)
+    if "weights" not in option_names(type(extractor)) or (choice is None and origin is None):
+        return extractor
+    return replace(extractor, weights=locate_weights(name, choice, origin))
+
+
+def _bind(spec: Spec, extractor: Any, reader: str, recipes: Mapping[str, Recipe]) -> Feature:
+    wanted = extractor.input()
+    identity: dict[str, Any] = {"version": getattr(extractor, "version", 1)}
+    if isinstance(wanted, Stored):
+        identity["inputs"] = {wanted.feature: _input_fingerprint(spec.name, wanted, recipes)}
+    elif isinstance(wanted, MediaInput):
+        identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **dataclasses.asdict(wanted)}}
+    elif not isinstance(wanted, Annotations):
+        raise UsageError(f"{spec.kind}.input() must return Frames, Windows, Audio, Stored or Annotations.")
+    settings = {name: getattr(extractor, name) for name in option_names(type(extractor))}
+    shown = dict(spec.options)
+    notes: dict[str, Any] = {"versions": _library_versions()}
+    if location := settings.pop("weights", None):
+        identity["weights"] = digest_weights(location, _origin(extractor))
+        if "weights" in shown and location != RANDOM:
+            notes["weights_file"] = Path(location).name
+            del shown["weights"]
+    if hasattr(extractor, "identity"):
+        identity |= extractor.identity()
+    recipe = Recipe(
+        kind=spec.kind,
+        type=getattr(extractor, "type", "vectors"),
+        settings=_as_json(settings),
+        identity=_as_json(identity),
+        labels=_as_json(extractor.labels()) if hasattr(extractor, "labels") else {},
+        notes=notes | {"spec": str(replace(spec, options=shown))},
+    )
+    return Feature(spec.name, extractor, wanted, recipe)
+
+
+def _input_fingerprint(name: str, wanted: Stored, recipes: Mapping[str, Recipe]) -> str:
+    if wanted.feature not in recipes:
+        raise ReelcacheError(f"{name} is computed from the feature {wanted.feature!r}. Extract that too.")
+    found = recipes[wanted.feature].fingerprint
+    if wanted.fingerprint not in (None, found):
+        raise ReelcacheError(
+            f"{name} was trained on {wanted.feature!r} with fingerprint {wanted.fingerprint}, but this store's is "
+            f"{found}. Extract {wanted.feature!r} with the same settings, or train {name} again on this store."
+        )
+    return found
+
+
+def _as_json(value: Any) -> Any:
+    """Tuples become lists and paths text, as they will be when read back from a store."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"reelcache": VERSION}
+    for library in _LIBRARIES:
+        try:
+            versions[library] = version(library)
+        except PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,141 @@
+"""Spreads an extraction over Dask workers. The store, not Dask, is the record of what is done."""
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from distributed import Client, LocalCluster
+
+from reelcache.cache_schema.store import Store
+from reelcache.devices import usable_cores, visible_gpus
+from reelcache.errors import ReelcacheError
+from reelcache.extract.binding import Feature
+from reelcache.extract.cluster.dispatch import Dispatcher
+from reelcache.extract.cluster.worker import Assignment, ExtractionPlugin
+from reelcache.extract.planning.plan import plan_media
+from reelcache.extract.registry import Spec
+from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome, Pace
+from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.extract.weights import RANDOM
+
+_FRUITLESS_ROUNDS = 3
+_CONNECT_SECONDS = 15
+
+
+def extract_on_cluster(
+    store: Store,
+    specs: Sequence[Spec],
+    features: Sequence[Feature],
+    jobs: Sequence[Job],
+    options: PipelineOptions,
+    scheduler: str | None,
+    on_settled: OnSettled,
+) -> Pace:
+    """Run the jobs on ``scheduler``, or with none on a worker per local GPU.
+
+    A worker that dies takes its unpublished items with it, so each round ends by asking the store what is missing.
+    """
+    assignment = Assignment(
+        name=f"reelcache-{uuid.uuid4().hex}",
+        store=os.path.abspath(store.location),
+        specs=[_with_absolute_weights(spec) for spec in specs],
+        fingerprints={feature.name: feature.recipe.fingerprint for feature in features},
+        options=options,
+    )
+    jobs = [replace(job, item=replace(job.item, clip=_absolute(job.item.clip))) for job in jobs]
+    failed: dict[str, set[str]] = {}
+
+    def settle(outcome: Outcome) -> None:
+        failed.setdefault(outcome.item_id, set()).update(outcome.failures)
+        on_settled(outcome)
+
+    with contextlib.ExitStack() as stack:
+        local: list[subprocess.Popen[bytes]] = []
+        if scheduler is None:
+            scheduler, local = stack.enter_context(local_cluster(visible_gpus()))
+        client = stack.enter_context(_connect(scheduler))
+        client.register_plugin(ExtractionPlugin(assignment), name=assignment.name)
+        stack.callback(_dismiss, client, assignment.name)
+        paces: dict[str, Pace] = {}
+        workers, fruitless = Dispatcher(client, assignment.name, settle, local), 0
+        while jobs:
+            workers.hand_out(jobs)
+            paces |= workers.drain()
+            remaining = _still_missing(store, jobs, list(assignment.fingerprints), failed)
+            fruitless = fruitless + 1 if len(remaining) == len(jobs) else 0
+            if fruitless == _FRUITLESS_ROUNDS:
+                raise ReelcacheError(
+                    f"{len(jobs)} items, such as {jobs[0].item.id!r}, never reached the store. "
+                    f"Do the workers keep dying, or do they not share {assignment.store} with this machine?"
+                )
+            jobs = remaining
+    return Pace(*np.mean([astuple(pace) for pace in paces.values()] or [(0, 0, 0)], axis=0))
+
+
+@contextlib.contextmanager
+def local_cluster(gpus: Sequence[str]) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
+    """A scheduler and a worker per GPU, all on loopback. Plain subprocesses need no ``__main__`` guard."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=0, silence_logs=logging.ERROR, scheduler_kwargs={"dashboard": False}, **loopback
+    ) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host", loopback["host"], "--dashboard-address", loopback["dashboard_address"], "--no-dashboard"]
+        command += ["--no-nanny", "--memory-limit", "0", "--nthreads", str(max(1, usable_cores() // len(gpus)))]
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[3])]),
+            "DASK_LOGGING__DISTRIBUTED": "error",
+        }
+        workers = [
+            subprocess.Popen(command, env=environment | {"CUDA_VISIBLE_DEVICES": gpu}, start_new_session=True)
+            for gpu in gpus
+        ]
+        try:
+            yield cluster.scheduler_address, workers
+        finally:
+            for worker in workers:  # They published their items when the plugin was removed.
+                worker.kill()
+                worker.wait()
+
+
+def _connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ReelcacheError(f"No Dask scheduler answers at {address}: {error}") from error
+
+
+def _dismiss(client: Client, name: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # The scheduler or a worker may have gone.
+        client.unregister_worker_plugin(name)
+
+
+def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: dict[str, set[str]]) -> list[Job]:
+    store.refresh()
+    asked = {job.item.id: set(job.features) - failed.get(job.item.id, set()) for job in jobs}
+    items = {job.item.id: job.item for job in jobs}
+    plan = plan_media(store, list(items.values()), names, failures_stand_for=None)
+    lacking = {job.item.id: set(job.features) for job in plan.jobs}
+    for copy in plan.copies:
+        lacking.setdefault(copy.to_id, set()).add(copy.feature)
+    due = {item_id: tuple(sorted(missing & asked[item_id])) for item_id, missing in lacking.items()}
+    return [Job(items[item_id], missing) for item_id, missing in due.items() if missing]
+
+
+def _absolute(clip: Any) -> Any:
+    return replace(clip, path=os.path.abspath(clip.path))
+
+
+def _with_absolute_weights(spec: Spec) -> Spec:
+    weights = spec.options.get("weights", RANDOM)
+    if weights == RANDOM:
+        return spec
+    return replace(spec, options={**spec.options, "weights": str(Path(weights).expanduser().absolute())})

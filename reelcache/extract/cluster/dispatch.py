@@ -1,0 +1,97 @@
+"""Hands an extraction's jobs to a cluster's workers, and collects what became of them."""
+
+import contextlib
+import logging
+import subprocess
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from distributed import Client, wait
+
+from reelcache.devices import DeviceFault
+from reelcache.errors import ReelcacheError
+from reelcache.extract.cluster.worker import BrokenWorker, drain, feed
+from reelcache.extract.runtime.outcome import Job, OnSettled, Pace
+
+logger = logging.getLogger(__name__)
+
+_MAX_JOBS_PER_TASK = 16
+
+
+class Dispatcher:
+    """A worker whose GPU has broken is passed over. ``local`` are the workers' processes, if we started them."""
+
+    def __init__(self, client: Client, name: str, settle: OnSettled, local: Sequence[subprocess.Popen[bytes]]) -> None:
+        self._client, self._name, self._settle, self._local = client, name, settle, local
+        self._broken: dict[str, DeviceFault] = {}
+
+    def hand_out(self, jobs: Sequence[Job]) -> None:
+        """Keep two tasks out for each worker, so that one that joins late gets its share."""
+        waiting, announced = deque(jobs), False
+        out: dict[Any, set[str]] = {}  # Each task, with the workers that it is confined to.
+        while waiting or out:
+            healthy = self._healthy()
+            if not (healthy or self._local or announced):
+                logger.info("Waiting for a worker to join")
+                announced = True
+            while waiting and len(out) < 2 * max(len(healthy), not self._broken):
+                size = max(1, min(_MAX_JOBS_PER_TASK, len(waiting) // (4 * max(1, len(healthy)))))
+                share, allowed = [waiting.popleft() for _ in range(size)], healthy if self._broken else set()
+                out[self._client.submit(feed, self._name, share, pure=False, workers=list(allowed) or None)] = allowed
+            if not out:  # The only healthy workers are still starting.
+                time.sleep(1)
+                continue
+            with contextlib.suppress(TimeoutError), self._client.as_current():
+                wait(list(out), timeout=1, return_when="FIRST_COMPLETED")
+            for future, allowed in list(out.items()):
+                if future.done():
+                    self._take(future)
+                elif not allowed or allowed & healthy:
+                    continue
+                del out[future]
+                future.release()
+
+    def drain(self) -> dict[str, Pace]:
+        paces = {}
+        for worker, result in self._client.run(drain, self._name, on_error="return").items():
+            if isinstance(result, DeviceFault):
+                self._give_up_on(worker, result)
+            elif isinstance(result, ReelcacheError):
+                raise result
+            elif isinstance(result, tuple):
+                outcomes, paces[worker] = result
+                for outcome in outcomes:
+                    self._settle(outcome)
+        return paces
+
+    def _healthy(self) -> set[str]:
+        if self._client.status != "running":
+            raise ReelcacheError("The Dask scheduler has gone. What was finished is stored; run the command again.")
+        present = set(self._client.nthreads())
+        starting = sum(process.poll() is None for process in self._local) > len(present)
+        if self._broken and present <= self._broken.keys() and not starting:
+            raise next(iter(self._broken.values()))
+        if self._local and not (present or starting):
+            raise ReelcacheError("Every GPU worker has died. What was finished is stored; run the command again.")
+        return present - self._broken.keys()
+
+    def _take(self, future: Any) -> None:
+        try:
+            result = future.result()
+        except ReelcacheError:
+            raise
+        except Exception as error:  # A dead or departing worker, in any of Dask's ways of saying so.
+            logger.warning("A task was lost and its items will be tried again: %r", error)
+            return
+        if isinstance(result, BrokenWorker):
+            self._give_up_on(result.address, result.fault)
+        else:
+            for outcome in result:
+                self._settle(outcome)
+
+    def _give_up_on(self, worker: str, fault: DeviceFault) -> None:
+        if worker not in self._broken:
+            logger.warning("The worker at %s gets no more work: %s", worker, fault)
+            self._broken[worker] = fault

@@ -1,0 +1,137 @@
+"""A Dask worker's side of an extraction: one pipeline and one writer that outlive the tasks which feed them."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distributed import WorkerPlugin, get_worker
+
+from reelcache.cache_schema.store import open_store
+from reelcache.devices import DeviceFault
+from reelcache.errors import ReelcacheError
+from reelcache.extract.binding import bind_features
+from reelcache.extract.registry import Spec
+from reelcache.extract.runtime.engine import POLL_SECONDS
+from reelcache.extract.runtime.outcome import Job, Outcome, Pace
+from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """All that a worker needs to join an extraction. It finds the weights itself and proves them by fingerprint."""
+
+    name: str
+    store: str
+    specs: Sequence[Spec]
+    fingerprints: dict[str, str]
+    options: PipelineOptions
+
+
+class _Session:
+    def __init__(self, assignment: Assignment, cores: int) -> None:
+        options = replace(assignment.options, cores=cores)
+        features = bind_features(assignment.specs, reader=options.reader, stored={})
+        for feature in features:
+            if feature.recipe.fingerprint != assignment.fingerprints[feature.name]:
+                raise ReelcacheError(
+                    f"A worker's {feature.name} differs from this machine's. Give both the same reelcache and weights."
+                )
+        self._settled: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._in_flight: queue.Queue[None] = queue.Queue()
+        with contextlib.ExitStack() as stack:
+            store = stack.enter_context(open_store(assignment.store))
+            self._writer = stack.enter_context(store.writer(segment_seconds=options.segment_seconds))
+            self._pipeline = stack.enter_context(Pipeline(features, self._writer, options, on_settled=self._settle))
+            self._resources = stack.pop_all()
+        self._closed = threading.Event()
+
+    def _settle(self, outcome: Outcome) -> None:
+        self._settled.put(outcome)
+        self._in_flight.get()
+
+    def _wait(self) -> None:
+        if self._closed.is_set():
+            raise RuntimeError("This worker has left the extraction.")
+        self._pipeline.tend()
+        time.sleep(POLL_SECONDS)
+
+    def _collect(self) -> list[Outcome]:
+        outcomes = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                outcomes.append(self._settled.get_nowait())
+        return outcomes
+
+    def feed(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """Return while the readers still have work queued, so that the next task arrives before they run dry."""
+        self._pipeline.tend()
+        for job in jobs:
+            self._in_flight.put(None)
+            self._pipeline.submit(job)
+        while self._pipeline.backlog > self._pipeline.workers:
+            self._wait()
+        return self._collect()
+
+    def drain(self) -> tuple[list[Outcome], Pace]:
+        while not self._in_flight.empty():
+            self._wait()
+        self._writer.flush()
+        return self._collect(), self._pipeline.pace()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._resources.close()
+
+
+class ExtractionPlugin(WorkerPlugin):
+    """Holds the session, which the first task starts. Removing the plugin, or the worker, publishes its items."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self.session: _Session | None = None
+
+    def setup(self, worker: Any) -> None:
+        self._cores, self._lock, self._left = worker.state.nthreads, threading.Lock(), False
+
+    def started(self) -> _Session:
+        with self._lock:
+            if self._left:
+                raise RuntimeError("This worker has left the extraction.")
+            if self.session is None:
+                self.session = _Session(self._assignment, self._cores)
+            return self.session
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._left = True
+            if self.session is not None:
+                self.session.close()
+
+    async def teardown(self, worker: Any) -> None:
+        await asyncio.to_thread(self._leave)
+
+
+@dataclass(frozen=True)
+class BrokenWorker:
+    address: str
+    fault: DeviceFault
+
+
+def feed(name: str, jobs: Sequence[Job]) -> list[Outcome] | BrokenWorker:
+    """The task. Running it twice only writes the same values again."""
+    worker: Any = get_worker()
+    try:
+        return worker.plugins[name].started().feed(jobs)
+    except DeviceFault as fault:
+        return BrokenWorker(worker.address, fault)
+
+
+async def drain(name: str, dask_worker: Any) -> tuple[list[Outcome], Pace] | None:
+    """Finish and publish all that this worker was fed."""
+    session = getattr(dask_worker.plugins.get(name), "session", None)
+    return None if session is None else await asyncio.to_thread(session.drain)

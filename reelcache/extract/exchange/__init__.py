@@ -1,0 +1,1 @@
+"""Scene graphs from other tools, and the keyframes that those tools read."""

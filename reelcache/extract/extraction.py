@@ -1,0 +1,246 @@
+"""``extract_features``: plans an extraction and carries it out here or on a cluster."""
+
+import logging
+import os
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from reelcache.cache_schema.attachments import attach_weights
+from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.devices import check_device_name, visible_gpus
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.extract.binding import Feature, bind_features
+from reelcache.extract.faults import reader_versions
+from reelcache.extract.planning.plan import Plan, plan_media
+from reelcache.extract.planning.sources import Item, find_items
+from reelcache.extract.registry import Spec, gather_specs
+from reelcache.extract.runtime.derived import plan_derived, run_derived
+from reelcache.extract.runtime.engine import POLL_SECONDS
+from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome, Pace
+from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions
+from reelcache.extract.weights import RANDOM
+from reelcache.progress import Progress, silent
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class ExtractionSummary:
+    """What an extraction did or, for a dry run, would do."""
+
+    items: int = 0
+    due: dict[str, int] = field(default_factory=dict)  # feature -> items that lacked it
+    failures: dict[str, dict[str, str]] = field(default_factory=dict)  # item -> feature -> reason
+    not_retried: int = 0  # items among the failures that failed in an earlier run
+    partial: list[str] = field(default_factory=list)
+    estimated_bytes: dict[str, int] = field(default_factory=dict)  # dry runs only
+    seconds: float = 0.0
+    pace: str = ""
+
+
+def extract_features(
+    sources: PathLike | Sequence[PathLike],
+    store: PathLike,
+    features: str | Sequence[str] = (),
+    *,
+    preset: str | None = None,
+    weights: Mapping[str, PathLike] | None = None,
+    format: Literal["hdf5", "zarr"] | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard: str | None = None,
+    reader: str = "pyav",
+    accept_partial: bool = False,
+    retry_failed: bool = False,
+    segment_seconds: float = 30.0,
+    stall_seconds: float = 120.0,
+    dry_run: bool = False,
+    progress: Progress = silent,
+) -> ExtractionSummary:
+    """Add to ``store`` whichever of ``features`` it lacks for the media in ``sources``, decoding each file once.
+
+    ``sources`` are files, folders or lists, and may be empty when every feature is derived from the store.
+    ``features`` are specs such as ``"r18=timm:resnet18.a1_in1k,fps=5"``. The other arguments are the command's options.
+    A file that cannot be read does not raise: it is named in the summary's ``failures``.
+    """
+    started = time.perf_counter()
+    check_device_name(device)
+    if (workers is not None and workers < 1) or not segment_seconds >= 0 or not 0 < stall_seconds < 1e6:
+        raise UsageError("--workers and --stall-seconds must be above 0, and --segment-seconds not below it.")
+    given = {name: os.fspath(path) for name, path in (weights or {}).items()}
+    specs = gather_specs([features] if isinstance(features, str) else features, preset, given)
+    index, count = _parse_shard(shard)
+    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
+    items = find_items(sources)[index::count] if sources else None
+    options = PipelineOptions(
+        device=device,
+        workers=workers,
+        reader=reader,
+        accept_partial=accept_partial,
+        stall_seconds=stall_seconds,
+        segment_seconds=segment_seconds,
+    )
+    extraction = Extraction(store, specs, options, progress=progress)
+    if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
+        raise UsageError("Name the videos to read: a file, a folder or a list.")
+    plan = extraction.plan(items or [], retry_failed=retry_failed or accept_partial)
+    if dry_run:
+        extraction.estimate(plan, items)
+    else:
+        extraction.run(plan, items, format=format, scheduler=scheduler)
+    extraction.summary.seconds = time.perf_counter() - started
+    return extraction.summary
+
+
+def _parse_shard(shard: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", "0/1" if shard is None else shard)
+    if match is None or int(match[1]) >= int(match[2]):
+        raise UsageError(f"--shard {shard} must be I/N with I from 0 to N - 1, such as 0/4.")
+    return int(match[1]), int(match[2])
+
+
+class Extraction:
+    """Everything that can be refused is refused on construction, before a store is made or a file decoded."""
+
+    def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
+        self._path, self._specs, self._options, self._progress = Path(store), specs, options, progress
+        self._existing = _open_if_there(self._path)
+        stored = (
+            {name: self._existing[name].recipe for name in self._existing.features}
+            if self._existing is not None
+            else {}
+        )
+        self.features = bind_features(specs, reader=options.reader, stored=stored)
+        self._media = [feature for feature in self.features if feature.reads_media]
+        self.summary = ExtractionSummary()
+        for feature in self.features:
+            if self._existing is not None:
+                self._existing.require_compatible(feature.name, feature.recipe)
+            if feature.recipe.identity.get("weights") == RANDOM:
+                logger.warning("%s has RANDOM WEIGHTS: its values are good for timing only", feature.name)
+
+    def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
+        names = [feature.name for feature in self._media]
+        versions = None if retry_failed else reader_versions(self._options.reader)
+        plan = plan_media(self._existing, items, names, failures_stand_for=versions) if names else Plan()
+        self.summary.items, self.summary.not_retried = len(items), len(plan.failed_before)
+        self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
+        for outcome in plan.failed_before:
+            self._note(outcome)
+        return plan
+
+    def estimate(self, plan: Plan, items: Sequence[Item] | None) -> None:
+        from reelcache.extract.planning.estimate import estimate_bytes
+
+        for feature in self._media:
+            due = [job.item for job in plan.jobs if feature.name in job.features]
+            self.summary.estimated_bytes[feature.name] = estimate_bytes(feature, due)
+        for feature in self.features:
+            if not feature.reads_media:
+                due_now = plan_derived(self._existing, feature, _ids(items)) if self._existing is not None else {}
+                self.summary.due[feature.name] = len(due_now.keys() | {job.item.id for job in plan.jobs})
+
+    def run(
+        self, plan: Plan, items: Sequence[Item] | None, *, format: Literal["hdf5", "zarr"] | None, scheduler: str | None
+    ) -> None:
+        with create_store(self._path, format=format) as store:
+            self._copy(store, plan)
+            if plan.jobs:
+                self.summary.pace = str(self._decode(store, plan.jobs, scheduler))
+            for feature in self.features:
+                if not feature.reads_media:
+                    if getattr(feature.extractor, "weights_travel", False):
+                        attach_weights(store, feature.name, feature.recipe, _weight_files(feature))
+                    store.refresh()
+                    due = plan_derived(store, feature, _ids(items))
+                    self.summary.due[feature.name] = len(due)
+                    if due:
+                        run_derived(store, feature, due, self._options, self._counter(feature.name, len(due)))
+
+    def _copy(self, store: Store, plan: Plan) -> None:
+        if not plan.copies:
+            return
+        with store.writer(segment_seconds=self._options.segment_seconds) as writer:
+            for name in {copy.feature for copy in plan.copies}:
+                writer.declare(name, store[name].recipe)
+            for copy in plan.copies:
+                writer.add(copy.feature, copy.to_id, store[copy.feature][copy.from_id], copy.source)
+
+    def _decode(self, store: Store, jobs: list[Job], scheduler: str | None) -> Pace:
+        features = [feature for feature in self._media if self.summary.due[feature.name]]
+        on_settled = self._counter("extracting", len(jobs))
+        spread = self._options.device in ("auto", "cuda") and len(jobs) > 1 and any(f.batched for f in features)
+        if scheduler is not None or (spread and len(visible_gpus()) > 1):
+            from reelcache.extract.cluster.client import extract_on_cluster
+
+            specs = [spec for spec in self._specs if spec.name in {feature.name for feature in features}]
+            return extract_on_cluster(store, specs, features, jobs, self._options, scheduler, on_settled)
+        return extract_here(store, features, jobs, self._options, on_settled)
+
+    def _counter(self, task: str, total: int) -> OnSettled:
+        settled: set[str] = set()
+        self._progress(task, 0, total)
+
+        def on_settled(outcome: Outcome) -> None:
+            settled.add(outcome.item_id)
+            self._note(outcome)
+            self._progress(task, len(settled), total)
+
+        return on_settled
+
+    def _note(self, outcome: Outcome) -> None:
+        if outcome.partial:
+            self.summary.partial.append(outcome.item_id)
+        if outcome.failures:
+            self.summary.failures.setdefault(outcome.item_id, {}).update(outcome.failures)
+
+
+def extract_here(
+    store: Store, features: Sequence[Feature], jobs: Sequence[Job], options: PipelineOptions, on_settled: OnSettled
+) -> Pace:
+    """Run the jobs in this process. Whatever ends the run, the items that were finished are published."""
+    waiting, finished = {job.item.id for job in jobs}, threading.Event()
+
+    def settle(outcome: Outcome) -> None:
+        on_settled(outcome)
+        waiting.discard(outcome.item_id)
+        if not waiting:
+            finished.set()
+
+    with (
+        store.writer(segment_seconds=options.segment_seconds) as writer,
+        Pipeline(features, writer, options, on_settled=settle, expected_jobs=len(jobs)) as pipeline,
+    ):
+        for job in jobs:
+            pipeline.submit(job)
+        while not finished.wait(POLL_SECONDS):
+            pipeline.tend()
+        return pipeline.pace()
+
+
+def _weight_files(feature: Feature) -> list[Path]:
+    return [Path(feature.extractor.weights, name) for name in feature.extractor.origin().hub_files]
+
+
+def _ids(items: Sequence[Item] | None) -> set[str] | None:
+    return None if items is None else {item.id for item in items}
+
+
+def _open_if_there(path: Path) -> Store | None:
+    try:
+        store = open_store(path)
+    except ReelcacheError:
+        return None  # create_store says what is wrong, if the path is taken by something else.
+    if not store.live:
+        raise ReelcacheError(
+            f"{path} is a packed store, which cannot be extended. Extract into a folder, then pack both."
+        )
+    return store

@@ -1,0 +1,1 @@
+"""Turns packets into frames and sound."""

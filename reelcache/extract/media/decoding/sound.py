@@ -1,0 +1,190 @@
+"""Decodes a sound track to mono, resamples it as librosa does, and cuts it into rows."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import av
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from reelcache.errors import ReelcacheError
+from reelcache.extract.inputs import Audio
+from reelcache.extract.media.events import Done, Rows
+from reelcache.extract.media.frames.sampling import CHUNK_BYTES
+from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.packets.track import Track
+from reelcache.extract.media.verdicts import verdict
+
+_BATCH_SAMPLES = 1 << 16
+# Codecs' start-up delays put sound this far from the first frame in files that are in step.
+_IN_STEP_SECONDS = 0.1
+
+
+class _Framer:
+    """One request's rows, from mono sound that arrives in pieces."""
+
+    def __init__(self, key: str, want: Audio) -> None:
+        self.key = key
+        self._want = want
+        self._resampler: Any = None
+        self._rate = 0
+        self._waiting = np.zeros(want.window_samples // 2, np.float32)
+        self._skip = self._rows = self._taken = 0
+        self._seconds = 0.0
+
+    def add(self, samples: np.ndarray, rate: int, offset_seconds: float) -> Iterator[Rows]:
+        if rate != self._rate:
+            self._drain()
+            self._rate = rate
+            if rate != self._want.sample_rate:
+                import soxr
+
+                self._resampler = soxr.ResampleStream(rate, self._want.sample_rate, 1, quality="HQ")
+        self._seconds += len(samples) / rate
+        self._append(self._resampler.resample_chunk(samples) if self._resampler else samples)
+        return self._cut(offset_seconds)
+
+    def finish(self, offset_seconds: float) -> Iterator[Rows]:
+        self._drain()
+        window = self._want.window_samples
+        # librosa rounds the resampled length up, and has a row for every whole hop.
+        missing = max(0, math.ceil(self._seconds * self._want.sample_rate - 1e-4) - self._taken)
+        self._append(np.zeros(missing + window // 2, np.float32))
+        return self._cut(offset_seconds)
+
+    def _drain(self) -> None:
+        if self._resampler:
+            self._append(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+            self._resampler = None
+
+    def _append(self, samples: np.ndarray) -> None:
+        self._taken += len(samples)
+        self._waiting = np.concatenate([self._waiting, samples])
+
+    def _cut(self, offset_seconds: float) -> Iterator[Rows]:
+        window, hop = self._want.window_samples, self._want.hop_samples
+        if len(self._waiting) - self._skip >= window:
+            rows = sliding_window_view(self._waiting[self._skip :], window)[::hop]
+            times = offset_seconds + (self._rows + np.arange(len(rows))) * hop / self._want.sample_rate
+            step = max(1, CHUNK_BYTES // (4 * window))
+            for at in range(0, len(rows), step):
+                yield Rows(self.key, rows[at : at + step].copy(), times[at : at + step])
+            self._rows += len(rows)
+            self._skip += len(rows) * hop
+        dropped = min(self._skip, len(self._waiting))
+        self._waiting, self._skip = self._waiting[dropped:], self._skip - dropped
+
+
+def _mono(frame: av.AudioFrame) -> np.ndarray:
+    """The mean of the channels, as float32 with full scale at 1."""
+    samples = frame.to_ndarray()
+    if not frame.format.is_planar:
+        samples = samples.reshape(frame.samples, -1).T
+    mono = samples.mean(axis=0, dtype=np.float32)
+    if samples.dtype.kind == "f":
+        return mono
+    return mono / 128 - 1 if samples.dtype == np.uint8 else mono / np.float32(2 ** (8 * samples.itemsize - 1))
+
+
+class SoundPass:
+    """Serves the requests for sound from one track's packets: ``feed`` until ``over``, then ``close``."""
+
+    def __init__(self, source: Source, track: Track, wants: Mapping[str, Audio], *, accept_partial: bool) -> None:
+        self.track = track
+        self.keys = list(wants)
+        self.over = False
+        self._source, self._accept_partial = source, accept_partial
+        self._codec = track.stream.codec_context
+        if self._codec is None:
+            raise ReelcacheError("the sound's codec is not one that FFmpeg can decode")
+        self._framers = [_Framer(key, want) for key, want in wants.items()]
+        clip, leader = source.clip, source.video or track
+        self._origin_seconds = float(leader.first_tick * leader.tick_seconds)
+        self._start_seconds = clip.start_seconds or 0.0
+        self._length_seconds = math.inf if clip.end_seconds is None else clip.end_seconds - self._start_seconds
+        delay = float(track.first_tick * track.tick_seconds) - self._origin_seconds
+        if abs(delay) <= _IN_STEP_SECONDS:
+            self._origin_seconds += delay
+        self._at_seconds: float | None = None
+        self._offset_seconds: float | None = None
+        self._fifo = av.AudioFifo()
+        self._setup: tuple[str, str, int] | None = None
+        self._damage = self._suspicion = ""
+        self._lead_in_tick = math.floor((self._origin_seconds + self._start_seconds - 1) / track.tick_seconds)
+
+    def feed(self, packet: av.Packet | None) -> Iterator[Rows | Done]:
+        if packet is not None:
+            if self._at_seconds is None and (packet.pts or 0) + (packet.duration or 0) < self._lead_in_tick:
+                return
+            self._damage = self._damage or self._suspicion
+            if self._damage and not self._accept_partial:
+                self.over = True
+                return
+        try:
+            frames = self._codec.decode(packet)
+        except av.FFmpegError:
+            # A good stream can begin with part of a frame and end with a tag, so only errors in between count.
+            if self._at_seconds is not None and self._now() >= 0:
+                self._suspicion = self._undecodable(self._now())
+            return
+        for frame in frames:
+            setup = (frame.format.name, frame.layout.name, frame.sample_rate)
+            if setup != self._setup:
+                yield from self._pass_on()
+                self._fifo, self._setup = av.AudioFifo(), setup
+            if self._at_seconds is None:
+                tick = self.track.first_tick if frame.pts is None else frame.pts
+                since_origin = float(tick * self.track.tick_seconds) - self._origin_seconds
+                if abs(since_origin) <= _IN_STEP_SECONDS:
+                    since_origin = 0.0
+                self._at_seconds = since_origin - self._start_seconds
+            frame.pts = None
+            self._fifo.write(frame)
+        if self._fifo.samples >= _BATCH_SAMPLES or self._now() >= self._length_seconds:
+            yield from self._pass_on()
+
+    def close(self) -> Iterator[Rows | Done]:
+        if not self.over:
+            yield from self.feed(None)
+            yield from self._pass_on()
+        damage = ("" if self.over else self._source.damage_to(self.track)) or self._damage
+        for hole in self.track.holes:
+            seconds = float(hole * self.track.tick_seconds) - self._origin_seconds - self._start_seconds
+            over_before_start = seconds < -1 and self._offset_seconds == 0
+            if seconds < self._length_seconds and not over_before_start:
+                damage = damage or self._undecodable(seconds)
+        if self._offset_seconds is None:
+            if damage or (self._at_seconds is None and self.track.end_tick is not None and not self._start_seconds):
+                raise ReelcacheError(damage or "no sound could be decoded")
+            yield from (Done(key, "absent", "no audio in this part") for key in self.keys)
+            return
+        for framer in self._framers:
+            if self._accept_partial or not damage:
+                yield from framer.finish(self._offset_seconds)
+            yield verdict(framer.key, damage, accept_partial=self._accept_partial)
+
+    def _undecodable(self, seconds: float) -> str:
+        return f"damaged: the sound cannot be decoded near {max(0.0, self._start_seconds + seconds):.1f} s"
+
+    def _now(self) -> float:
+        """How far decoding has come, in seconds from the clip's start."""
+        return (self._at_seconds or 0.0) + (self._fifo.samples / self._setup[2] if self._setup else 0.0)
+
+    def _pass_on(self) -> Iterator[Rows]:
+        frame = self._fifo.read() if self._fifo.samples else None
+        if frame is None or self._at_seconds is None:
+            return
+        rate, at = frame.sample_rate, self._at_seconds
+        self._at_seconds += frame.samples / rate
+        self.over |= self._at_seconds >= self._length_seconds
+        first, stop = (round(min(max((edge - at) * rate, 0), frame.samples)) for edge in (0, self._length_seconds))
+        if first < stop:
+            samples = _mono(frame)[first:stop]
+            if not np.isfinite(samples).all():
+                self._damage = self._damage or "damaged: the sound holds values that are not numbers"
+                samples = np.nan_to_num(samples, posinf=0, neginf=0)
+            if self._offset_seconds is None:
+                self._offset_seconds = at if at * rate >= 1 else 0.0
+            for framer in self._framers:
+                yield from framer.add(samples, rate, self._offset_seconds)

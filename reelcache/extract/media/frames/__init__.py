@@ -1,0 +1,1 @@
+"""Picks frames, and turns them into pixels."""

@@ -1,0 +1,1 @@
+"""Opens a file, times its packets, and notices what is missing from them."""

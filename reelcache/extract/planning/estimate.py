@@ -1,0 +1,72 @@
+"""Estimates the disk that an extraction needs, from the headers of a few files and two trial rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from reelcache.errors import ReelcacheError
+from reelcache.extract.binding import Feature
+from reelcache.extract.inputs import KEYFRAME_FPS, Audio, Frames, MediaInput, Windows
+from reelcache.extract.media.read import MediaInfo, probe
+from reelcache.extract.planning.sources import Item
+from reelcache.extract.runtime.assembly import finish
+
+_PROBED_FILES = 50
+_TRIAL_SIDE = 224
+
+
+def estimate_bytes(feature: Feature, items: Sequence[Item]) -> int:
+    """Bytes before compression, which shrinks maps several times and vectors not at all."""
+    assert isinstance(feature.input, MediaInput)
+    rows = []
+    for item in items[:: math.ceil(len(items) / _PROBED_FILES) or 1]:
+        try:
+            rows.append(_row_count(feature.input, probe(item.clip)))
+        except ReelcacheError:
+            continue
+    if not any(rows):
+        return 0
+    one, two = _stored_bytes(feature)
+    return round(len(items) * np.mean([one + (count - 1) * max(0, two - one) if count else 0 for count in rows]))
+
+
+def _row_count(wanted: MediaInput, media: MediaInfo) -> int:
+    seconds = media.duration_seconds or 0.0
+    if isinstance(wanted, Audio):
+        return 1 + int(seconds * wanted.sample_rate / wanted.hop_samples) if media.has_audio else 0
+    if media.still:
+        return 1
+    if isinstance(wanted, Windows):
+        frames = round(seconds * float(media.frame_rate or 0))
+        return 1 + max(0, frames - wanted.length) // wanted.stride if wanted.stride else 1
+    at_rate = max(1, math.ceil(seconds * (wanted.fps or KEYFRAME_FPS)))
+    return wanted.frames or min(at_rate, wanted.keyframes or at_rate)
+
+
+def _stored_bytes(feature: Feature) -> tuple[int, int]:
+    """The size of an item of one row, and of two."""
+    wanted, noise = feature.input, np.random.default_rng(0)
+    if isinstance(wanted, Frames | Windows):
+        frame = (*(wanted.crop or wanted.size or (wanted.short_side or _TRIAL_SIDE,) * 2), 3)
+        row = noise.integers(
+            0, 256, (1, wanted.length, *frame) if isinstance(wanted, Windows) else (1, *frame), "uint8"
+        )
+    else:
+        assert isinstance(wanted, Audio)
+        row = noise.standard_normal((1, wanted.window_samples), np.float32)
+    fields = getattr(feature.extractor, "prepare", lambda rows: rows)(row)
+    if feature.batched:
+        import torch
+
+        from reelcache.extract.backends.step import BatchStep
+
+        fields = BatchStep(feature, torch.device("cpu"))([fields], plain=True)
+    fields = fields if isinstance(fields, dict) else {"values": fields}
+
+    def size(count: int) -> int:
+        repeated = {key: np.repeat(values, count, axis=0) for key, values in fields.items()}
+        stored = finish(feature, repeated | {"times": np.arange(count, dtype=np.float64)}) or {}
+        return sum(values.nbytes for values in stored.values())
+
+    return size(1), size(2)

@@ -1,0 +1,30 @@
+"""Identifies a source file by its content."""
+
+import functools
+import hashlib
+import os
+
+import xxhash
+
+from reelcache.cache_schema.records import Source
+from reelcache.extract.planning.sources import Item
+
+
+def identify(item: Item) -> Source:
+    """Size, time and hash of an item's file. The time comes first, so a file that changes meanwhile looks changed."""
+    status = os.stat(item.clip.path)
+    return Source(
+        size=status.st_size,
+        mtime_ns=status.st_mtime_ns,
+        hash=_content_hash(item.clip.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
+        path=item.label,
+        start_seconds=item.clip.start_seconds,
+        end_seconds=item.clip.end_seconds,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _content_hash(path: str, *_unchanged: int) -> str:
+    """Cached because many clips are often cut from one long file."""
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()

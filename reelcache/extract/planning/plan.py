@@ -1,0 +1,128 @@
+"""Works out which features of which items a store lacks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from reelcache.cache_schema.records import Record, Source
+from reelcache.cache_schema.store import Store
+from reelcache.extract.planning.identify import identify
+from reelcache.extract.planning.sources import Item
+from reelcache.extract.runtime.outcome import Job, Outcome
+
+_HASHING_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A feature of a renamed or duplicated file, which another id already holds."""
+
+    feature: str
+    from_id: str
+    to_id: str
+    source: Source
+
+
+@dataclass
+class Plan:
+    jobs: list[Job] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    failed_before: list[Outcome] = field(default_factory=list)
+
+
+def records_of(store: Store | None, name: str) -> Mapping[str, Record]:
+    return store[name].records if store is not None and name in store else {}
+
+
+def plan_media(
+    store: Store | None, items: Sequence[Item], names: Sequence[str], *, failures_stand_for: str | None
+) -> Plan:
+    """A record stands when its file has the same size and time or, failing that, the same content.
+
+    A failure stands only if it was met with the versions ``failures_stand_for``; with ``None``, all are tried again.
+    """
+    parsed: dict[str, Source] = {}
+    sources: dict[str, dict[str, Source]] = {name: {} for name in names}
+    failed: set[str] = set()
+    for name in names:
+        if store is not None and name in store:
+            sources[name] = store[name].records.sources(parsed)
+            failed |= store[name].records.failed_ids()
+    sizes = {source.size for source in parsed.values()}
+    plan = Plan()
+    doubtful: list[tuple[Item, list[str]]] = []
+    for item in items:
+        try:
+            status = os.stat(item.clip.path)
+        except OSError:
+            plan.jobs.append(Job(item, tuple(names)))
+            continue
+        looks = (status.st_size, status.st_mtime_ns, item.clip.start_seconds, item.clip.end_seconds)
+        unsure = [name for name in names if not _looks_like(sources[name].get(item.id), looks)]
+        if not unsure and item.id not in failed:
+            continue
+        if status.st_size in sizes:
+            doubtful.append((item, unsure))
+        else:
+            plan.jobs.append(Job(item, tuple(names)))
+    if doubtful:
+        stored = {name: records_of(store, name) for name in names}
+        _settle_by_content(plan, doubtful, stored, sources, failures_stand_for)
+    plan.jobs.sort(key=lambda job: job.item.id)
+    return plan
+
+
+def _looks_like(source: Source | None, looks: tuple) -> bool:
+    return source is not None and (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
+
+
+def _content(source: Source) -> tuple:
+    return (source.size, source.hash, source.start_seconds, source.end_seconds)
+
+
+def _settle_by_content(
+    plan: Plan,
+    doubtful: list[tuple[Item, list[str]]],
+    stored: dict[str, Mapping[str, Record]],
+    stored_sources: dict[str, dict[str, Source]],
+    failures_stand_for: str | None,
+) -> None:
+    sizes = {name: {source.size for source in sources.values()} for name, sources in stored_sources.items()}
+
+    def source_if_it_matters(entry: tuple[Item, list[str]]) -> Source | None:
+        item, unsure = entry
+        try:
+            size = os.path.getsize(item.clip.path)
+            return identify(item) if any(size in sizes[name] for name in unsure) else None
+        except OSError:
+            return None
+
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
+        sources = list(pool.map(source_if_it_matters, doubtful))
+    hashes = {source.hash for source in sources if source is not None}
+    holders: dict[str, dict[tuple, str]] = defaultdict(dict)
+    for name, records in stored.items():
+        for item_id, held in stored_sources[name].items():
+            if held.hash in hashes and (record := records[item_id]).status == "ok" and not record.partial:
+                holders[name][_content(held)] = item_id
+    for (item, unsure), source in zip(doubtful, sources, strict=True):
+        missing, failures = [], {}
+        content = source and _content(source)
+        for name, records in stored.items():
+            known = records.get(item.id)
+            if known is None or (name in unsure and _content(known.source) != content):
+                if source is not None and content in holders[name]:
+                    plan.copies.append(Copy(name, holders[name][_content(source)], item.id, source))
+                else:
+                    missing.append(name)
+            elif known.status == "failed":
+                if known.tried_with != failures_stand_for:  # Damage in the store bears no stamp either.
+                    missing.append(name)
+                else:
+                    failures[name] = known.reason
+        if missing:
+            plan.jobs.append(Job(item, tuple(missing)))
+        if failures:
+            plan.failed_before.append(Outcome(item.id, failures=failures))

@@ -1,0 +1,150 @@
+"""Turns the files, folders and lists that a user names into items."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile
+from os import PathLike
+
+from reelcache.captions.ids import without_extension
+from reelcache.captions.tables import Row, Table, parse_table, read_text, split_rows
+from reelcache.errors import ReelcacheError
+from reelcache.extract.media.events import Clip
+
+_COLUMNS = {
+    "id": ("id", "itemid", "clipid", "videoid", "imageid", "name"),
+    "path": ("path", "filepath", "videopath", "imagepath", "file", "filename", "video", "image"),
+    "start": ("start", "starttime", "startseconds", "startsec", "starts", "begin", "from"),
+    "end": ("end", "endtime", "endseconds", "endsec", "ends", "stop", "to"),
+    "duration": ("duration", "length"),
+}
+_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):(?=[0-5]?\d(?!\d)))?((?:\d{1,9}\.?\d*|\.\d+)(?:[eE][-+]?0?\d)?) ?s?")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A clip and its id. ``label`` is a relative path to it, which is safe to print and to store."""
+
+    id: str
+    clip: Clip
+    label: str
+
+
+def find_items(sources: Sequence[str | PathLike[str]]) -> list[Item]:
+    """The items of media files, folders (searched recursively) and lists (.txt, .csv, .tsv), sorted by id.
+
+    An id is the path below the folder, or a lone or listed file's name, without the extension, unless a list gives
+    one. A listed file is not looked for here, so that a missing one fails by name while the others are extracted.
+    """
+    found: dict[str, Item] = {}
+    for source in (os.fspath(source) for source in sources):
+        items = list(_source_items(source))
+        if not items:
+            raise ReelcacheError(f"{_printable(source)} holds no video, sound or image files.")
+        for item in items:
+            other = found.setdefault(item.id, item)
+            if other.clip != item.clip:
+                first, second = sorted([_describe(other.clip), _describe(item.clip)])
+                raise ReelcacheError(
+                    f"{first} and {second} would both have the id {item.id!r}. "
+                    "Rename one, or give them ids in a .csv list with the columns id,path."
+                )
+    return [found[key] for key in sorted(found)]
+
+
+def _source_items(source: str) -> Iterator[Item]:
+    path = os.path.abspath(source)
+    if not os.path.exists(source):
+        raise ReelcacheError(f"{_printable(source)!r} does not exist. Name a media file, a folder or a list of files.")
+    if os.path.isdir(path):
+        yield from _folder_items(path, "", frozenset())
+    elif path.lower().endswith((".txt", ".csv", ".tsv")):
+        yield from _list_items(source)
+    else:
+        name = _printable(os.path.basename(path))
+        yield Item(os.path.splitext(name)[0], Clip(path), name)
+
+
+def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[Item]:
+    """Follow links, as data sets are often assembled from them, but not back into a folder ``above``."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    with os.scandir(folder) as scan:
+        entries = [entry for entry in scan if not entry.name.startswith(".")]
+    for entry in entries:
+        label = prefix + _printable(entry.name)
+        if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+            yield from _folder_items(entry.path, label + "/", above | {real})
+        elif (item_id := without_extension(label)) != label:
+            yield Item(item_id, Clip(entry.path), label)
+
+
+def _list_items(source: str) -> Iterator[Item]:
+    text, folder = read_text(source), os.path.dirname(os.path.abspath(source))
+    table = parse_table(text, source, _COLUMNS, ["path"])
+    columns, rows = table.columns, table.rows
+    if not columns:
+        paths_only = source.lower().endswith(".txt") or all(len(row.cells) == 1 for row in rows)
+        columns = {"path": 0} if paths_only else {"id": 0, "path": 1, "start": 2, "end": 3}
+        if source.lower().endswith(".txt"):
+            rows = list(split_rows(text, ""))
+        body = list(dropwhile(lambda row: not _names_media(row.cell(columns["path"]), folder), rows))
+        if rows and not body:
+            raise table.error(rows[0], "expected a media file on each line, or the columns id,path[,start,end].")
+        rows = body
+    if "duration" in columns and "start" in columns and "end" not in columns:
+        raise ReelcacheError(f"{source} gives a start and a duration. Add a column 'end', with their sum.")
+    for row in rows:
+        written = row.cell(columns["path"])
+        if row.cells[0].startswith("#") and not _names_media(written, folder):
+            continue
+        table.require_width(row, len(table.header or columns))
+        if not written:
+            raise table.error(row, "the path is missing.")
+        path = _resolve(written, folder)
+        if without_extension(path) == path and not row.cell(columns.get("id")) and os.path.isdir(path):
+            yield from _folder_items(path, "", frozenset())
+            continue
+        start, end = (_seconds(table, row, row.cell(columns.get(role))) for role in ("start", "end"))
+        if end is not None and end <= (start or 0):
+            raise table.error(row, f"the end, {end:g} s, is not after the start, {start or 0:g} s.")
+        name = os.path.basename(path)
+        label = _printable(path[len(folder) + 1 :] if path.startswith(folder + os.sep) else name)
+        yield Item(row.cell(columns.get("id")) or os.path.splitext(name)[0], Clip(path, start, end), label)
+
+
+def _resolve(written: str, folder: str) -> str:
+    if "\\" in written and not os.path.exists(os.path.join(folder, written)):
+        written = written.replace("\\", "/")
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(written)))
+
+
+def _names_media(written: str, folder: str) -> bool:
+    """Tell a path from a title or a comment."""
+    if written.startswith("# ") or not written:
+        return False
+    return without_extension(written) != written or os.path.exists(_resolve(written, folder))
+
+
+def _seconds(table: Table, row: Row, written: str) -> float | None:
+    if not written:
+        return None
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
+        raise table.error(row, f"the comma in {written!r} could mark thousands or decimals. Write it as 1234.5.")
+    match = _TIME.fullmatch(written.replace(",", "."))
+    if not match:
+        raise table.error(row, f"{written!r} is not a time. Write seconds, as in 75.5, or h:mm:ss, as in 0:01:15.5.")
+    hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return round(3600 * hours + 60 * minutes + seconds, 9)
+
+
+def _printable(name: str) -> str:
+    """Spell out the bytes of a file name that is not UTF-8, which could be neither printed nor stored."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _describe(clip: Clip) -> str:
+    whole = clip.start_seconds is None and clip.end_seconds is None
+    return _printable(clip.path) + ("" if whole else f" (from {clip.start_seconds or 0:g} s)")

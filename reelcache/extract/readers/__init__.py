@@ -1,0 +1,1 @@
+"""The reader processes and their protocol."""

@@ -1,0 +1,105 @@
+"""The program that a reader subprocess runs: decode the items it is sent, and send back their rows."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
+from reelcache.extract.inputs import MediaInput
+from reelcache.extract.media.events import Again, Done, Rows
+from reelcache.extract.media.read import read_clip
+from reelcache.extract.planning.identify import identify
+from reelcache.extract.planning.sources import Item
+from reelcache.extract.readers.wire import receive, send
+
+_HEARTBEAT_SECONDS = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReaderSetup:
+    """Sent once. ``preparers`` is a pickle of the extractors with a ``prepare`` step, which needs ``import_path``."""
+
+    wants: Mapping[str, MediaInput]
+    preparers: bytes
+    import_path: list[str]
+    reader: str
+    accept_partial: bool
+    threads: int
+
+
+def serve(channel: socket.socket) -> None:
+    setup: ReaderSetup = receive(channel)
+    sys.path.extend(folder for folder in setup.import_path if folder not in sys.path)
+    preparers = pickle.loads(setup.preparers)
+    send(channel, "ready")
+    while True:
+        item, names = receive(channel)
+        try:
+            _read(channel, setup, preparers, item, names)
+        except Exception as error:  # Whatever is the file's fault has become a Done by now.
+            send(channel, program_fault(item.id, name_error(error)))
+
+
+def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: list[str]) -> None:
+    """Send the item's ``Source`` or why it has none, then its events. ``None`` is a sign of life."""
+    try:
+        send(channel, identify(item))
+    except OSError as error:
+        send(channel, f"cannot read the file: {error.strerror}")
+        return
+    last_beat = time.monotonic()
+
+    def heartbeat() -> None:
+        nonlocal last_beat
+        if (now := time.monotonic()) - last_beat > _HEARTBEAT_SECONDS:
+            last_beat = now
+            send(channel, None)
+
+    faults: dict[str, str] = {}
+    for event in read_clip(
+        item.clip,
+        {name: setup.wants[name] for name in names},
+        reader=setup.reader,
+        accept_partial=setup.accept_partial,
+        threads=setup.threads,
+        heartbeat=heartbeat,
+    ):
+        if isinstance(event, Again):
+            faults.pop(event.key, None)
+        elif event.key in faults:
+            if isinstance(event, Rows):
+                continue
+            event = Done(event.key, "failed", faults[event.key])
+        elif isinstance(event, Rows) and event.key in preparers:
+            try:
+                event = replace(event, data=preparers[event.key].prepare(event.data))
+            except Exception as error:
+                if not is_the_items_fault(error, preparers[event.key]):
+                    raise
+                faults[event.key] = f"prepare() raised {error!r}"
+                continue
+        send(channel, event)
+
+
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def main() -> None:
+    # A job scheduler signals every process of a job. Dying of that would be blamed on the file being read.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    try:
+        serve(socket.socket(fileno=int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        return

@@ -1,0 +1,1 @@
+"""Takes rows from any input through the networks in batches, and joins them into items."""

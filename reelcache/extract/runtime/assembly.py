@@ -1,0 +1,105 @@
+"""Gathers one item's rows of one feature as they come back from different batches, and finishes them."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.records import Source
+from reelcache.extract.binding import Feature
+from reelcache.extract.media.events import Done
+
+Fields = dict[str, Any]
+
+_SPOOL_MEMORY_BYTES = 8 << 20
+
+
+class Spool:
+    """Rows that move to a temporary file once they are many. They are written in order, then read by slices."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115 (it closes with the item)
+        self._row = np.empty(0)
+
+    def append(self, rows: np.ndarray) -> None:
+        self._row = rows[:1].copy()
+        self._file.write(rows.tobytes())
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        self._file.seek(rows.start * self._row.nbytes)
+        content = self._file.read((rows.stop - rows.start) * self._row.nbytes)
+        return np.frombuffer(content, self._row.dtype).reshape(-1, *self._row.shape[1:])
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+class Assembly:
+    """Calls ``on_complete`` once, when it has been closed and every reserved slot is filled."""
+
+    def __init__(self, item_id: str, feature: Feature, on_complete: Callable[["Assembly"], None]) -> None:
+        self.item_id, self.feature = item_id, feature
+        self.source: Source | None = None
+        self.done: Done | None = None
+        self._on_complete = on_complete
+        self._slots: list[Fields] = []
+        # Only what `prepare` returns can be spooled, since batches come back in any order.
+        self._spools = {key: Spool() for key in getattr(feature.extractor, "spooled", ()) if not feature.batched}
+        self._outstanding = 1  # Closing counts as one.
+        self._lock = threading.Lock()
+
+    def afresh(self) -> "Assembly":
+        """An empty one to take its place. This one is never closed, so its rows that are in flight come to nothing."""
+        successor = Assembly(self.item_id, self.feature, self._on_complete)
+        successor.source = self.source
+        return successor
+
+    def reserve(self, times: np.ndarray) -> int:
+        with self._lock:
+            self._outstanding += 1
+            self._slots.append({"times": times.copy()})
+            return len(self._slots) - 1
+
+    def fill(self, slot: int, fields: Fields) -> None:
+        for key, spool in self._spools.items():
+            spool.append(fields.pop(key))
+        self._slots[slot].update(fields)
+        self._count_down()
+
+    def close(self, done: Done) -> None:
+        self.done = done
+        self._count_down()
+
+    def _count_down(self) -> None:
+        with self._lock:
+            self._outstanding -= 1
+            complete = not self._outstanding
+        if complete:
+            self._on_complete(self)
+
+    def joined(self) -> Fields:
+        slots, self._slots = self._slots, []
+        return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])} | self._spools
+
+
+def finish(feature: Feature, fields: Fields) -> dict[str, np.ndarray] | None:
+    """Run the per-item step. ``None`` means absent; a ``ValueError`` means that nothing may be stored."""
+    step = getattr(feature.extractor, "finish", None)
+    finished = fields if step is None else step(fields)
+    if finished is None:
+        return None
+    arrays = {key: np.asarray(value) for key, value in finished.items()}
+    for key, values in arrays.items():
+        if values.dtype.kind not in "biuf" or not values.ndim:
+            raise ValueError(f"the field {key!r} is not an array of numbers")
+        if values.dtype.kind == "f" and not _all_finite(values):
+            raise ValueError(f"the field {key!r} holds NaN or infinity as {values.dtype}")
+    return arrays
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.dtype == np.float16:  # NumPy emulates float16 slowly; the exponent bits say the same.
+        return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
+    return bool(np.isfinite(values).all())

@@ -1,0 +1,151 @@
+"""One machine's extraction: reader subprocesses feed the engine, and each file is decoded once."""
+
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import cloudpickle
+
+from reelcache.cache_schema.records import Source
+from reelcache.devices import usable_cores
+from reelcache.extract.binding import Feature
+from reelcache.extract.faults import reader_versions
+from reelcache.extract.inputs import MediaInput
+from reelcache.extract.media.events import Again, Rows
+from reelcache.extract.readers.handle import ReaderHandle
+from reelcache.extract.readers.process import ReaderSetup
+from reelcache.extract.runtime.engine import Engine, Stopped
+from reelcache.extract.runtime.outcome import Job, OnSettled, Pace
+
+if TYPE_CHECKING:
+    from reelcache.cache_schema.writer import Writer
+
+_MAX_DEFAULT_WORKERS = 32
+_MAX_CODEC_THREADS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineOptions:
+    device: str = "auto"
+    cores: int | None = None
+    workers: int | None = None
+    reader: str = "pyav"
+    accept_partial: bool = False
+    stall_seconds: float = 120.0
+    segment_seconds: float = 30.0
+
+
+class Pipeline:
+    """``submit`` jobs at any time and keep calling ``tend``; ``on_settled`` is called from another thread.
+
+    Leaving the ``with`` block drops what is in flight. Everything settled has been given to the writer by then.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        writer: "Writer",
+        options: PipelineOptions,
+        *,
+        on_settled: OnSettled,
+        expected_jobs: int | None = None,
+    ) -> None:
+        cores = options.cores or usable_cores()
+        workers = min(options.workers or min(cores, _MAX_DEFAULT_WORKERS), expected_jobs or sys.maxsize)
+        preparers = {feature.name: feature.extractor for feature in features if hasattr(feature.extractor, "prepare")}
+        setup = ReaderSetup(
+            wants={feature.name: feature.input for feature in features if isinstance(feature.input, MediaInput)},
+            preparers=cloudpickle.dumps(preparers),
+            import_path=list(sys.path),
+            reader=options.reader,
+            accept_partial=options.accept_partial,
+            threads=1 if options.workers else max(1, min(cores // workers, _MAX_CODEC_THREADS)),
+        )
+        self._engine = engine = Engine(
+            features,
+            writer,
+            device=options.device,
+            cores=options.cores,
+            on_settled=on_settled,
+            tried_with=reader_versions(options.reader),
+        )
+        self._jobs: queue.Queue[Job] = queue.Queue()
+        self._closing = threading.Event()
+        self._started = time.perf_counter()
+        self._readers = [
+            ReaderHandle(setup, stall_seconds=options.stall_seconds, allocate=engine.allocate) for _ in range(workers)
+        ]
+        for reader in self._readers:
+            engine.spawn(lambda reader=reader: self._run_reader(reader))  # type: ignore[misc]
+
+    @property
+    def workers(self) -> int:
+        return len(self._readers)
+
+    @property
+    def backlog(self) -> int:
+        """Jobs that no reader has started."""
+        return self._jobs.qsize()
+
+    def submit(self, job: Job) -> None:
+        self._jobs.put(job)
+
+    def tend(self) -> None:
+        """Raise whatever stopped the pipeline, and keep part-filled batches from waiting for ever."""
+        with contextlib.suppress(Stopped):
+            self._engine.release_batches(everything=not self._jobs.unfinished_tasks)
+        self._engine.check()
+
+    def pace(self) -> Pace:
+        seconds, busy = time.perf_counter() - self._started, self._engine.busy_seconds
+        return Pace(
+            decoding=busy["decoding"] / self.workers / seconds,
+            networks=busy["networks"] / max(1, self._engine.lanes) / seconds,
+            writing=busy["writing"] / seconds,
+        )
+
+    def close(self) -> None:
+        self._closing.set()
+        self._engine.stop()
+        for reader in self._readers:
+            reader.kill()
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run_reader(self, reader: ReaderHandle) -> None:
+        try:
+            while True:
+                self._read(reader, self._engine.take(self._jobs))
+                self._jobs.task_done()
+        finally:
+            reader.close()
+
+    def _read(self, reader: ReaderHandle, job: Job) -> None:
+        assemblies = self._engine.open_item(job.item.id, job.features)
+        events = reader.read(job.item, list(job.features))
+        while True:
+            with self._engine.timing("decoding"):
+                event = next(events, None)
+            if self._closing.is_set():  # The reader was killed on purpose, which is no fault of the file's.
+                raise Stopped
+            if event is None:
+                return
+            if isinstance(event, Source):
+                for assembly in assemblies.values():
+                    assembly.source = event
+            elif isinstance(event, Rows):
+                self._engine.add(assemblies[event.key], event.data, event.times)
+            elif isinstance(event, Again):
+                assemblies[event.key] = assemblies[event.key].afresh()
+            else:
+                assemblies[event.key].close(event)

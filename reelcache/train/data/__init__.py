@@ -1,0 +1,1 @@
+"""Turns a store into batches."""

@@ -1,0 +1,126 @@
+"""Loads what a captioner reads, once, onto the device, and serves it in batches."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.store import Store
+from reelcache.models.captioner import Videos
+from reelcache.models.settings import Input, ModelSettings
+from reelcache.train.data.graphs import graph_structure
+from reelcache.train.data.maps import MapTable, evenly, to_device
+
+Arrays = Mapping[str, np.ndarray]
+Statistics = dict[str, Tensor]
+"""For each context feature, (2, D): the mean and the spread of its vectors over the training items."""
+
+# Keeps a dimension that hardly varies in training from being blown up when it does vary.
+_VARIANCE_FLOOR = 0.01
+
+
+class VideoTable:
+    """Every field is padded to the longest item's rows, so that a batch is one gather of a fixed shape.
+
+    Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
+    P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes`` and ``mask``.
+    Scene graphs: as ``models.scene_graph`` describes.
+    """
+
+    def __init__(
+        self, store: Store, inputs: Sequence[Input], ids: Sequence[str], settings: ModelSettings, device: torch.device
+    ) -> None:
+        self.ids, self.device = list(ids), device
+        self.tensors: Videos = {}
+        self._maps: dict[str, MapTable] = {}
+        for entry in inputs:
+            feature = store[entry.name]
+            arrays = _LOADERS[entry.role](feature, self.ids, entry, settings)
+            self.tensors[entry.name] = {key: torch.from_numpy(value).to(device) for key, value in arrays.items()}
+            if entry.attention_width and feature.recipe.type == "maps":
+                self._maps[entry.name] = MapTable(feature, ids, device, most_frames=settings.attention_frames)
+
+    def statistics(self) -> Statistics:
+        found = {}
+        for name, fields in self.tensors.items():
+            if "vector" in fields and len(vectors := fields["vector"][fields["present"]].double()) > 1:
+                variance = vectors.var(dim=0)
+                floor = _VARIANCE_FLOOR * torch.maximum(variance.median(), 0.01 * variance.mean())
+                spread = torch.where(floor > 0, variance + floor, 1).sqrt()
+                found[name] = torch.stack([vectors.mean(dim=0), spread]).float().cpu()
+        return found
+
+    def standardise(self, statistics: Statistics) -> None:
+        for name, moments in statistics.items():
+            fields, (mean, spread) = self.tensors[name], moments.to(self.device)
+            fields["vector"] = (fields["vector"] - mean) / spread * fields["present"][:, None]
+
+    def batches(self, rows: Sequence[np.ndarray]) -> Iterator[Videos]:
+        streams = {name: table.batches(rows) for name, table in self._maps.items()}
+        for batch in rows:
+            index = to_device(batch, self.device)
+            videos = {
+                name: {key: value.index_select(0, index) for key, value in fields.items()}
+                for name, fields in self.tensors.items()
+            }
+            for name, stream in streams.items():
+                maps, counts = next(stream)
+                real = torch.arange(maps.shape[1], device=self.device) < counts[:, None]
+                videos[name] |= {"cells": maps.flatten(3).transpose(2, 3), "frame_mask": real}
+            yield videos
+
+
+def _padded(
+    feature: Feature, ids: list[str], fields: Sequence[str] | None, convert: Callable[[Arrays], Arrays], empty: Arrays
+) -> dict[str, np.ndarray]:
+    """Stack each item's converted fields, padded with zeros. ``empty`` shows their form, as no item may have any."""
+    stored = feature.read_many([item_id for item_id in ids if item_id in feature], fields)
+    items = {item_id: convert(item) for item_id, item in stored}
+    stacked = {}
+    for key, form in empty.items():
+        longest = max([1, *(len(item[key]) for item in items.values())])
+        stacked[key] = np.zeros((len(ids), longest, *form.shape[1:]), form.dtype)
+        for row, item_id in enumerate(ids):
+            if item_id in items:
+                stacked[key][row, : len(items[item_id][key])] = items[item_id][key]
+    return stacked
+
+
+def _load_context(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
+    field = "pooled" if "pooled" in feature.fields else "values"
+    empty = {"vector": np.empty((0, entry.width), np.float32), "present": np.empty(0, bool)}
+    attend = entry.attention_width and feature.recipe.type != "maps"
+    if attend:
+        empty |= {"cells": np.empty((0, 1, entry.attention_width), np.float32), "frame_mask": np.empty(0, bool)}
+
+    def convert(item: Arrays) -> Arrays:
+        rows = item[field]
+        if not len(rows):
+            return empty
+        mean = rows.mean(axis=(0, *range(2, rows.ndim)), dtype=np.float32)
+        cells = rows[evenly(len(rows), settings.attention_frames if attend else 0), None]
+        return {"vector": mean[None], "present": np.ones(1), "cells": cells, "frame_mask": np.ones(len(cells))}
+
+    arrays = _padded(feature, ids, [field], convert, empty)
+    return arrays | {key: arrays[key][:, 0] for key in ("vector", "present")}
+
+
+def _load_concepts(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
+    def convert(item: Arrays) -> Arrays:
+        return {"regions": item["values"], "classes": item["classes"], "mask": np.ones(len(item["classes"]))}
+
+    empty = {"regions": np.empty((0, entry.width), np.float16), "classes": np.empty(0, int), "mask": np.empty(0, bool)}
+    return _padded(feature, ids, ["values", "classes"], convert, empty)
+
+
+def _load_graphs(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
+    objects = len(feature.recipe.labels["objects"])
+    empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
+    empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}
+    empty |= {key: np.empty(0, bool) for key in ("node_mask", "edge_mask", "link_mask", "frame_mask")}
+    return _padded(feature, ids, None, lambda item: graph_structure(item, objects, settings), empty)
+
+
+_LOADERS = {"context": _load_context, "concepts": _load_concepts, "scene_graph": _load_graphs}

@@ -1,0 +1,89 @@
+"""CIDEr-D on token ids, on the device. References and document frequencies are prepared once."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reelcache.models.settings import END
+from reelcache.train.data.caption_table import CaptionTable, in_batches
+
+_ORDERS = 4
+_SIGMA = 6.0
+# An n-gram's key is its words as digits in this base, modulo 2^64, where a collision is too rare to matter.
+_BASE = 6364136223846793005
+_PREPARING_ELEMENTS = 1 << 24
+
+
+def _ngrams(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Keys (..., 4, T) of the n-grams starting at each step, 0 where there is none; and lengths, END included."""
+    ended = ids == END
+    real = (ended.cumsum(dim=-1) - ended.long()) == 0
+    digits = (ids + 1) * real
+    keys, key = [], torch.zeros_like(digits)
+    for order in range(_ORDERS):
+        last = functional.pad(digits, (0, order))[..., order:]
+        key = (key * _BASE + last) * (last > 0)
+        keys.append(key)
+    return torch.stack(keys, dim=-2), real.sum(dim=-1)
+
+
+def _occurrences(keys: Tensor, among: Tensor) -> Tensor:
+    """How often each of ``keys`` (..., T) is found in ``among`` (..., S)."""
+    return (keys[..., None] == among[..., None, :]).sum(dim=-1, dtype=torch.uint8).float()
+
+
+class CiderReward:
+    """Each training video is one document. END counts as a word, so that a caption is rewarded for ending well."""
+
+    def __init__(self, table: CaptionTable, device: torch.device) -> None:
+        videos = np.arange(len(table.counts))
+        self._references = torch.from_numpy(table.by_video(videos)).to(device)
+        most, steps = self._references.shape[1:]
+        self._real = torch.from_numpy(np.arange(most) < table.counts[:, None]).to(device)
+        size = max(1, _PREPARING_ELEMENTS // (most * _ORDERS * steps * max(steps, most)))
+        self._parts = [torch.from_numpy(part).to(device) for part in in_batches(videos, size)]
+        seen = []
+        for part in self._parts:
+            keys = (_ngrams(self._references[part])[0] * self._real[part][..., None, None]).flatten(1).sort().values
+            seen.append(keys[functional.pad(keys[:, 1:] != keys[:, :-1], (1, 0), value=True)])
+        self._keys, frequencies = torch.cat(seen).unique(return_counts=True)
+        self._log_documents = float(np.log(len(videos)))
+        self._log_frequencies = frequencies.float().log()
+        self._norms = torch.cat([self._weigh(_ngrams(self._references[part])[0])[2] for part in self._parts])
+
+    def _weigh(self, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each n-gram's squared inverse document frequency and its count in its caption; and the captions' norms."""
+        at = torch.searchsorted(self._keys, keys).clamp(max=len(self._keys) - 1)
+        rarity = (self._log_documents - self._log_frequencies[at] * (self._keys[at] == keys)) * (keys != 0)
+        squared, counts = rarity.square(), _occurrences(keys, keys)
+        return squared, counts, (squared * counts).sum(dim=-1).sqrt()
+
+    def _against_each(self, videos: Tensor, captions: Tensor) -> Tensor:
+        """(B, K, R): each caption's score against each of its video's references alone."""
+        keys, lengths = _ngrams(captions)
+        reference_keys, reference_lengths = _ngrams(self._references[videos])
+        squared, counts, norms = (part[:, :, None] for part in self._weigh(keys))
+        matches = _occurrences(keys[:, :, None], reference_keys[:, None])
+        # An n-gram that a caption repeats is met once per repeat, hence the division by its count.
+        overlap = (torch.minimum(counts, matches) * matches * squared / counts).sum(dim=-1)
+        cosines = overlap / (norms * self._norms[videos][:, None]).clamp(min=1e-6)
+        gap = (lengths[:, :, None] - reference_lengths[:, None]).float()
+        return 10 * cosines.mean(dim=-1) * torch.exp(-gap.square() / (2 * _SIGMA**2)) * self._real[videos][:, None]
+
+    def __call__(self, videos: Tensor, captions: Tensor) -> Tensor:
+        """CIDEr-D (B, K) of ``captions`` (B, K, T) for the training videos at rows ``videos`` (B,)."""
+        return self._against_each(videos, captions).sum(dim=-1) / self._real[videos].sum(dim=1, keepdim=True)
+
+    def consensus(self) -> np.ndarray:
+        """A weight for each training caption: its CIDEr-D against its video's other captions, scaled to a mean of 1."""
+        scores = []
+        for part in self._parts:
+            for videos in part.split(max(1, len(part) // self._references.shape[1])):
+                pairs, real = self._against_each(videos, self._references[videos]), self._real[videos]
+                others = real.sum(dim=1, keepdim=True) - 1
+                mean = (pairs.sum(dim=-1) - pairs.diagonal(dim1=1, dim2=2)) / others
+                scores.append(torch.where(others > 0, mean.clamp(min=0), torch.nan)[real])
+        weights = torch.cat(scores)
+        # A caption with no other to agree with, or a corpus with no agreement at all, counts as usual.
+        return (weights / weights.nanmean()).nan_to_num(1.0).cpu().numpy()
