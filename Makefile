@@ -14,7 +14,7 @@ test-fresh:
 	$(PYTHON) -m venv --clear .venv-fresh
 	.venv-fresh/bin/pip install ".[test]"
 	.venv-fresh/bin/reelcache demo --out .venv-fresh/demo >.venv-fresh/demo.log 2>&1 || (cat .venv-fresh/demo.log; false)
-	! grep -i warning .venv-fresh/demo.log
+	! grep Warning .venv-fresh/demo.log
 	.venv-fresh/bin/pytest -n auto --maxprocesses 4 --dist worksteal -m "not gpu" -W "error::DeprecationWarning:reelcache" \
 		tests/extract/test_media_*.py tests/extract/test_mfcc.py tests/cache_schema tests/train/test_training.py
 

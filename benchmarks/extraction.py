@@ -26,7 +26,7 @@ from usual_extraction import UsualScript
 import reelcache
 from reelcache.devices import choose_device, usable_cores
 from reelcache.extract.backends.step import BatchStep
-from reelcache.extract.binding import Feature, bind_features
+from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.planning.sources import Item, find_items
 from reelcache.extract.readers.handle import ReaderHandle
@@ -35,7 +35,9 @@ from reelcache.extract.readers.wire import allocate_bytes
 from reelcache.extract.registry import gather_specs
 
 
-def decoding_alone(features: list[Feature], clips: list[Item]) -> tuple[float, Counter[str], dict[str, np.ndarray]]:
+def decoding_alone(
+    features: list[BoundExtractor], clips: list[Item]
+) -> tuple[float, Counter[str], dict[str, np.ndarray]]:
     """Videos a second with every core reading every clip; also the rows per video, and a row, of each feature."""
     preparers = {one.name: one.extractor for one in features if hasattr(one.extractor, "prepare")}
     wants = {one.name: one.input for one in features}
@@ -67,7 +69,7 @@ def decoding_alone(features: list[Feature], clips: list[Item]) -> tuple[float, C
     return len(readers) * len(clips) / seconds, rows, samples
 
 
-def network_alone(feature: Feature, sample: np.ndarray, device: torch.device) -> float:
+def network_alone(feature: BoundExtractor, sample: np.ndarray, device: torch.device) -> float:
     """Rows a second of the fast form on frames that are on the device already, in its best arrangement of threads."""
     step = BatchStep(feature, device)
     batch = torch.from_numpy(np.resize(sample, (step.batch_rows, *sample.shape[1:]))).to(device).movedim(-1, 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import reelcache
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import create_store
@@ -50,7 +50,7 @@ def generate_store(path: Path, captions: Sequence[str], names: Sequence[str], mo
     with store.writer() as writer:
         for name in names:
             type, labels = described.get(name, ("vectors", {}))
-            writer.declare(name, Recipe(kind="generated", type=type, settings={}, identity={}, labels=labels))
+            writer.declare(name, Provenance(kind="generated", type=type, settings={}, identity={}, labels=labels))
             items = [_item(random, name) for _ in range(_DISTINCT_ITEMS)]
             for number, item_id in enumerate(ids):
                 writer.add(name, item_id, items[number % len(items)], Source())

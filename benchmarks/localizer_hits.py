@@ -17,7 +17,7 @@ from reelcache.workflows.shapes import FPS, SIDE
 def hit_rates(store: str, truth: Path, split: str) -> tuple[float, float, int]:
     """The share of (frame, shape) pairs whose enlarged mask peaks on the shape itself, chance, and their number."""
     source, hits, areas = reelcache.open_store(store), [], []
-    classes = source["concepts"].recipe.labels["classes"]
+    classes = source["concepts"].provenance.labels["classes"]
     for item_id in [key for key, note in source.annotations().items() if note.split == split]:
         found, known = source["concepts"][item_id], np.load(truth / f"{item_id}.npz")
         masks = torch.nn.functional.interpolate(torch.from_numpy(found["masks"]).float(), SIDE, mode="bilinear")

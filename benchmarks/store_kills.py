@@ -18,12 +18,12 @@ import numpy as np
 
 from reelcache.cache_schema.maintenance.compact import compact_store
 from reelcache.cache_schema.maintenance.verify import verify_store
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store, open_store
 
 SHAPES = {"vectors": (64,), "maps": (128, 8, 8)}
-RECIPE = Recipe(kind="seeded", type="vectors", settings={}, identity={})
+RECIPE = Provenance(kind="seeded", type="vectors", settings={}, identity={})
 
 
 def values(name: str, number: int) -> np.ndarray:

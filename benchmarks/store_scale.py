@@ -44,7 +44,7 @@ def build(path: Path, format: str, count: int) -> None:
     done = len(store[FEATURES[-1]]) if FEATURES[-1] in store else 0
     with store.writer(segment_seconds=3600) as writer:
         for feature in bind_features(list(map(Spec.parse, SPECS)), reader="pyav", stored={}):
-            writer.declare(feature.name, feature.recipe)
+            writer.declare(feature.name, feature.provenance)
         for number in range(done, count):
             (file := videos_of(path) / f"video{number}.mp4").touch()
             source = Source(0, file.stat().st_mtime_ns, generator.bytes(16).hex(), file.name)

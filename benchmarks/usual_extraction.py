@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode, functional
 
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.inputs import KEYFRAME_FPS, Frames, Geometry, Windows
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.read import read_clip
@@ -38,7 +38,7 @@ def _batch(path: str, wanted: Frames | Windows) -> torch.Tensor:
 
 
 class UsualScript:
-    def __init__(self, features: Sequence[Feature], device: torch.device) -> None:
+    def __init__(self, features: Sequence[BoundExtractor], device: torch.device) -> None:
         self._features, self._device = features, device
         self._networks = {one.name: one.extractor.network().eval().to(device) for one in features if one.batched}
 

@@ -8,14 +8,14 @@ from html.parser import HTMLParser
 import numpy as np
 from PIL import Image
 
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store
 from reelcache.report.page import write_report
 
 
 def recipe(type="vectors", labels=None, **identity):
-    return Recipe(kind="toy", type=type, settings={}, identity=identity, labels=labels or {})
+    return Provenance(kind="toy", type=type, settings={}, identity=identity, labels=labels or {})
 
 
 def source(path, **span):

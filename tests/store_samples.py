@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 
@@ -18,7 +18,7 @@ ANNOTATIONS = {
 
 
 def recipe(type="vectors", **settings):
-    return Recipe(kind="sample", type=type, settings=settings, identity={"version": 1})
+    return Provenance(kind="sample", type=type, settings=settings, identity={"version": 1})
 
 
 def item(name, number):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import create_store
@@ -12,7 +12,7 @@ SMALL = {"hidden": 32, "dropout": 0.1, "learning_rate": 0.01, "epochs": 3, "beam
 
 
 def recipe(name, type, **labels):
-    return Recipe(kind=f"toy-{name}", type=type, settings={}, identity={"reader": "pyav"}, labels=labels)
+    return Provenance(kind=f"toy-{name}", type=type, settings={}, identity={"reader": "pyav"}, labels=labels)
 
 
 def animal_of(item_id):

@@ -7,27 +7,27 @@ import numpy as np
 
 from reelcache.atomic import replace_file
 from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
 
 
-def _attached(store: Store, name: str, recipe: Recipe) -> bool:
+def _attached(store: Store, name: str, provenance: Provenance) -> bool:
     group = name + WEIGHTS_SUFFIX
-    return group in store and store[group].recipe.identity == {"feature": recipe.fingerprint}
+    return group in store and store[group].provenance.identity == {"feature": provenance.fingerprint}
 
 
-def attach_weights(store: Store, name: str, recipe: Recipe, files: Sequence[Path]) -> None:
+def attach_weights(store: Store, name: str, provenance: Provenance, files: Sequence[Path]) -> None:
     """Keep each file as an item of the group ``NAME.weights``, whose id is the file's name."""
     group = name + WEIGHTS_SUFFIX
-    if _attached(store, name, recipe) and all(file.name in store[group] for file in files):
+    if _attached(store, name, provenance) and all(file.name in store[group] for file in files):
         return
     with store.writer() as writer:
-        if group in store and not _attached(store, name, recipe):
+        if group in store and not _attached(store, name, provenance):
             writer.remove_feature(group)
             store.refresh()
         writer.declare(
-            group, Recipe(kind="weights", type="weights", settings={}, identity={"feature": recipe.fingerprint})
+            group, Provenance(kind="weights", type="weights", settings={}, identity={"feature": provenance.fingerprint})
         )
         for file in files:
             writer.add(group, file.name, {"values": np.fromfile(file, np.uint8)}, Source())
@@ -35,7 +35,7 @@ def attach_weights(store: Store, name: str, recipe: Recipe, files: Sequence[Path
 
 def restore_weights(store: Store, name: str, folder: Path) -> None:
     """Write the files that are attached to the feature, if any are."""
-    if _attached(store, name, store[name].recipe):
+    if _attached(store, name, store[name].provenance):
         folder.mkdir(parents=True, exist_ok=True)
         attached = store[name + WEIGHTS_SUFFIX]
         for file in attached.ids:

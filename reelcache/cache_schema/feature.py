@@ -5,20 +5,18 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.container.segments import Segment, Winners
-from reelcache.cache_schema.container.tables import Fields, field_checksum, offsets_of
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.container.contents import Contents
+from reelcache.cache_schema.container.segments import LatestRecords, Segment
+from reelcache.cache_schema.container.tables import FieldTypes, field_checksum, offsets_of
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
 from reelcache.errors import ReelcacheError, unknown
 
-if TYPE_CHECKING:
-    from reelcache.cache_schema.store import Store
-
-Item = dict[str, np.ndarray]
+ItemArrays = dict[str, np.ndarray]
 _BATCH_BYTES = 16 * 1024 * 1024
 _GAP_BYTES = 256 * 1024
 
@@ -32,9 +30,9 @@ class MissingKeyError(ReelcacheError, KeyError):
 class Records(Mapping[str, Record]):
     """The newest record of each id, built when it is asked for."""
 
-    def __init__(self, winners: Winners) -> None:
-        self._positions = winners.positions
-        self._columns = [winners.column(name) for name in ("status", "sources", "reasons", "partial", "checksums")]
+    def __init__(self, latest: LatestRecords) -> None:
+        self._positions = latest.positions
+        self._columns = [latest.column(name) for name in ("status", "sources", "reasons", "partial", "checksums")]
 
     def __getitem__(self, id: str) -> Record:
         at = self._positions[id]
@@ -83,9 +81,9 @@ def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str
     return [run.tolist() for run in np.split(rows, cuts) if len(run)]
 
 
-def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[Item]:
+def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[ItemArrays]:
     """Read and check the items of one batch."""
-    items: list[Item] = [{} for _ in rows]
+    items: list[ItemArrays] = [{} for _ in rows]
     described = segment.fields(group)
     for name, array in zip(fields, segment.arrays(group, fields), strict=True):
         offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
@@ -103,11 +101,11 @@ def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequenc
 
 
 def scan(
-    winners: Winners, positions: np.ndarray, fields: Sequence[str] | None = None
-) -> Iterator[tuple[str, Item | DamageError]]:
+    latest: LatestRecords, positions: np.ndarray, fields: Sequence[str] | None = None
+) -> Iterator[tuple[str, ItemArrays | DamageError]]:
     """Read the items at sorted positions, giving the error in place of each one that is damaged."""
-    group = winners.group
-    for segment, rows in winners.by_segment(positions):
+    group = latest.group
+    for segment, rows in latest.by_segment(positions):
         names = list(segment.fields(group) if fields is None else fields)
         ids = segment.column(group, "ids")
         for batch in batches(segment, group, rows, names):
@@ -127,93 +125,91 @@ class Feature:
     It may be shared between threads, inherited by a fork, and pickled.
     """
 
-    def __init__(self, store: "Store", name: str, recipe: Recipe, segments: list[Segment]) -> None:
+    def __init__(self, contents: Contents, name: str) -> None:
         self.name = name
-        self._claimed = recipe
-        self._store = store
-        self._segments = segments
+        self._contents = contents
         self._successor: Feature | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._store, self.name, self.recipe.fingerprint)
+        return _unpickle, (self._contents.root, self.name, self.provenance.fingerprint)
 
     def __repr__(self) -> str:
-        return f"<Feature {self.name!r}: {len(self)} items of {self.recipe.kind}>"
+        return f"<Feature {self.name!r}: {len(self)} items of {self.provenance.kind}>"
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def provenance(self) -> Provenance:
         """How it was made."""
         copies = []
-        for text in {segment.groups[self.name].get("recipe", "") for segment in self._segments}:
+        for text in {segment.groups[self.name].get("recipe", "") for segment in self._contents.holders(self.name)}:
             with suppress(ValueError, TypeError):  # Reporting a damaged copy is left to `verify`.
-                copies.append(Recipe.from_json(json.loads(text)))
-        return self._claimed.with_notes_of(copies)
+                copies.append(Provenance.from_json(json.loads(text)))
+        return self._contents.claimed[self.name].with_notes_of(copies)
+
+    @property
+    def recipe(self) -> Provenance:
+        """The released name of ``provenance``."""
+        return self.provenance
 
     @cached_property
-    def _winners(self) -> Winners:
-        return Winners(self.name, self._segments)
-
-    @cached_property
-    def _ok(self) -> np.ndarray:
-        positions = self._winners.in_order()
-        return positions[self._winners.column("status")[positions] == OK]
+    def _latest(self) -> LatestRecords:
+        return self._contents.latest(self.name)
 
     @cached_property
     def ids(self) -> list[str]:
         """The items that have this feature, sorted."""
-        return sorted(self._winners.column("ids")[self._ok].tolist())
+        return sorted(self._latest.column("ids")[self._latest.stored].tolist())
 
     @cached_property
     def records(self) -> Records:
         """The newest record of each id, failures and absences included."""
-        return Records(self._winners)
+        return Records(self._latest)
 
     @cached_property
-    def fields(self) -> Fields:
+    def fields(self) -> FieldTypes:
         """Each field's dtype and the shape of one row. Empty while no item has been stored."""
-        return next(filter(None, (segment.fields(self.name) for segment in reversed(self._segments))), {})
+        return self._contents.fields(self.name)
 
     @cached_property
     def nbytes(self) -> int:
         """What all items take in memory."""
-        parts = self._winners.by_segment(self._ok)
+        parts = self._latest.by_segment(self._latest.stored)
         return sum(int(item_sizes(part, self.name, part.fields(self.name))[rows].sum()) for part, rows in parts)
 
     def __len__(self) -> int:
-        return len(self._ok)
+        return len(self._latest.stored)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.ids)
 
     def __contains__(self, id: str) -> bool:
-        position = self._winners.positions.get(id)
-        return position is not None and self._winners.column("status").item(position) == OK
+        position = self._latest.positions.get(id)
+        return position is not None and self._latest.column("status").item(position) == OK
 
-    def __getitem__(self, id: str) -> Item:
+    def __getitem__(self, id: str) -> ItemArrays:
         return self.read(id)
 
-    def read(self, id: str, fields: Sequence[str] | None = None) -> Item:
+    def read(self, id: str, fields: Sequence[str] | None = None) -> ItemArrays:
         """Read one item, or only some of its fields."""
         position = self._position(id)
         self._require_fields(fields)
-        number = int(self._winners.starts.searchsorted(position, "right")) - 1
-        segment, row = self._segments[number], position - int(self._winners.starts[number])
+        number = int(self._latest.starts.searchsorted(position, "right")) - 1
+        segment, row = self._latest.segments[number], position - int(self._latest.starts[number])
         try:
             names = list(segment.fields(self.name) if fields is None else fields)
             return read_rows(segment, self.name, [row], names)[0]
         except DamageError as error:
             return self._after_compaction(id, segment, error).read(id, fields)
 
-    def read_many(self, ids: Iterable[str], fields: Sequence[str] | None = None) -> Iterator[tuple[str, Item]]:
+    def read_many(self, ids: Iterable[str], fields: Sequence[str] | None = None) -> Iterator[tuple[str, ItemArrays]]:
         """Read many items in large blocks. Each comes once, in the order in which they are stored."""
         self._require_fields(fields)
         positions = np.unique(np.fromiter(map(self._position, ids), np.int64))
-        for id, item in scan(self._winners, positions, fields):
+        for id, item in scan(self._latest, positions, fields):
             yield id, self.read(id, fields) if isinstance(item, DamageError) else item
 
     def _position(self, id: str) -> int:
         if id in self:
-            return self._winners.positions[id]
+            return self._latest.positions[id]
         record = self.records.get(id)
         why = f" ({record.status}: {record.reason})" if record else ""
         raise MissingKeyError(f"Feature {self.name!r} has no item {id!r}{why}.")
@@ -225,21 +221,25 @@ class Feature:
 
     def _after_compaction(self, id: str, segment: Segment, error: DamageError) -> "Feature":
         """The feature as it is now, if ``segment`` could not be read because it was merged into another."""
-        if self._store.live:
+        if self._contents.live:
             if self._successor is None or self._successor._relies_on(segment):
-                self._successor = _reopen(self._store._reopened(), self.name, self.recipe.fingerprint)
+                self._successor = _reopen(self._contents.reopened(), self.name, self.provenance.fingerprint)
             if not self._successor._relies_on(segment):
                 return self._successor
         raise DamageError(
             f"Item {id!r} of {self.name!r} is damaged: {error}. "
-            f"Run `reelcache verify` on {self._store.location} to see what is lost and how to repair it."
+            f"Run `reelcache verify` on {self._contents.location} to see what is lost and how to repair it."
         ) from error
 
     def _relies_on(self, segment: Segment) -> bool:
-        return any(other.name == segment.name for other in self._segments)
+        return any(other.name == segment.name for other in self._latest.segments)
 
 
-def _reopen(store: "Store", name: str, fingerprint: str) -> Feature:
-    if name not in store or store[name].recipe.fingerprint != fingerprint:
-        raise ReelcacheError(f"Feature {name!r} was removed from {store.location} while it was being read.")
-    return store[name]
+def _reopen(contents: Contents, name: str, fingerprint: str) -> Feature:
+    if name not in contents.claimed or contents.claimed[name].fingerprint != fingerprint:
+        raise ReelcacheError(f"Feature {name!r} was removed from {contents.location} while it was being read.")
+    return Feature(contents, name)
+
+
+def _unpickle(location: str, name: str, fingerprint: str) -> Feature:
+    return _reopen(Contents(location), name, fingerprint)

@@ -12,7 +12,7 @@ _FINGERPRINTED = ("kind", "type", "settings", "identity", "labels")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Provenance:
     """What made a feature. Every part holds JSON values.
 
     Attributes:
@@ -36,27 +36,46 @@ class Recipe:
         text = json.dumps(self._canonical(), sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @property
+    def reader(self) -> str | None:
+        """The video reader, for a feature that was read from media files."""
+        return self.identity.get("reader")
+
+    @property
+    def media_input(self) -> dict[str, Any] | None:
+        """The ``Frames``, ``Windows`` or ``Audio`` that such a feature asked for."""
+        return self.identity.get("input")
+
+    @property
+    def derived_from(self) -> dict[str, str]:
+        """The names and fingerprints of the features that this one is computed from."""
+        return self.identity.get("inputs", {})
+
+    @property
+    def has_random_weights(self) -> bool:
+        return self.identity.get("weights") == "random"
+
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Recipe":
+    def from_json(cls, data: Mapping[str, Any]) -> "Provenance":
         return cls(**{part.name: data[part.name] for part in fields(cls) if part.name in data})
 
-    def with_notes_of(self, others: Iterable["Recipe"]) -> "Recipe":
+    def with_notes_of(self, others: Iterable["Provenance"]) -> "Provenance":
         """Its notes list every device and precision that it or the others name, as parts are made in different runs."""
-        recipes, notes = [self, *others], dict(self.notes)
+        provenances, notes = [self, *others], dict(self.notes)
         for key in ("device", "precision"):
-            named = {word for one in recipes if key in one.notes for word in str(one.notes[key]).split(", ")}
+            named = {word for one in provenances if key in one.notes for word in str(one.notes[key]).split(", ")}
             if named:
                 notes[key] = ", ".join(sorted(named))
         return replace(self, notes=notes)
 
-    def differences(self, other: "Recipe") -> list[str]:
+    def differences(self, other: "Provenance") -> list[str]:
         """One line, ``key: this value -> the other's``, for each fingerprinted value that differs."""
         return list(_differences("", self._canonical(), other._canonical()))
 
-    def require_same(self, other: "Recipe", *, name: str) -> None:
+    def require_same(self, other: "Provenance", *, name: str) -> None:
         """Refuse to put ``other``'s results under the name that holds this recipe's."""
         if self.fingerprint != other.fingerprint:
             lines = "".join(f"\n  {line}" for line in self.differences(other))

@@ -43,7 +43,7 @@ def join_frames(times: np.ndarray, graphs: Sequence[FrameGraph]) -> dict[str, np
 def to_networkx(
     item: Mapping[str, np.ndarray], labels: Mapping[str, Sequence[str]], frame: int | None = None
 ) -> "nx.MultiDiGraph":
-    """Convert a stored item, or the one frame at that position in its ``times``, given ``feature.recipe.labels``.
+    """Convert a stored item, or the one frame at that position in its ``times``, given ``feature.provenance.labels``.
 
     A node is a row of ``boxes``, with ``label``, ``score``, ``box``, ``frame`` and ``time``.
     An edge runs from subject to object, with ``label`` and ``score``.

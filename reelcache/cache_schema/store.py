@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reelcache.cache_schema.container.files import Files, LocalFiles, create_once
-from reelcache.cache_schema.container.live import CLAIMS, MARKER, SEGMENTS, Snapshot, read_snapshot
-from reelcache.cache_schema.container.segments import SUFFIXES, Format, Segment, Winners
+from reelcache.cache_schema.container.contents import Contents
+from reelcache.cache_schema.container.files import create_once
+from reelcache.cache_schema.container.live import CLAIMS, MARKER, SEGMENTS
+from reelcache.cache_schema.container.segments import SUFFIXES, Format
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
     WEIGHTS_SUFFIX,
     require_feature_name,
-    require_known_format,
 )
 from reelcache.cache_schema.feature import Feature, MissingKeyError
-from reelcache.cache_schema.provenance import Recipe
-from reelcache.cache_schema.records import Annotation, DamageError
+from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
 
@@ -30,102 +30,30 @@ class Store:
     """A snapshot of a live or packed store: ``store[name][id]`` maps field names to arrays.
 
     It holds no file open, so it may be shared between threads and inherited by a fork. A pickled store opens its
-    location again.
+    location again. ``contents`` is its inside, which is not part of the public API.
     """
 
     def __init__(self, location: str) -> None:
-        self.location = location
-        self._files: Files
-        if "://" in location:
-            from reelcache.cache_schema.container.remote import RemoteFiles
-
-            self._files, self._root = RemoteFiles(location), location.rstrip("/")
-        else:
-            self._files, self._root = LocalFiles(), os.path.abspath(os.path.expanduser(location))
-        self.format, self.live = self._recognise()
-        self._snapshot = Snapshot()
-        self.refresh()
-        for reason in self._snapshot.unreadable.values():
+        self._show(Contents(location))
+        self.location, self.format, self.live = location, self.contents.format, self.contents.live
+        for reason in self.contents.snapshot.unreadable.values():
             logger.warning(
                 "%s: %s. Its items are missing, or show older values than they should. Run `reelcache verify`.",
                 location,
                 reason,
             )
 
-    def _recognise(self) -> tuple[Format, bool]:
-        def content(path: str, size: int | None = None) -> bytes | None:
-            try:
-                return self._files.read(path, 0, size)
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                return None
-
-        if self._root.partition("?")[0].endswith((".h5", ".hdf5")) and content(self._root, 4) == b"\x89HDF":
-            return "hdf5", False
-        # Going by the name first spares a request that some servers would answer with "forbidden".
-        if self._root.endswith(".zarr") and content(f"{self._root}/zarr.json", 1):
-            return "zarr", False
-        if (marker := content(f"{self._root}/{MARKER}")) is not None:
-            try:
-                settings = json.loads(marker)
-                require_known_format(settings["reelcache_format"], self.location)
-                return {format: format for format in SUFFIXES}[settings["container"]], True
-            except (ValueError, LookupError, TypeError) as error:
-                raise DamageError(f"{self.location}/{MARKER} is damaged. Copy it from another live store.") from error
-        if content(f"{self._root}/zarr.json", 1) is not None:
-            return "zarr", False
-        if content(self._root, 4) == b"\x89HDF":
-            return "hdf5", False
-        raise ReelcacheError(
-            f"There is no store at {self.location}. "
-            "Give a folder made by `reelcache extract`, or an .h5 or .zarr made by `reelcache pack`."
-        )
-
     def refresh(self) -> None:
         """See what has been published since. A ``Feature`` taken earlier keeps its view."""
-        if self.live:
-            snapshot = read_snapshot(self._files, self._root, self.format, self._snapshot.segments)
-        else:
-            segment = Segment(self._files, self._root, self.format)
-            if segment.version is None:
-                raise ReelcacheError(
-                    f"{self.location} is not a reelcache store. `reelcache import` reads other tools' feature files."
-                )
-            require_known_format(segment.version, self.location)
-            snapshot = Snapshot([segment])
-            snapshot.adopt_recipes()
-        features = {}
-        for name, claim in sorted(snapshot.claims.items()):
-            if claim.recipe:
-                wanted = claim.number, claim.fingerprint
-                holders = [
-                    segment
-                    for segment in snapshot.segments
-                    if (group := segment.groups.get(name)) and (group["claim"], group["fingerprint"]) == wanted
-                ]
-                features[name] = Feature(self, name, claim.recipe, holders)
-        self._snapshot, self._features = snapshot, features
+        self._show(self.contents.reopened())
 
-    def _reopened(self) -> "Store":
-        """A fresh snapshot, leaving this one as it is."""
-        store = object.__new__(Store)
-        vars(store).update(vars(self))
-        store.refresh()
-        return store
-
-    def _was_compacted(self, later: "Store") -> bool:
-        """Whether segments were merged away since this snapshot, so that a failed read need not mean damage."""
-        remaining = {segment.name for segment in later._snapshot.segments} | later._snapshot.unreadable.keys()
-        return any(segment.name not in remaining for segment in self._snapshot.segments)
+    def _show(self, contents: Contents) -> None:
+        self.contents, self._features = contents, {name: Feature(contents, name) for name in contents.claimed}
 
     @property
     def features(self) -> list[str]:
         """The features' names, sorted."""
         return [name for name in self._features if not name.endswith(WEIGHTS_SUFFIX)]
-
-    @property
-    def _groups(self) -> list[str]:
-        """The features, and the weights that are attached to them."""
-        return list(self._features)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.features)
@@ -140,35 +68,21 @@ class Store:
 
     def annotations(self) -> dict[str, Annotation]:
         """Each annotated item's captions, split and category, sorted by id."""
-        winners = self._winners(ANNOTATIONS)
+        latest = self.contents.latest(ANNOTATIONS)
         found: dict[str, Annotation] = {}
-        for segment, rows in winners.by_segment(winners.in_order()):
+        for segment, rows in latest.by_segment(latest.in_order()):
             found |= segment.annotations(rows)
         return {id: found[id] for id in sorted(found)}
 
-    def _winners(self, group: str) -> Winners:
-        if group != ANNOTATIONS:
-            return self[group]._winners
-        return Winners(group, [segment for segment in self._snapshot.segments if group in segment.groups])
-
-    def require_compatible(self, name: str, recipe: Recipe) -> None:
+    def require_compatible(self, name: str, provenance: Provenance) -> None:
         """Refuse a name that is unsafe, or that holds a feature with another fingerprint."""
         require_feature_name(name)
         if name in self:
-            self[name].recipe.require_same(recipe, name=name)
+            self[name].provenance.require_same(provenance, name=name)
 
     def writer(self, segment_seconds: float = 30) -> Writer:
         """Start adding to a live store. What was added is published every ``segment_seconds``, and on closing."""
-        return Writer(self, segment_seconds)
-
-    def _folder(self) -> Path:
-        """The folder to write in."""
-        if not self.live or "://" in self.location:
-            raise ReelcacheError(
-                f"{self.location} is {'remote' if self.live else 'a packed store'}, and cannot be changed. "
-                "Write to a local live store; `reelcache pack` can then merge the two."
-            )
-        return Path(self._root)
+        return Writer(lambda: self.contents, segment_seconds, on_closed=self.refresh)
 
     def __enter__(self) -> "Store":
         return self
@@ -180,7 +94,7 @@ class Store:
         """Does nothing, as a store holds no file open. It is here for code that closes what it opens."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self._root,)
+        return Store, (self.contents.root,)
 
     def __repr__(self) -> str:
         return f"<Store {self.location!r}: {', '.join(self.features) or 'no features'}>"

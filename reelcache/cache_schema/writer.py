@@ -4,23 +4,20 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reelcache.cache_schema.container import live, tables
+from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.files import LocalFiles
 from reelcache.cache_schema.container.segments import publish_segment
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED, OK, TRIED_WITH, Annotation, Source
 from reelcache.errors import ReelcacheError, unknown
-
-if TYPE_CHECKING:
-    from reelcache.cache_schema.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +28,7 @@ _FOLDERS = re.compile(r"""(?<=['"])/[^'"\n]*/|(?<![^\s(=])/(?:[^\s/][^/:\n]*/)+"
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PendingRecord:
     status: int
     source: str
     reason: str = ""
@@ -45,12 +42,12 @@ class _Entry:
 class _Pending:
     """A declared feature, and its records that await the next segment."""
 
-    recipe: Recipe
+    provenance: Provenance
     claim: int
-    fields: tables.Fields
-    entries: dict[str, _Entry] = field(default_factory=dict)
+    fields: tables.FieldTypes
+    entries: dict[str, _PendingRecord] = field(default_factory=dict)
 
-    def table(self, generation: int) -> tables.Table:
+    def table(self, generation: int) -> tables.GroupData:
         entries = list(self.entries.values())
         rows = [
             (id, entry.status, entry.partial, generation, entry.checksum, entry.source, entry.reason)
@@ -61,8 +58,8 @@ class _Pending:
         for name in self.fields:
             columns[f"{name}_offsets"] = tables.offsets_of([len(entry.arrays.get(name, ())) for entry in entries])
             columns[f"{name}_checksums"] = np.array([entry.checksums.get(name, 0) for entry in entries], np.uint64)
-        return tables.Table(
-            tables.feature_attributes(self.recipe, self.fields, self.claim),
+        return tables.GroupData(
+            tables.feature_attributes(self.provenance, self.fields, self.claim),
             columns,
             self.fields,
             lambda name, *_: (entry.arrays[name] for entry in entries if entry.arrays),
@@ -75,9 +72,11 @@ class Writer:
     Leaving its ``with`` block publishes what was added, after an exception too.
     """
 
-    def __init__(self, store: "Store", segment_seconds: float) -> None:
-        self._folder = store._folder()
-        self._store = store
+    def __init__(
+        self, contents: Callable[[], Contents], segment_seconds: float, *, on_closed: Callable[[], None]
+    ) -> None:
+        self._contents, self._on_closed = contents, on_closed
+        self._folder = contents().folder()
         self._segment_seconds = segment_seconds
         self._lock = threading.RLock()
         self._features: dict[str, _Pending] = {}
@@ -86,21 +85,21 @@ class Writer:
         self._published_at = time.monotonic()
         self._closed = False
 
-    def declare(self, name: str, recipe: Recipe) -> None:
-        """Claim ``name`` for ``recipe``. It is refused if any job has claimed it for another fingerprint."""
+    def declare(self, name: str, provenance: Provenance) -> None:
+        """Claim ``name`` for ``provenance``. It is refused if any job has claimed it for another fingerprint."""
         tables.require_safe_name(name)
         with self._working():
-            claim = live.claim_name(self._folder, name, recipe, self._store._snapshot.claims)
+            claim = live.claim_name(self._folder, name, provenance, self._contents().snapshot.claims)
             if name not in self._features or self._features[name].claim != claim.number:
-                stored = self._store._snapshot.claims.get(name)
-                fields = self._store[name].fields if stored and stored.number == claim.number else {}
-                self._features[name] = _Pending(recipe, claim.number, fields)
+                stored = self._contents().snapshot.claims.get(name)
+                fields = self._contents().fields(name) if stored and stored.number == claim.number else {}
+                self._features[name] = _Pending(provenance, claim.number, fields)
 
     def note(self, name: str, **notes: str) -> None:
         """Say how the items that are added from now on were computed. Each segment keeps its own notes."""
         with self._working():
             pending = self._declared(name)
-            pending.recipe = replace(pending.recipe, notes=pending.recipe.notes | notes)
+            pending.provenance = replace(pending.provenance, notes=pending.provenance.notes | notes)
 
     def add(self, name: str, id: str, arrays: Mapping[str, np.ndarray], source: Source, partial: bool = False) -> None:
         """Store a copy of an item's arrays. All items of a feature share their fields, dtypes and shapes of a row."""
@@ -116,18 +115,18 @@ class Writer:
             pending.fields = fields
             checksums = {key: tables.field_checksum(value) for key, value in copies.items()}
             checksum = tables.item_checksum(copies, checksums)
-            self._put(name, id, _Entry(OK, _source_text(source), "", partial, checksum, copies, checksums))
+            self._put(name, id, _PendingRecord(OK, _source_text(source), "", partial, checksum, copies, checksums))
 
     def absent(self, name: str, id: str, source: Source, reason: str) -> None:
         """Record that the source has nothing for this feature."""
         with self._working():
-            self._put(name, id, _Entry(ABSENT, _source_text(source), _reason_text(reason)))
+            self._put(name, id, _PendingRecord(ABSENT, _source_text(source), _reason_text(reason)))
 
     def fail(self, name: str, id: str, source: Source, reason: str, *, tried_with: str = "") -> None:
         """Record a failure, which hides any values that the item had."""
         stamp = tried_with and TRIED_WITH + tried_with
         with self._working():
-            self._put(name, id, _Entry(FAILED, _source_text(source), _reason_text(reason) + stamp))
+            self._put(name, id, _PendingRecord(FAILED, _source_text(source), _reason_text(reason) + stamp))
 
     def annotate(self, id: str, annotation: Annotation) -> None:
         """Replace an item's captions, split and category."""
@@ -141,7 +140,7 @@ class Writer:
         """Hide all items of ``name`` at once, and free the name. Compaction frees the space."""
         tables.require_safe_name(name)
         with self._working():
-            live.claim_name(self._folder, name, None, self._store._snapshot.claims)
+            live.claim_name(self._folder, name, None, self._contents().snapshot.claims)
             self._features.pop(name, None)
 
     def tick(self) -> None:
@@ -160,7 +159,7 @@ class Writer:
             if not self._closed:
                 self.flush()
                 self._closed = True
-                self._store.refresh()
+                self._on_closed()
 
     def __enter__(self) -> "Writer":
         return self
@@ -186,7 +185,7 @@ class Writer:
             raise ReelcacheError(f"{unknown('feature', name, self._features)} Call writer.declare first.")
         return self._features[name]
 
-    def _put(self, name: str, id: str, entry: _Entry) -> None:
+    def _put(self, name: str, id: str, entry: _PendingRecord) -> None:
         _require_id(id)
         self._declared(name).entries[id] = entry
         self._bytes += _RECORD_BYTES + sum(array.nbytes for array in entry.arrays.values())
@@ -206,7 +205,7 @@ class Writer:
                 generations = [generation] * len(self._annotations)
                 groups[tables.ANNOTATIONS] = tables.annotation_table(self._annotations, generations)
             (self._folder / live.SEGMENTS).mkdir(exist_ok=True)
-            publish_segment(self._folder / live.SEGMENTS, self._store.format, generation, groups)
+            publish_segment(self._folder / live.SEGMENTS, self._contents().format, generation, groups)
             for pending in waiting.values():
                 pending.entries = {}
             self._annotations, self._bytes = {}, 0

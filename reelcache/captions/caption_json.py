@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reelcache.captions.entries import FIELDS, CaptionFile, Entry
+from reelcache.captions.entries import FIELDS, CaptionEntry, CaptionFile
 from reelcache.captions.tables import column_key, find_columns
 from reelcache.errors import ReelcacheError
 
@@ -126,7 +126,7 @@ def _text(found: CaptionFile, where: str, value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _add(found: CaptionFile, where: str, item: Any, fields: dict[str, Any]) -> Entry:
+def _add(found: CaptionFile, where: str, item: Any, fields: dict[str, Any]) -> CaptionEntry:
     given = fields.get("caption", [])
     captions = [
         _fields(found, where, caption, "caption")["caption"] if isinstance(caption, dict) else caption

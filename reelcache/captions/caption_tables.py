@@ -4,7 +4,7 @@ import re
 from itertools import dropwhile
 
 from reelcache.captions.entries import FIELDS, SPLIT_NAMES, CaptionFile
-from reelcache.captions.tables import Row, Table, column_key, find_columns, parse_table
+from reelcache.captions.tables import Row, TextTable, column_key, find_columns, parse_table
 from reelcache.errors import ReelcacheError
 
 _ROLES = FIELDS | {"caption": (*FIELDS["caption"], "caption0", "caption1")}
@@ -26,7 +26,7 @@ def read_caption_table(text: str, name: str) -> CaptionFile:
     return found
 
 
-def _caption(table: Table, row: Row, column: int) -> str:
+def _caption(table: TextTable, row: Row, column: int) -> str:
     """A caption in the last column may hold unquoted commas. Anywhere else, they would shift the other cells."""
     if column == len(table.header) - 1 and table.delimiter != "\t":
         return table.rest(row, column)
@@ -34,7 +34,7 @@ def _caption(table: Table, row: Row, column: int) -> str:
     return row.cell(column)
 
 
-def _is_comment(table: Table, row: Row) -> bool:
+def _is_comment(table: TextTable, row: Row) -> bool:
     """Pass over a comment, and refuse any other line that has a single cell."""
     if row.cells[0].startswith("# "):
         return True
@@ -43,7 +43,7 @@ def _is_comment(table: Table, row: Row) -> bool:
     return False
 
 
-def _read_msvd(table: Table, columns: dict[str, int], found: CaptionFile) -> None:
+def _read_msvd(table: TextTable, columns: dict[str, int], found: CaptionFile) -> None:
     found.names_clips = True
     for row in table.rows:
         if _is_comment(table, row):
@@ -59,7 +59,7 @@ def _read_msvd(table: Table, columns: dict[str, int], found: CaptionFile) -> Non
         found.add(f"line {row.line}", item, [_caption(table, row, columns["description"])])
 
 
-def _read_by_name(table: Table, found: CaptionFile) -> None:
+def _read_by_name(table: TextTable, found: CaptionFile) -> None:
     columns = table.columns
     numbered = [index for index, name in enumerate(table.header) if re.fullmatch(r"caption\d*", column_key(name))]
     for row in table.rows:
@@ -70,7 +70,7 @@ def _read_by_name(table: Table, found: CaptionFile) -> None:
         found.add(f"line {row.line}", item, captions, row.cell(columns.get("split")), row.cell(columns.get("category")))
 
 
-def _read_by_position(table: Table, found: CaptionFile) -> None:
+def _read_by_position(table: TextTable, found: CaptionFile) -> None:
     titles = dropwhile(lambda row: len(row.cells) == 1 and (len(row.raw) == 1 or " " in row.cells[0]), table.rows)
     rows = [row for row in titles if not _is_comment(table, row)]
     if not rows:
@@ -88,7 +88,7 @@ def _read_by_position(table: Table, found: CaptionFile) -> None:
         found.add(f"line {row.line}", _CAPTION_NUMBER.sub(r"\1", row.cells[0]), [caption], split)
 
 
-def _refuse_other_layouts(table: Table, rows: list[Row], with_split: bool) -> None:
+def _refuse_other_layouts(table: TextTable, rows: list[Row], with_split: bool) -> None:
     """Without a header, go by position only where the columns look like id, caption and perhaps split."""
     named = find_columns(rows[0].cells, _ROLES)
     if "caption" in named or (named.get("id") == 0 and " " not in rows[0].cell(1)):

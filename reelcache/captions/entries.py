@@ -28,7 +28,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
-class Entry:
+class CaptionEntry:
     """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense."""
 
     captions: list[str] = field(default_factory=list)
@@ -42,14 +42,14 @@ class CaptionFile:
     """``entries`` is keyed by the id as written. ``names_clips`` is set where those ids are surely no aliases."""
 
     name: str
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, CaptionEntry] = field(default_factory=dict)
     not_english: int = 0
     names_clips: bool = False
 
     def error(self, where: str, problem: str) -> ReelcacheError:
         return ReelcacheError(f"{self.name}, {where}: {problem}")
 
-    def add(self, where: str, item: str, captions: list[str], split: str = "", category: str = "") -> Entry:
+    def add(self, where: str, item: str, captions: list[str], split: str = "", category: str = "") -> CaptionEntry:
         """Check and add one row or record, which messages call ``where``."""
         item = item.strip()
         if not 0 < len(item) <= MAX_ID_CHARACTERS or "\n" in item:
@@ -61,7 +61,7 @@ class CaptionFile:
                 )
             if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
                 raise self.error(where, f"{text[:60]!r} holds an escape that is not a character. Remove it.")
-        entry = self.entries.get(item) or self.entries.setdefault(item, Entry())
+        entry = self.entries.get(item) or self.entries.setdefault(item, CaptionEntry())
         entry.captions += [" ".join(caption.split()) for caption in captions]
         entry.category = category.strip() or entry.category
         if split.strip():

@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """The rows below the header. ``columns`` maps each role that the header has to its index, and is empty if none."""
 
     name: str
@@ -127,7 +127,7 @@ def find_columns(names: Sequence[str], roles: Mapping[str, Sequence[str]]) -> di
     return {role: keys.index(alias) for role, alias in best.items() if alias}
 
 
-def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], required: Sequence[str]) -> Table:
+def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], required: Sequence[str]) -> TextTable:
     """Find the delimiter, and the header if there is one: the first row that names all ``required`` roles.
 
     Rows above the header are titles. Without a header, all rows are returned and the caller goes by position.
@@ -141,18 +141,18 @@ def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], requir
         if (columns := find_columns(row.cells, roles)) and all(role in columns for role in required)
     ]
     if not candidates:
-        return Table(name, likely, {}, [], list(split_rows(text, likely)))
+        return TextTable(name, likely, {}, [], list(split_rows(text, likely)))
     *_, delimiter, names, columns = max(candidates, key=lambda candidate: candidate[:3])
     rows = list(split_rows(text, delimiter))
     at = next((index for index, row in enumerate(rows) if row.cells == names), None)
     if at is None:
         raise ReelcacheError(f"{name}: a quote above the header is not closed, or the header is too long.")
-    table = Table(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names])
+    table = TextTable(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names])
     _check_header(table, rows[at], roles)
     return table
 
 
-def _check_header(table: Table, header: Row, roles: Mapping[str, Sequence[str]]) -> None:
+def _check_header(table: TextTable, header: Row, roles: Mapping[str, Sequence[str]]) -> None:
     """Refuse a header that would make us pass over a column that was meant to be read."""
     keys = [column_key(cell) for cell in header.cells]
     absent = [aliases[0] for role, aliases in roles.items() if role not in table.columns]

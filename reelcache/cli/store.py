@@ -11,7 +11,7 @@ from reelcache.cli.progress import shown_progress
 
 
 def info(store: StoreArgument, as_json: Json = False) -> None:
-    """Show a store's features, their recipes and failures, and its captions."""
+    """Show a store's features, how they were made and what failed, and its captions."""
     from reelcache.cache_schema.maintenance.describe import describe_store
 
     found = describe_store(store)
@@ -50,15 +50,15 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         rows = " to ".join(map(str, dict.fromkeys(field["rows"])))
         return f"{field['dtype']} ({', '.join([rows, *map(str, field['row_shape'])])})"
 
-    recipe, failures = feature["recipe"], list(feature["failures"].items())
+    provenance, failures = feature["recipe"], list(feature["failures"].items())
     return [
-        ("type", recipe["type"]),
+        ("type", provenance["type"]),
         ("fingerprint", feature["fingerprint"]),
         ("fields", ", ".join(f"{name} {shape(field)}" for name, field in feature["fields"].items())),
-        ("settings", pairs(recipe["settings"])),
-        ("identity", pairs(recipe["identity"])),
-        ("labels", ", ".join(f"{len(names):,} {kind}" for kind, names in recipe["labels"].items())),
-        ("notes", pairs({key: value for key, value in recipe["notes"].items() if key != "spec"})),
+        ("settings", pairs(provenance["settings"])),
+        ("identity", pairs(provenance["identity"])),
+        ("labels", ", ".join(f"{len(names):,} {kind}" for kind, names in provenance["labels"].items())),
+        ("notes", pairs({key: value for key, value in provenance["notes"].items() if key != "spec"})),
         ("splits", ", ".join(f"{split} {count:,}" for split, count in feature["splits"].items())),
         *(("absent", f"{count:,}: {reason}") for reason, count in list(feature["absent"].items())[:LISTED]),
         ("partial", ", ".join(feature["partial"][:LISTED]) + ", ..." * (len(feature["partial"]) > LISTED)),

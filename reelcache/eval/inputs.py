@@ -11,7 +11,7 @@ from pathlib import Path
 from reelcache.cache_schema.annotate import item_annotations, source_aliases
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.caption_json import read_caption_json
-from reelcache.captions.entries import SPLIT_NAMES, CaptionFile, Entry, split_in_file_name
+from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile, split_in_file_name
 from reelcache.captions.files import read_captions
 from reelcache.captions.ids import apply_id_map, match_with_aliases, plain_id, some
 from reelcache.captions.tables import read_id_map
@@ -28,7 +28,7 @@ class ReferenceSet:
     """All items' references. ``aliases`` maps other ids that predictions may use to those of ``entries``."""
 
     name: str
-    entries: dict[str, Entry]
+    entries: dict[str, CaptionEntry]
     aliases: dict[str, str]
 
 
@@ -70,7 +70,7 @@ def load_references(source: ReferenceSource) -> ReferenceSet:
     elif isinstance(source, Store) or _is_store(os.fspath(source)):
         store = source if isinstance(source, Store) else open_store(source)
         annotations = item_annotations(store)
-        entries = {item: Entry(list(value.captions), value.split) for item, value in annotations.items()}
+        entries = {item: CaptionEntry(list(value.captions), value.split) for item, value in annotations.items()}
         return _reference_set(store.location, entries, source_aliases(annotations))
     else:
         found = read_captions(source)
@@ -134,7 +134,7 @@ def _from_mapping(source: Mapping[str, str | Sequence[str]], name: str) -> Capti
     return read_caption_json(records, name)
 
 
-def _reference_set(name: str, entries: Mapping[str, Entry], aliases: dict[str, str]) -> ReferenceSet:
+def _reference_set(name: str, entries: Mapping[str, CaptionEntry], aliases: dict[str, str]) -> ReferenceSet:
     for entry in entries.values():
         entry.captions = [caption for caption in entry.captions if caption]
     kept = {item: entry for item, entry in entries.items() if entry.captions}

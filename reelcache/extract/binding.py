@@ -1,4 +1,4 @@
-"""Binds an extractor to its weights and works out the recipe that identifies its numbers."""
+"""Binds an extractor to its weights and works out the provenance that identifies its numbers."""
 
 import dataclasses
 import importlib.util
@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.cache_schema.container.tables import require_feature_name
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
-from reelcache.extract.inputs import Annotations, Input, MediaInput, Stored
+from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
 from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
@@ -23,13 +23,13 @@ _LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "librosa", "numpy
 
 
 @dataclass(frozen=True)
-class Feature:
+class BoundExtractor:
     """A named extractor, ready to run."""
 
     name: str
     extractor: Any
-    input: Input
-    recipe: Recipe
+    input: InputRequest
+    provenance: Provenance
 
     @property
     def reads_media(self) -> bool:
@@ -41,7 +41,7 @@ class Feature:
         return hasattr(self.extractor, "network") or hasattr(self.extractor, "forward")
 
 
-def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Recipe]) -> list[Feature]:
+def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Provenance]) -> list[BoundExtractor]:
     """Bind every spec, with derived features after those they read. All missing weights are reported at once."""
     if reader not in READERS:
         raise UsageError(unknown("reader", reader, READERS))
@@ -60,25 +60,25 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Re
             missing.append(str(error))
     if missing:
         raise ReelcacheError("\n".join(missing))
-    recipes, features = dict(stored), []
+    provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(pair[1].input(), Stored)):
-        features.append(_bind(spec, extractor, reader, recipes))
-        recipes[spec.name] = features[-1].recipe
+        features.append(_bind(spec, extractor, reader, provenances))
+        provenances[spec.name] = features[-1].provenance
     return features
 
 
-def spec_of(name: str, recipe: Recipe, weights: str | None) -> Spec:
-    """The spec that repeats a stored recipe. Weights that came from a file have to be given again."""
-    if recipe.kind == "imported":
+def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
+    """The spec that repeats a stored provenance. Weights that came from a file have to be given again."""
+    if provenance.kind == "imported":
         raise ReelcacheError(f"{name!r} was imported, so its extraction cannot be repeated for a new file.")
-    if weights is None and recipe.identity.get("weights") == RANDOM:
+    if weights is None and provenance.has_random_weights:
         weights = RANDOM
-    if weights is None and "weights_file" in recipe.notes:
+    if weights is None and "weights_file" in provenance.notes:
         raise ReelcacheError(
-            f"{name!r} was extracted with the weights in {recipe.notes['weights_file']!r}. "
+            f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
             f"Say where they are with --weights {name}=PATH."
         )
-    return Spec(name, recipe.kind, recipe.settings | ({"weights": weights} if weights else {}))
+    return Spec(name, provenance.kind, provenance.settings | ({"weights": weights} if weights else {}))
 
 
 def _origin(extractor: Any) -> Any:
@@ -92,11 +92,11 @@ def _with_weights(name: str, extractor: Any) -> Any:
     return replace(extractor, weights=locate_weights(name, choice, origin))
 
 
-def _bind(spec: Spec, extractor: Any, reader: str, recipes: Mapping[str, Recipe]) -> Feature:
+def _bind(spec: Spec, extractor: Any, reader: str, provenances: Mapping[str, Provenance]) -> BoundExtractor:
     wanted = extractor.input()
     identity: dict[str, Any] = {"version": getattr(extractor, "version", 1)}
     if isinstance(wanted, Stored):
-        identity["inputs"] = {wanted.feature: _input_fingerprint(spec.name, wanted, recipes)}
+        identity["inputs"] = {wanted.feature: _input_fingerprint(spec.name, wanted, provenances)}
     elif isinstance(wanted, MediaInput):
         identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **dataclasses.asdict(wanted)}}
     elif not isinstance(wanted, Annotations):
@@ -111,7 +111,7 @@ def _bind(spec: Spec, extractor: Any, reader: str, recipes: Mapping[str, Recipe]
             del shown["weights"]
     if hasattr(extractor, "identity"):
         identity |= extractor.identity()
-    recipe = Recipe(
+    provenance = Provenance(
         kind=spec.kind,
         type=getattr(extractor, "type", "vectors"),
         settings=_as_json(settings),
@@ -119,13 +119,13 @@ def _bind(spec: Spec, extractor: Any, reader: str, recipes: Mapping[str, Recipe]
         labels=_as_json(extractor.labels()) if hasattr(extractor, "labels") else {},
         notes=notes | {"spec": str(replace(spec, options=shown))},
     )
-    return Feature(spec.name, extractor, wanted, recipe)
+    return BoundExtractor(spec.name, extractor, wanted, provenance)
 
 
-def _input_fingerprint(name: str, wanted: Stored, recipes: Mapping[str, Recipe]) -> str:
-    if wanted.feature not in recipes:
+def _input_fingerprint(name: str, wanted: Stored, provenances: Mapping[str, Provenance]) -> str:
+    if wanted.feature not in provenances:
         raise ReelcacheError(f"{name} is computed from the feature {wanted.feature!r}. Extract that too.")
-    found = recipes[wanted.feature].fingerprint
+    found = provenances[wanted.feature].fingerprint
     if wanted.fingerprint not in (None, found):
         raise ReelcacheError(
             f"{name} was trained on {wanted.feature!r} with fingerprint {wanted.fingerprint}, but this store's is "

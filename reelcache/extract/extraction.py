@@ -14,16 +14,15 @@ from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.extract.binding import Feature, bind_features
+from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.faults import reader_versions
 from reelcache.extract.planning.plan import Plan, plan_media
 from reelcache.extract.planning.sources import Item, find_items
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import plan_derived, run_derived
 from reelcache.extract.runtime.engine import POLL_SECONDS
-from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome, Pace
+from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions
-from reelcache.extract.weights import RANDOM
 from reelcache.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
@@ -114,7 +113,7 @@ class Extraction:
         self._path, self._specs, self._options, self._progress = Path(store), specs, options, progress
         self._existing = _open_if_there(self._path)
         stored = (
-            {name: self._existing[name].recipe for name in self._existing.features}
+            {name: self._existing[name].provenance for name in self._existing.features}
             if self._existing is not None
             else {}
         )
@@ -123,8 +122,8 @@ class Extraction:
         self.summary = ExtractionSummary()
         for feature in self.features:
             if self._existing is not None:
-                self._existing.require_compatible(feature.name, feature.recipe)
-            if feature.recipe.identity.get("weights") == RANDOM:
+                self._existing.require_compatible(feature.name, feature.provenance)
+            if feature.provenance.has_random_weights:
                 logger.warning("%s has RANDOM WEIGHTS: its values are good for timing only", feature.name)
 
     def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
@@ -158,7 +157,7 @@ class Extraction:
             for feature in self.features:
                 if not feature.reads_media:
                     if getattr(feature.extractor, "weights_travel", False):
-                        attach_weights(store, feature.name, feature.recipe, _weight_files(feature))
+                        attach_weights(store, feature.name, feature.provenance, _weight_files(feature))
                     store.refresh()
                     due = plan_derived(store, feature, _ids(items))
                     self.summary.due[feature.name] = len(due)
@@ -170,11 +169,11 @@ class Extraction:
             return
         with store.writer(segment_seconds=self._options.segment_seconds) as writer:
             for name in {copy.feature for copy in plan.copies}:
-                writer.declare(name, store[name].recipe)
+                writer.declare(name, store[name].provenance)
             for copy in plan.copies:
                 writer.add(copy.feature, copy.to_id, store[copy.feature][copy.from_id], copy.source)
 
-    def _decode(self, store: Store, jobs: list[Job], scheduler: str | None) -> Pace:
+    def _decode(self, store: Store, jobs: list[Job], scheduler: str | None) -> BusyShares:
         features = [feature for feature in self._media if self.summary.due[feature.name]]
         on_settled = self._counter("extracting", len(jobs))
         spread = self._options.device in ("auto", "cuda") and len(jobs) > 1 and any(f.batched for f in features)
@@ -204,8 +203,12 @@ class Extraction:
 
 
 def extract_here(
-    store: Store, features: Sequence[Feature], jobs: Sequence[Job], options: PipelineOptions, on_settled: OnSettled
-) -> Pace:
+    store: Store,
+    features: Sequence[BoundExtractor],
+    jobs: Sequence[Job],
+    options: PipelineOptions,
+    on_settled: OnSettled,
+) -> BusyShares:
     """Run the jobs in this process. Whatever ends the run, the items that were finished are published."""
     waiting, finished = {job.item.id for job in jobs}, threading.Event()
 
@@ -226,7 +229,7 @@ def extract_here(
         return pipeline.pace()
 
 
-def _weight_files(feature: Feature) -> list[Path]:
+def _weight_files(feature: BoundExtractor) -> list[Path]:
     return [Path(feature.extractor.weights, name) for name in feature.extractor.origin().hub_files]
 
 

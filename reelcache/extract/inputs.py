@@ -112,4 +112,4 @@ class Annotations:
 
 
 MediaInput = Frames | Windows | Audio
-Input = MediaInput | Stored | Annotations
+InputRequest = MediaInput | Stored | Annotations

@@ -10,7 +10,7 @@ from reelcache.models.captioner import Videos
 from reelcache.models.cmg.concept_graph import ConceptEncoder
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder, sinusoids
 from reelcache.models.decoders.lstm import Encoded
-from reelcache.models.settings import Input, ModelSettings
+from reelcache.models.settings import ModelInput, ModelSettings
 
 # An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.
 _GRAPH_SCALE = 0.2
@@ -19,7 +19,7 @@ _GRAPH_SCALE = 0.2
 class ContextEncoder(nn.Module):
     """R_con: each context vector through its own layer, then all joined. An absent feature contributes zeros."""
 
-    def __init__(self, inputs: Sequence[Input], settings: ModelSettings, *, linear: bool = False) -> None:
+    def __init__(self, inputs: Sequence[ModelInput], settings: ModelSettings, *, linear: bool = False) -> None:
         super().__init__()
         hidden, dropout = settings.hidden, settings.dropout
         self.inputs = [entry for entry in inputs if entry.role == "context"]
@@ -55,7 +55,7 @@ class ContextEncoder(nn.Module):
 class CmgEncoder(nn.Module):
     """R_dec = [R_con, R_meta, R_Gf, R_Gv], less the parts that the settings switch off."""
 
-    def __init__(self, inputs: Sequence[Input], settings: ModelSettings) -> None:
+    def __init__(self, inputs: Sequence[ModelInput], settings: ModelSettings) -> None:
         super().__init__()
         self.context = ContextEncoder(inputs, settings)
         self.graphs = nn.ModuleList()

@@ -9,7 +9,7 @@ from reelcache.errors import UsageError, unknown
 from reelcache.models.captioner import Captioner
 from reelcache.models.decoders.lstm import LstmCaptioner
 from reelcache.models.encoders import CmgEncoder, ContextEncoder
-from reelcache.models.settings import Input, ModelSettings
+from reelcache.models.settings import ModelInput, ModelSettings
 from reelcache.settings import import_class
 
 BUILT_IN = ("lstm", "cmg", "rescap")
@@ -27,7 +27,7 @@ def own_class(model: str) -> type | None:
     return cls
 
 
-def build_captioner(model: str, inputs: Sequence[Input], settings: ModelSettings, words: int) -> Captioner:
+def build_captioner(model: str, inputs: Sequence[ModelInput], settings: ModelSettings, words: int) -> Captioner:
     if model == "rescap":
         return LstmCaptioner(ContextEncoder(inputs, settings, linear=True), settings, words, first_input=True)
     cls: Any = own_class(model) or {"lstm": ContextEncoder, "cmg": CmgEncoder}[model]

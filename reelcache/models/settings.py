@@ -41,7 +41,7 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Input:
+class ModelInput:
     """One stored feature as a model sees it.
 
     ``width`` is that of a context or region vector, ``attention_width`` that of a frame or map cell to attend to

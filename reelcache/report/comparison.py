@@ -9,7 +9,7 @@ from reelcache.eval.reports import METRIC_LABELS
 from reelcache.report.footage import Footage, source_of
 from reelcache.report.overlays import Strip, plain_strip
 from reelcache.report.plots import Chart, chart
-from reelcache.report.runs import Captioned, RunFiles, ScoredSplit
+from reelcache.report.runs import RunFiles, ScoredCaption, ScoredSplit
 
 EXAMPLES = 3
 _CURVES = {
@@ -38,7 +38,7 @@ class ScoreTable:
 @dataclass(frozen=True)
 class Example:
     id: str
-    captions: dict[int, Captioned]
+    captions: dict[int, ScoredCaption]
     references: list[str]
     strip: Strip
 
@@ -80,7 +80,10 @@ def runs_section(runs: Sequence[RunFiles], footage: Footage) -> RunsSection:
 
 
 def _settings(run: RunFiles) -> dict[str, Any]:
-    features = {f"feature {name}": f"{recipe.kind} ({recipe.fingerprint})" for name, recipe in run.recipes.items()}
+    features = {
+        f"feature {name}": f"{provenance.kind} ({provenance.fingerprint})"
+        for name, provenance in run.provenances.items()
+    }
     return {"model": run.model, **features, **run.settings}
 
 
@@ -141,7 +144,7 @@ def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[RunFiles]
 
     def example(key: str) -> Example:
         captions = {at: row.captioned[key] for at, row in scored.items()}
-        source = source_of(holder.store, key, list(holder.recipes)) if holder and holder.store is not None else None
+        source = source_of(holder.store, key, list(holder.provenances)) if holder and holder.store is not None else None
         references = max((entry.references for entry in captions.values()), key=len)
         return Example(key, captions, references, plain_strip(footage.shots(key, source)))
 

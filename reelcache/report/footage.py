@@ -51,7 +51,7 @@ def data_uri(image: Image.Image, format: str, **options: Any) -> Markup:
 def source_of(store: Store, item_id: str, features: Sequence[str]) -> Source | None:
     """The media file on record for an item, by the first of ``features`` that was read from one."""
     for name in features:
-        if name in store and store[name].recipe.kind != "imported":
+        if name in store and store[name].provenance.kind != "imported":
             record = store[name].records.get(item_id)
             if record and record.source.path and record.source.size:
                 return record.source

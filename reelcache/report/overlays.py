@@ -8,8 +8,8 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from reelcache.cache_schema.feature import Item
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.feature import ItemArrays
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.report.footage import Picture, Shots, data_uri
 
 MAX_TILES, MAX_BOXES, MAX_TRIPLETS = 4, 8, 5
@@ -63,18 +63,18 @@ def plain_strip(shots: Shots) -> Strip:
     return Strip([Tile(picture) for picture in shots.pictures], note=shots.note)
 
 
-def graph_strip(item: Item, recipe: Recipe, shoot: Shoot) -> Strip:
+def graph_strip(item: ItemArrays, provenance: Provenance, shoot: Shoot) -> Strip:
     """Evenly spread frames, each with its best triplets and their boxes, and then the likeliest other boxes."""
     count = len(item["times"])
     frames = np.linspace(0, count - 1, min(count, MAX_TILES)).round().astype(int)
     shots = shoot(item["times"][frames].tolist())
-    tiles = [_graph_tile(item, recipe, *pair) for pair in zip(frames, shots.pictures, strict=True)]
+    tiles = [_graph_tile(item, provenance, *pair) for pair in zip(frames, shots.pictures, strict=True)]
     return Strip(
         tiles, f"frames {count:,} · boxes {len(item['boxes']):,} · triplets {len(item['triplets']):,}", shots.note
     )
 
 
-def _graph_tile(item: Item, recipe: Recipe, frame: int, picture: Picture) -> Tile:
+def _graph_tile(item: ItemArrays, provenance: Provenance, frame: int, picture: Picture) -> Tile:
     rows = np.flatnonzero(item["box_frames"] == frame)
     best = np.flatnonzero(np.isin(item["triplets"][:, 0], rows))[:MAX_TRIPLETS]
     related = dict.fromkeys(item["triplets"][best][:, [0, 2]].ravel().tolist())
@@ -82,10 +82,10 @@ def _graph_tile(item: Item, recipe: Recipe, frame: int, picture: Picture) -> Til
     boxes = {}
     for colour, row in enumerate([*related, *others][: max(MAX_BOXES, len(related))]):
         left, top, right, bottom = item["boxes"][row].tolist()
-        label = _label(recipe, "objects", item["labels"][row])
+        label = _label(provenance, "objects", item["labels"][row])
         boxes[row] = Box(label, float(item["scores"][row]), colour, Area(left, top, right - left, bottom - top))
     triplets = [
-        Triplet(boxes[subject], _label(recipe, "predicates", predicate), boxes[object_], float(score))
+        Triplet(boxes[subject], _label(provenance, "predicates", predicate), boxes[object_], float(score))
         for (subject, predicate, object_), score in zip(
             item["triplets"][best], item["triplet_scores"][best], strict=True
         )
@@ -94,9 +94,9 @@ def _graph_tile(item: Item, recipe: Recipe, frame: int, picture: Picture) -> Til
     return Tile(picture, title if boxes else "no boxes", list(boxes.values()), triplets)
 
 
-def mask_strip(item: Item, recipe: Recipe, geometry: Mapping[str, Any], shoot: Shoot) -> Strip:
+def mask_strip(item: ItemArrays, provenance: Provenance, geometry: Mapping[str, Any], shoot: Shoot) -> Strip:
     """The strongest classes, each on the frame where it is strongest: by probability, or for 0/1 masks by area."""
-    learnt = recipe.type == "concepts"
+    learnt = provenance.type == "concepts"
     masks = item["masks" if learnt else "values"]
     if learnt:
         strength = np.zeros(masks.shape[:2])
@@ -111,7 +111,7 @@ def mask_strip(item: Item, recipe: Recipe, geometry: Mapping[str, Any], shoot: S
     for number, frame, picture in zip(classes, frames, shots.pictures, strict=True):
         figure = f"{peaks[number]:.2f}" if learnt else f"{peaks[number]:.0%} of cells"
         mask = _heat(masks[frame, number] / (255 if learnt else 1)), seen_area(geometry, picture.width, picture.height)
-        tiles.append(Tile(picture, f"{_label(recipe, 'classes', number)} {figure}", mask=mask))
+        tiles.append(Tile(picture, f"{_label(provenance, 'classes', number)} {figure}", mask=mask))
     found = f"classes found {np.count_nonzero(peaks):,} · yellow is where a class is" if tiles else "no class found"
     return Strip(tiles, f"frames {len(masks):,} · {found}", shots.note)
 
@@ -132,6 +132,6 @@ def _heat(mask: np.ndarray) -> Markup:
     return data_uri(image, "png")
 
 
-def _label(recipe: Recipe, kind: str, number: int) -> str:
-    names = recipe.labels.get(kind, ())
+def _label(provenance: Provenance, kind: str, number: int) -> str:
+    names = provenance.labels.get(kind, ())
     return names[number] if 0 <= number < len(names) else f"#{number}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.eval.reports import METRIC_LABELS
@@ -24,7 +24,7 @@ class Score(NamedTuple):
     high: float
 
 
-class Captioned(NamedTuple):
+class ScoredCaption(NamedTuple):
     caption: str
     cider: float
     references: list[str]
@@ -37,7 +37,7 @@ class ScoredSplit:
     total: int
     beam: int
     warnings: list[str]
-    captioned: dict[str, Captioned]
+    captioned: dict[str, ScoredCaption]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +49,14 @@ class RunFiles:
     model: str
     settings: dict[str, Any]
     features: list[str]
-    recipes: dict[str, Recipe]
+    provenances: dict[str, Provenance]
     history: list[dict[str, float]]
     splits: dict[str, ScoredSplit]
     store: Store | None
 
     @property
     def random_weights(self) -> list[str]:
-        return [name for name, recipe in self.recipes.items() if recipe.identity.get("weights") == "random"]
+        return [name for name, provenance in self.provenances.items() if provenance.has_random_weights]
 
     @property
     def kept(self) -> dict[str, float]:
@@ -72,13 +72,13 @@ def read_run(folder: Path, name: str, stores: Sequence[Store]) -> RunFiles:
         saved = json.loads(path.read_bytes())
         if saved.get("format", 1) > _NEWEST_FORMAT:
             raise ReelcacheError(f"{folder} is a run of format {saved['format']}. Upgrade reelcache to read it.")
-        recipes = {key: Recipe.from_json(recipe) for key, recipe in saved["recipes"].items()}
+        provenances = {key: Provenance.from_json(provenance) for key, provenance in saved["recipes"].items()}
         model, settings, features = (
             saved["model"],
             dict(saved["settings"]),
             [entry["name"] for entry in saved["inputs"]],
         )
-        store = _find_store(folder, saved["stores"], stores, {key: recipes[key] for key in features})
+        store = _find_store(folder, saved["stores"], stores, {key: provenances[key] for key in features})
         path = folder / "metrics.jsonl"
         lines = path.read_bytes().splitlines() if path.exists() else []
         history = [_epoch(json.loads(line)) for line in lines if line.strip()]
@@ -96,7 +96,7 @@ def read_run(folder: Path, name: str, stores: Sequence[Store]) -> RunFiles:
         model=model,
         settings=settings,
         features=features,
-        recipes=recipes,
+        provenances=provenances,
         history=history,
         splits=splits,
         store=store,
@@ -107,11 +107,11 @@ def _epoch(line: dict[str, Any]) -> dict[str, float]:
     return {key: float(value) for key, value in line.items() if value is not None} | {"epoch": int(line["epoch"])}
 
 
-def _find_store(folder: Path, places: list[str], given: Sequence[Store], wanted: dict[str, Recipe]) -> Store | None:
+def _find_store(folder: Path, places: list[str], given: Sequence[Store], wanted: dict[str, Provenance]) -> Store | None:
     """The run's own store, or else a given one with the same features. A URL is opened only if it was given."""
 
     def fits(store: Store) -> bool:
-        return all(key in store and store[key].recipe.fingerprint == wanted[key].fingerprint for key in wanted)
+        return all(key in store and store[key].provenance.fingerprint == wanted[key].fingerprint for key in wanted)
 
     for place in places:
         with contextlib.suppress(ReelcacheError, OSError):
@@ -133,7 +133,7 @@ def _read_split(path: Path, store: Store | None) -> ScoredSplit:
     captioned = {}
     for item_id, caption, cider in zip(*(saved["per_item"][key] for key in ("ids", "captions", "CIDEr")), strict=True):
         public = next((key for key in (numbers.get(item_id), item_id) if key and predicted.get(key) == caption), None)
-        captioned[item_id] = Captioned(caption, float(cider), list(references.get(public, ())))
+        captioned[item_id] = ScoredCaption(caption, float(cider), list(references.get(public, ())))
     return ScoredSplit(
         scores={
             key: Score(*map(float, (saved[key], *saved["intervals"][key]))) for key in METRIC_LABELS if key in saved

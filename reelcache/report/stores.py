@@ -42,7 +42,7 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
     found = describe_store(store.location)
     splits = sorted(found["annotations"]["splits"].items(), key=lambda pair: (_SPLIT_ORDER.get(pair[0], 3), pair[0]))
     stored = [store[key] for key in store]
-    overlaid = [feature for kind in _OVERLAID for feature in stored if feature.recipe.type == kind]
+    overlaid = [feature for kind in _OVERLAID for feature in stored if feature.provenance.type == kind]
     shown, annotations = overlaid[:MAX_OVERLAYS], item_annotations(store)
     samples = []
     for item_id in _choose(store, stored, shown, footage):
@@ -64,21 +64,23 @@ def _choose(store: Store, stored: list[Feature], shown: list[Feature], footage: 
 
 
 def _strip(store: Store, feature: Feature, item_id: str, footage: Footage) -> Strip:
-    recipe, inputs = feature.recipe, feature.recipe.identity.get("inputs", {})
+    provenance, inputs = feature.provenance, feature.provenance.derived_from
     source = source_of(store, item_id, [feature.name, *inputs, *store.features])
     try:
         item = feature[item_id]
     except DamageError:
         return Strip([], note="It is damaged in the store. Run `reelcache verify`.")
-    if recipe.type == "scene_graph":
-        return graph_strip(item, recipe, lambda times: footage.shots(item_id, source, times))
-    maps = next((store[key] for key in inputs if key in store and store[key].recipe.fingerprint == inputs[key]), None)
-    if maps is None or "input" not in maps.recipe.identity or "times" not in item:
+    if provenance.type == "scene_graph":
+        return graph_strip(item, provenance, lambda times: footage.shots(item_id, source, times))
+    maps = next(
+        (store[key] for key in inputs if key in store and store[key].provenance.fingerprint == inputs[key]), None
+    )
+    if maps is None or maps.provenance.media_input is None or "times" not in item:
         doubt = "The store does not say which part of which frame these masks cover, so they are shown alone."
     elif item_id not in maps or feature.records[item_id].source.hash != maps.records[item_id].checksum:
         doubt = f"{maps.name} has changed since these masks were made from it, so they are shown alone."
     else:
         return mask_strip(
-            item, recipe, maps.recipe.identity["input"], lambda times: footage.shots(item_id, source, times)
+            item, provenance, maps.provenance.media_input, lambda times: footage.shots(item_id, source, times)
         )
-    return mask_strip(item, recipe, {}, lambda times: Shots([Picture(seconds) for seconds in times], doubt))
+    return mask_strip(item, provenance, {}, lambda times: Shots([Picture(seconds) for seconds in times], doubt))

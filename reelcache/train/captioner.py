@@ -16,7 +16,7 @@ import xxhash
 
 from reelcache.cache_schema.attachments import restore_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError, UsageError
@@ -89,7 +89,7 @@ def train_captioner(
         model=model,
         settings=chosen,
         inputs=inputs,
-        recipes=(start.recipes if start else {}) | _recipes(source, names),
+        provenances=(start.provenances if start else {}) | _provenances(source, names),
         vocabulary=start.vocabulary if start else Vocabulary.count(train.flat, chosen.min_count),
         data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
     )
@@ -130,12 +130,12 @@ def _settings(model: str, given: Mapping[str, Any], start: Run | None) -> TrainS
     return chosen
 
 
-def _recipes(store: Store, names: Sequence[str]) -> dict[str, Recipe]:
-    recipes = {key: recipe for name in names for key, recipe in lineage_of(store, name).items()}
-    for name, recipe in recipes.items():
-        if recipe.identity.get("weights") == "random":
+def _provenances(store: Store, names: Sequence[str]) -> dict[str, Provenance]:
+    provenances = {key: provenance for name in names for key, provenance in lineage_of(store, name).items()}
+    for name, provenance in provenances.items():
+        if provenance.has_random_weights:
             logger.warning("%s was extracted with RANDOM WEIGHTS, so this run's captions will mean little", name)
-    return recipes
+    return provenances
 
 
 def _require_resumable(run: Run) -> None:
@@ -151,7 +151,7 @@ def _require_resumable(run: Run) -> None:
         for key, value in now.items()
         if before.get(key) != value and key not in _FREE_ON_RESUME
     ]
-    fingerprints = [{name: each.recipes[name].fingerprint for name in each.features} for each in (earlier, run)]
+    fingerprints = [{name: each.provenances[name].fingerprint for name in each.features} for each in (earlier, run)]
     for what, differs in (
         ("the model", earlier.model != run.model),
         ("the features", fingerprints[0] != fingerprints[1] or earlier.inputs != run.inputs),

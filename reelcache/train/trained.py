@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from reelcache.atomic import replace_json
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
 from reelcache.models.registry import build_captioner, own_class
-from reelcache.models.settings import Input
+from reelcache.models.settings import ModelInput
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
@@ -32,13 +32,13 @@ def settings_class(model: str) -> type[TrainSettings]:
 
 @dataclass(kw_only=True)
 class Run:
-    """``recipes`` covers the inputs and what they are derived from. ``data`` identifies the training set."""
+    """``provenances`` covers the inputs and what they are derived from. ``data`` identifies the training set."""
 
     folder: Path
     model: str
     settings: TrainSettings
-    inputs: list[Input]
-    recipes: dict[str, Recipe]
+    inputs: list[ModelInput]
+    provenances: dict[str, Provenance]
     vocabulary: Vocabulary
     data: str
     stores: list[str] = field(default_factory=list)
@@ -58,8 +58,8 @@ class Run:
                 folder=folder,
                 model=saved["model"],
                 settings=settings_class(saved["model"])(**saved["settings"]),
-                inputs=[Input(**entry) for entry in saved["inputs"]],
-                recipes={name: Recipe.from_json(recipe) for name, recipe in saved["recipes"].items()},
+                inputs=[ModelInput(**entry) for entry in saved["inputs"]],
+                provenances={name: Provenance.from_json(provenance) for name, provenance in saved["recipes"].items()},
                 vocabulary=Vocabulary(json.loads((folder / VOCABULARY).read_bytes())),
                 data=saved["data"],
                 stores=saved["stores"],
@@ -75,7 +75,7 @@ class Run:
             "model": self.model,
             "settings": dataclasses.asdict(self.settings),
             "inputs": [dataclasses.asdict(entry) for entry in self.inputs],
-            "recipes": {name: recipe.to_json() for name, recipe in self.recipes.items()},
+            "recipes": {name: provenance.to_json() for name, provenance in self.provenances.items()},
             "data": self.data,
             "stores": self.stores,
         }
@@ -108,15 +108,15 @@ class Run:
 
     def require_features(self, store: Store) -> None:
         for name in self.features:
-            wanted = self.recipes[name]
+            wanted = self.provenances[name]
             if name not in store:
                 raise ReelcacheError(
                     f"{store.location} lacks the feature {name!r} ({wanted.kind}), which the run reads."
                 )
-            if store[name].recipe.fingerprint != wanted.fingerprint:
+            if store[name].provenance.fingerprint != wanted.fingerprint:
                 raise ReelcacheError(
                     f"{name!r} in {store.location} has another fingerprint than the run was trained on: "
-                    f"{'; '.join(wanted.differences(store[name].recipe))}. Extract it with the run's settings."
+                    f"{'; '.join(wanted.differences(store[name].provenance))}. Extract it with the run's settings."
                 )
 
     def build(self) -> Captioner:

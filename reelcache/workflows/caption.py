@@ -49,10 +49,12 @@ def caption_files(
     files = [files] if isinstance(files, str | os.PathLike) else files
     paths = list(dict.fromkeys(os.fspath(file) for file in files))
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
-    annotated = [name for name, recipe in trained.recipes.items() if not {"reader", "inputs"} & recipe.identity.keys()]
+    annotated = [
+        name for name, provenance in trained.provenances.items() if not (provenance.reader or provenance.derived_from)
+    ]
     if annotated and category is None:
         raise UsageError(f"The run reads {', '.join(annotated)}. Give the files' category with --category NAME.")
-    readers = {recipe.identity["reader"] for recipe in trained.recipes.values() if "reader" in recipe.identity}
+    readers = {made.reader for made in trained.provenances.values() if made.reader}
     items = [Item(id=str(number), clip=Clip(path), label=Path(path).name) for number, path in enumerate(paths)]
     failures: dict[str, dict[str, str]] = {}
     with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
@@ -62,10 +64,10 @@ def caption_files(
         # A pass for each video reader that the features were made with; derived ones wait for the last.
         for number, reader in enumerate(sorted(readers) or ["pyav"], start=1):
             allowed = (reader, None) if number >= len(readers) else (reader,)
-            share = [spec for spec in specs if trained.recipes[spec.name].identity.get("reader") in allowed]
+            share = [spec for spec in specs if trained.provenances[spec.name].reader in allowed]
             extraction = Extraction(folder, share, PipelineOptions(device=device, reader=reader), progress=progress)
             for feature in extraction.features:
-                if differences := trained.recipes[feature.name].differences(feature.recipe):
+                if differences := trained.provenances[feature.name].differences(feature.provenance):
                     raise ReelcacheError(
                         f"{feature.name!r} cannot be extracted as it was for the run: {'; '.join(differences)}. "
                         f"Give the same weights with --weights {feature.name}=PATH."
@@ -87,7 +89,9 @@ def caption_files(
 
 
 def _specs(run: Run, weights: Mapping[str, str]) -> list[Spec]:
-    for name in weights.keys() - run.recipes.keys():
-        raise UsageError("--weights: " + unknown("feature", name, run.recipes))
-    kept = {name: str(folder) for name in run.recipes if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}
-    return [spec_of(name, recipe, weights.get(name, kept.get(name))) for name, recipe in run.recipes.items()]
+    for name in weights.keys() - run.provenances.keys():
+        raise UsageError("--weights: " + unknown("feature", name, run.provenances))
+    kept = {name: str(folder) for name in run.provenances if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}
+    return [
+        spec_of(name, provenance, weights.get(name, kept.get(name))) for name, provenance in run.provenances.items()
+    ]

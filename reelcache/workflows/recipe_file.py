@@ -41,7 +41,7 @@ class Annotate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concepts:
+class ConceptStep:
     feature: str | None = None
     classes: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Steps:
     seeds: list[int]
     extract: Extract | None
     annotate: Annotate | None
-    concepts: Concepts | None
+    concepts: ConceptStep | None
     variants: dict[str, Variant]
     evaluate: Evaluate
 
@@ -121,7 +121,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Steps:
             sections.seeds,
             section(Extract, "extract"),
             section(Annotate, "annotate"),
-            section(Concepts, "concepts"),
+            section(ConceptStep, "concepts"),
             _variants(section(Variant, "train"), sections.variants),
             section(Evaluate, "evaluate"),
         )

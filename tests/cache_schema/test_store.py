@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from store_samples import add, assert_filled, assert_same, both_formats, fill, item, recipe, segments, source
 
 from reelcache.cache_schema import writer as writer_module
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError
@@ -65,7 +65,7 @@ def test_any_arrays_and_ids_round_trip(tmp_path_factory, format, dtype, shape, r
 def test_fingerprint_covers_all_but_notes():
     base = recipe(fps=5, size=(1, 2))
     assert base.fingerprint == replace(recipe(size=[1, 2], fps=5.0), notes={"device": "cuda"}).fingerprint
-    assert Recipe.from_json(base.to_json()).fingerprint == base.fingerprint
+    assert Provenance.from_json(base.to_json()).fingerprint == base.fingerprint
     changes = [{"kind": "k"}, {"type": "maps"}, {"settings": {}}, {"identity": {}}, {"labels": {"classes": ["a"]}}]
     assert len({base.fingerprint, *(replace(base, **change).fingerprint for change in changes)}) == 6
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reelcache.cache_schema.annotate import annotate, item_annotations
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 from reelcache.captions.splits import seeded_split
@@ -32,7 +32,7 @@ def write(tmp_path):
 
 def extract(store, ids):
     with store.writer() as writer:
-        writer.declare("f", Recipe(kind="imported", type="vectors", settings={}, identity={}))
+        writer.declare("f", Provenance(kind="imported", type="vectors", settings={}, identity={}))
         for item in ids:
             writer.add("f", item, {"values": np.ones((1, 2), np.float32)}, Source())
 

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from reelcache.captions import tables
-from reelcache.captions.entries import Entry, split_in_file_name
+from reelcache.captions.entries import CaptionEntry, split_in_file_name
 from reelcache.captions.files import read_captions, read_id_list
 from reelcache.errors import ReelcacheError
 
@@ -45,7 +45,10 @@ def entries(tmp_path, content):
     ],
 )
 def test_every_plain_form_gives_the_same_captions(tmp_path, content):
-    assert entries(tmp_path, content) == {"007": Entry(["a dog, running", "a pup"]), "1e5": Entry(["एक आदमी"])}
+    assert entries(tmp_path, content) == {
+        "007": CaptionEntry(["a dog, running", "a pup"]),
+        "1e5": CaptionEntry(["एक आदमी"]),
+    }
 
 
 @pytest.mark.parametrize("header", ["id,caption,split\n", ""])
@@ -55,29 +58,29 @@ def test_split_column(tmp_path, header):
 
 
 def test_numbered_caption_columns(tmp_path):
-    assert entries(tmp_path, "file_name,caption_1,caption_2\na.wav,x,y") == {"a.wav": Entry(["x", "y"])}
+    assert entries(tmp_path, "file_name,caption_1,caption_2\na.wav,x,y") == {"a.wav": CaptionEntry(["x", "y"])}
 
 
 def test_msrvtt_bare_and_zipped(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for name in ("readme.txt", "info.json", "__MACOSX/._info.json"):
             archive.writestr(name, json.dumps(MSRVTT))
-    expected = {"video0": Entry(["a cook"], "val", "food/drink")}
+    expected = {"video0": CaptionEntry(["a cook"], "val", "food/drink")}
     assert entries(tmp_path, MSRVTT) == read_captions(tmp_path / "a.zip").entries == expected
 
 
 def test_msvd_corpus_keeps_english_rows(tmp_path):
     text = ",VideoID,Start,End,WorkerID,Language,Description\n0,-a_b,5,15,1,English,A cat.\n1,-a_b,5,15,2,German,Katze"
     found = read_captions(write(tmp_path, text))
-    assert (found.entries, found.not_english) == ({"-a_b_5_15": Entry(["A cat."])}, 1)
+    assert (found.entries, found.not_english) == ({"-a_b_5_15": CaptionEntry(["A cat."])}, 1)
 
 
 def test_flickr_token_file(tmp_path):
     text = 'a.jpg#0\t" Hi " , he says .\na.jpg#1\tA dog .\nb.jpg.1#0\tA cat .\ntake#2\tA hen .'
     assert entries(tmp_path, text) == {
-        "a.jpg": Entry(['" Hi " , he says .', "A dog ."]),
-        "b.jpg.1": Entry(["A cat ."]),
-        "take#2": Entry(["A hen ."]),
+        "a.jpg": CaptionEntry(['" Hi " , he says .', "A dog ."]),
+        "b.jpg.1": CaptionEntry(["A cat ."]),
+        "take#2": CaptionEntry(["A hen ."]),
     }
 
 
@@ -87,11 +90,13 @@ def test_coco_and_karpathy(tmp_path):
         "images": [{"file_name": "a.jpg", "id": 9}, {"file_name": "b.jpg", "id": 1}],
         "annotations": [{"image_id": 9, "id": 1, "caption": "A dog.\n"}],
     }
-    assert entries(tmp_path, coco) == {"a.jpg": Entry(["A dog."], number=9), "b.jpg": Entry(number=1)}
+    assert entries(tmp_path, coco) == {"a.jpg": CaptionEntry(["A dog."], number=9), "b.jpg": CaptionEntry(number=1)}
     sentence = {"tokens": ["a", "dog"], "raw": "A dog.", "imgid": 0, "sentid": 3}
     image = {"filepath": "val2014", "filename": "a.jpg", "imgid": 0, "split": "restval", "sentences": [sentence]}
-    assert entries(tmp_path, {"images": [image | {"cocoid": 9}]}) == {"a.jpg": Entry(["A dog."], "train", number=9)}
-    assert entries(tmp_path, {"images": [image], "dataset": "flickr8k"}) == {"a.jpg": Entry(["A dog."], "train")}
+    assert entries(tmp_path, {"images": [image | {"cocoid": 9}]}) == {
+        "a.jpg": CaptionEntry(["A dog."], "train", number=9)
+    }
+    assert entries(tmp_path, {"images": [image], "dataset": "flickr8k"}) == {"a.jpg": CaptionEntry(["A dog."], "train")}
 
 
 @pytest.mark.parametrize(

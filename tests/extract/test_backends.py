@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.backends import chooser
 from reelcache.extract.backends.precision import half_copy
 from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
-from reelcache.extract.binding import Feature, bind_features
+from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.inputs import Frames, Windows
 from reelcache.extract.registry import Spec
 
@@ -37,8 +37,8 @@ def step_of(network, device, rows=64, trace=True):
         def network(self):
             return network
 
-    recipe = Recipe(kind="own", type="vectors", settings={}, identity={})
-    return BatchStep(Feature("own", Extractor(), Frames(fps=1), recipe), torch.device(device))
+    recipe = Provenance(kind="own", type="vectors", settings={}, identity={})
+    return BatchStep(BoundExtractor("own", Extractor(), Frames(fps=1), recipe), torch.device(device))
 
 
 ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "eco", "reltr", "detr"]

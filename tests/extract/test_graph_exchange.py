@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from reelcache import export_keyframes, import_scene_graphs
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.errors import ReelcacheError
@@ -61,7 +61,7 @@ def videos(tmp_path, store):
         command = "ffmpeg -v error -f rawvideo -pix_fmt gray -s 64x48 -r 5 -i - -c:v ffv1 -pix_fmt yuv420p"
         subprocess.run([*command.split(), tmp_path / "videos" / file], input=frames, check=True)
     with open_store(store).writer() as writer:
-        writer.declare("maps", Recipe(kind="test", type="maps", settings={}, identity={}))
+        writer.declare("maps", Provenance(kind="test", type="maps", settings={}, identity={}))
         for item in find_items([tmp_path / "videos"]):
             writer.add("maps", item.id, {"times": np.array(TIMES)}, identify(item))
     return tmp_path / "videos"

@@ -18,7 +18,7 @@ from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.inputs import Audio, Frames, Windows
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.frames import pictures, resizing, sampling
-from reelcache.extract.media.frames.keyframes import Contest
+from reelcache.extract.media.frames.keyframes import KeyframeRanking
 from reelcache.extract.media.packets import container
 from reelcache.extract.media.read import frames_at, probe, read_clip
 
@@ -97,21 +97,21 @@ def test_keyframes_are_the_largest_changes_for_every_geometry(tmp_path, monkeypa
 
 @given(st.lists(st.integers(0, 20), min_size=1, max_size=120), st.integers(1, 8), st.integers(0, 9))
 def test_streamed_keyframes_equal_those_chosen_with_hindsight(scores, count, gap):
-    contest, expected = Contest(count, gap), []
+    ranking, expected = KeyframeRanking(count, gap), []
     for index, score in enumerate(scores):
-        contest.enter(index, score, None)
+        ranking.enter(index, score, None)
     for index in sorted(range(len(scores)), key=lambda index: -scores[index]):
         if len(expected) < count and all(abs(index - other) >= gap for other in expected):
             expected.append(index)
-    assert [index for index, _ in contest.winners()] == sorted(expected)
+    assert [index for index, _ in ranking.winners()] == sorted(expected)
 
 
 @pytest.mark.parametrize("scores", [np.arange(3000), np.zeros(3000), np.random.default_rng(0).random(3000)])
 def test_keyframe_candidates_do_not_grow_with_the_video(scores):
-    contest = Contest(10, 5)
+    ranking = KeyframeRanking(10, 5)
     for index, score in enumerate(scores):
-        contest.enter(index, score, None)
-        assert len(contest.entries) <= 102
+        ranking.enter(index, score, None)
+        assert len(ranking.entries) <= 102
 
 
 @pytest.mark.parametrize("cut", [(None, None), (5.3, 7.9)])

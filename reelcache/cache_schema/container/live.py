@@ -11,7 +11,7 @@ from pathlib import Path
 from reelcache.cache_schema.container.files import Files, LocalFiles, create_once
 from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
 
@@ -22,14 +22,14 @@ _CLAIM_FILE = re.compile(r"(\w.*)\.(\d+)\.json")
 
 @dataclass(frozen=True)
 class Claim:
-    """The ``number``-th use of a feature name. One without a recipe is a removal."""
+    """The ``number``-th use of a feature name. One without a provenance is a removal."""
 
     number: int
-    recipe: Recipe | None
+    provenance: Provenance | None
 
     @cached_property
     def fingerprint(self) -> str | None:
-        return self.recipe.fingerprint if self.recipe else None
+        return self.provenance.fingerprint if self.provenance else None
 
 
 @dataclass
@@ -50,16 +50,16 @@ class Snapshot:
             and group["fingerprint"] != claim.fingerprint
         ]
 
-    def adopt_recipes(self) -> None:
+    def adopt_provenances(self) -> None:
         """Take from the segments the claims that no file gives, which in a packed store is all of them."""
         for segment in self.segments:
             for name, attributes in segment.groups.items():
                 with segment.reading():
                     if name != ANNOTATIONS and attributes["claim"] > self.claims.get(name, Claim(-1, None)).number:
-                        recipe = Recipe.from_json(json.loads(attributes["recipe"]))
-                        if recipe.fingerprint != attributes["fingerprint"]:
-                            raise DamageError(f"the recipe of {name!r} does not match its fingerprint")
-                        self.claims[name] = Claim(attributes["claim"], recipe)
+                        provenance = Provenance.from_json(json.loads(attributes["recipe"]))
+                        if provenance.fingerprint != attributes["fingerprint"]:
+                            raise DamageError(f"the provenance of {name!r} does not match its fingerprint")
+                        self.claims[name] = Claim(attributes["claim"], provenance)
 
 
 def _names(files: Files, folder: str) -> list[str]:
@@ -107,7 +107,7 @@ def read_snapshot(files: Files, root: str, format: Format, known: Iterable[Segme
         if before <= names:  # Otherwise a compaction took files away meanwhile.
             break
     snapshot.claims = read_claims(files, root)
-    snapshot.adopt_recipes()
+    snapshot.adopt_provenances()
     return snapshot
 
 
@@ -118,15 +118,15 @@ def read_claims(files: Files, root: str) -> dict[str, Claim]:
     for name, number in dict(sorted((match[1], int(match[2])) for match in matches)).items():
         path = f"{root}/{CLAIMS}/{name}.{number}.json"
         try:
-            recipe = json.loads(files.read(path))["recipe"]
-            claims[name] = Claim(number, recipe and Recipe.from_json(recipe))
+            provenance = json.loads(files.read(path))["recipe"]
+            claims[name] = Claim(number, provenance and Provenance.from_json(provenance))
         except (ValueError, LookupError, TypeError) as error:
-            raise DamageError(f"{path} is damaged. Delete it: the segments hold a copy of the recipe.") from error
+            raise DamageError(f"{path} is damaged. Delete it: the segments hold a copy of the provenance.") from error
     return claims
 
 
-def claim_name(root: Path, name: str, recipe: Recipe | None, known: dict[str, Claim]) -> Claim:
-    """Make ``name`` stand for ``recipe``, or with ``None`` for nothing. Of two racing recipes, one is refused."""
+def claim_name(root: Path, name: str, provenance: Provenance | None, known: dict[str, Claim]) -> Claim:
+    """Make ``name`` stand for ``provenance``, or with ``None`` for nothing. Of two rivals, one is refused."""
     (root / CLAIMS).mkdir(exist_ok=True)
     while True:
         claims = read_claims(LocalFiles(), str(root))
@@ -135,9 +135,9 @@ def claim_name(root: Path, name: str, recipe: Recipe | None, known: dict[str, Cl
                 raise ReelcacheError(f"{name!r} and the store's {other!r} differ only in case. Choose another name.")
         nobody = Claim(-1, None)
         latest = max(claims.get(name, nobody), known.get(name, nobody), key=lambda claim: claim.number)
-        if latest.recipe and recipe:
-            latest.recipe.require_same(recipe, name=name)
+        if latest.provenance and provenance:
+            latest.provenance.require_same(provenance, name=name)
             return latest
-        content = json.dumps({"recipe": recipe and recipe.to_json()}, indent=1).encode()
+        content = json.dumps({"recipe": provenance and provenance.to_json()}, indent=1).encode()
         if create_once(root / CLAIMS / f"{name}.{latest.number + 1}.json", content):
-            return Claim(latest.number + 1, recipe)
+            return Claim(latest.number + 1, provenance)

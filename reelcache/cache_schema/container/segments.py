@@ -10,6 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,21 +24,21 @@ from reelcache.cache_schema.container.tables import (
     ANNOTATION_COLUMNS,
     ANNOTATIONS,
     FORMAT_VERSION,
-    Fields,
-    Table,
+    FieldTypes,
+    GroupData,
     feature_columns,
     parse_annotations,
     parse_fields,
 )
 from reelcache.cache_schema.container.zarr_v3 import ZarrReader, ZarrWriter
-from reelcache.cache_schema.records import Annotation, DamageError
+from reelcache.cache_schema.records import OK, Annotation, DamageError
 
 Format = Literal["hdf5", "zarr"]
 SUFFIXES: dict[Format, str] = {"hdf5": ".h5", "zarr": ".zarr"}
 INDEX_SUFFIX = ".index"
 
 
-def write_container(path: Path, format: Format, tables: Iterable[tuple[str, Table]]) -> None:
+def write_container(path: Path, format: Format, tables: Iterable[tuple[str, GroupData]]) -> None:
     """Write groups to a new file or folder, which appears at ``path`` once it is whole and on the disk."""
     create = Hdf5Writer.create if format == "hdf5" else ZarrWriter.create
     with publishing(path) as temporary, create(temporary, {"reelcache_format": FORMAT_VERSION}) as container:
@@ -52,7 +53,7 @@ def write_container(path: Path, format: Format, tables: Iterable[tuple[str, Tabl
                 container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, layout, container.framing))
 
 
-def publish_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, Table]) -> None:
+def publish_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
     stem = folder / f"{generation:010d}-{uuid.uuid4().hex}"
     index = _index_bytes(tables)
     write_container(stem.with_suffix(SUFFIXES[format]), format, tables.items())
@@ -60,7 +61,7 @@ def publish_segment(folder: Path, format: Format, generation: int, tables: Mappi
         temporary.write_bytes(index)
 
 
-def _index_bytes(tables: Mapping[str, Table]) -> bytes:
+def _index_bytes(tables: Mapping[str, GroupData]) -> bytes:
     header: dict[str, Any] = {}
     body = bytearray()
     for group, table in tables.items():
@@ -150,7 +151,7 @@ class Segment:
     def column_names(self, group: str) -> list[str]:
         return list(ANNOTATION_COLUMNS) if group == ANNOTATIONS else feature_columns(self.fields(group))
 
-    def fields(self, group: str) -> Fields:
+    def fields(self, group: str) -> FieldTypes:
         with self.reading():
             return dict(parse_fields(self.groups[group]["fields"]))
 
@@ -168,7 +169,7 @@ class Segment:
             return array.column()
 
 
-class Winners:
+class LatestRecords:
     """The newest record of each id in one group, over all the segments that have the group.
 
     A *position* counts the records of these segments laid end to end, which is also their order on the disk.
@@ -196,6 +197,15 @@ class Winners:
 
     def in_order(self) -> np.ndarray:
         return np.sort(np.fromiter(self.positions.values(), np.int64, len(self.positions)))
+
+    def with_status(self, status: int) -> np.ndarray:
+        positions = self.in_order()
+        return positions[self.column("status")[positions] == status]
+
+    @cached_property
+    def stored(self) -> np.ndarray:
+        """The positions of the items that have values."""
+        return self.with_status(OK)
 
     def by_segment(self, positions: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
         """Split sorted positions into each segment's rows."""

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from reelcache.cache_schema.container.arrays import Layout, to_utf8
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.errors import ReelcacheError, UsageError
 
@@ -40,17 +40,17 @@ ANNOTATION_COLUMNS = (
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
 
-Fields = dict[str, tuple[np.dtype, tuple[int, ...]]]
+FieldTypes = dict[str, tuple[np.dtype, tuple[int, ...]]]
 """Each field's dtype and the shape of one of its rows."""
 
 
 @dataclass(frozen=True)
-class Table:
+class GroupData:
     """A group to be written. ``rows(field, layout, framing)`` gives a field's rows, as ``encode_chunks`` takes them."""
 
     attributes: dict[str, Any]
     columns: dict[str, np.ndarray]
-    fields: Fields = field(default_factory=dict)
+    fields: FieldTypes = field(default_factory=dict)
     rows: Callable[[str, Layout, int], Iterable[np.ndarray | bytes]] = lambda *_: ()
 
 
@@ -77,7 +77,7 @@ def feature_columns(fields: Iterable[str]) -> list[str]:
     return [*RECORD_COLUMNS, *(f"{name}_{part}" for name in fields for part in ("offsets", "checksums"))]
 
 
-def fields_of(arrays: Mapping[str, np.ndarray], *, what: str) -> Fields:
+def fields_of(arrays: Mapping[str, np.ndarray], *, what: str) -> FieldTypes:
     """Describe an item's arrays, refusing those that a store cannot hold."""
     if not arrays:
         raise ReelcacheError(f"{what} has no fields.")
@@ -92,24 +92,24 @@ def fields_of(arrays: Mapping[str, np.ndarray], *, what: str) -> Fields:
     return {name: (arrays[name].dtype, arrays[name].shape[1:]) for name in sorted(arrays)}
 
 
-def show_fields(fields: Fields) -> str:
+def show_fields(fields: FieldTypes) -> str:
     return ", ".join(
         f"{name} {dtype} ({', '.join(['rows', *map(str, shape)])})" for name, (dtype, shape) in fields.items()
     )
 
 
-def feature_attributes(recipe: Recipe, fields: Fields, claim: int) -> dict[str, Any]:
+def feature_attributes(provenance: Provenance, fields: FieldTypes, claim: int) -> dict[str, Any]:
     return {
         "reelcache_format": FORMAT_VERSION,
-        "recipe": json.dumps(recipe.to_json()),
-        "fingerprint": recipe.fingerprint,
+        "recipe": json.dumps(provenance.to_json()),
+        "fingerprint": provenance.fingerprint,
         "claim": claim,
         "fields": json.dumps({name: [dtype.name, shape] for name, (dtype, shape) in fields.items()}),
     }
 
 
 @lru_cache(256)
-def parse_fields(text: str) -> Fields:
+def parse_fields(text: str) -> FieldTypes:
     return {name: (np.dtype(dtype), tuple(shape)) for name, (dtype, shape) in json.loads(text).items()}
 
 
@@ -131,7 +131,7 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def annotation_table(annotations: Mapping[str, Annotation], generations: Sequence[int]) -> Table:
+def annotation_table(annotations: Mapping[str, Annotation], generations: Sequence[int]) -> GroupData:
     notes = annotations.values()
     texts = {
         "ids": list(annotations),
@@ -146,7 +146,7 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
         "checksums": np.array([xxhash.xxh3_64_intdigest(to_utf8(text)) for text in contents], np.uint64),
         "captions_offsets": offsets_of([len(note.captions) for note in notes]),
     }
-    return Table({"reelcache_format": FORMAT_VERSION}, columns)
+    return GroupData({"reelcache_format": FORMAT_VERSION}, columns)
 
 
 def parse_annotations(column: Callable[[str], np.ndarray]) -> list[Annotation]:

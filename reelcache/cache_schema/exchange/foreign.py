@@ -23,7 +23,7 @@ _STACKS = ("feats", "features", "vfeats", "sfeats")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ForeignArray:
     """One video's array in a foreign file. ``numbered`` means that a bare number N stands for ``videoN``."""
 
     key: str
@@ -41,7 +41,7 @@ def _load_npy(path: Path) -> np.ndarray:
         raise ReelcacheError(f"{path} is not a whole .npy file of numbers: {error}") from error
 
 
-def npy_entries(path: Path, suffix: str | None, known: Collection[str]) -> list[Entry]:
+def npy_entries(path: Path, suffix: str | None, known: Collection[str]) -> list[ForeignArray]:
     """The files ``{id}{suffix}.npy`` below a folder, or a lone one."""
     root, found = (path, sorted(path.rglob("*.npy"))) if path.is_dir() else (path.parent, [path])
     stems = {file.relative_to(root).as_posix().removesuffix(".npy"): file for file in found}
@@ -54,7 +54,7 @@ def npy_entries(path: Path, suffix: str | None, known: Collection[str]) -> list[
     if not keys:
         raise ReelcacheError(f"{path} holds no files named ID{suffix}.npy.")
     return [
-        Entry(key, file, partial(_load_npy, file), partial(_load_npy, timed[key]) if key in timed else None)
+        ForeignArray(key, file, partial(_load_npy, file), partial(_load_npy, timed[key]) if key in timed else None)
         for key, file in keys.items()
     ]
 
@@ -71,7 +71,7 @@ def _shared_suffix(path: Path, stems: list[str], known: Collection[str]) -> str:
     return ending if len(endings) == 1 and match_ids((stem.removesuffix(ending) for stem in stems), known) else ""
 
 
-def hdf5_entries(path: Path, stack: ExitStack, dataset: str | None, ids: Sequence[str] | None) -> list[Entry]:
+def hdf5_entries(path: Path, stack: ExitStack, dataset: str | None, ids: Sequence[str] | None) -> list[ForeignArray]:
     """A dataset for each video, or the rows of one (N, ...) dataset with a list of N ids."""
     import h5py
 
@@ -100,7 +100,7 @@ def hdf5_entries(path: Path, stack: ExitStack, dataset: str | None, ids: Sequenc
     if not names:
         raise ReelcacheError(f"{path} holds no arrays.")
     if not (listed or dataset or ids is not None or set(names) <= set(_STACKS)):
-        return [Entry(name, path, partial(load, name), numbered=numbered) for name in names]
+        return [ForeignArray(name, path, partial(load, name), numbered=numbered) for name in names]
     if dataset is None and len(stacks := [name for name in names if len(datasets[name] or ()) > 1]) != 1:
         raise ReelcacheError(f"{path} holds {some(names, 8)}. Choose the (N, T, D) array with --dataset.")
     dataset = dataset or stacks[0]
@@ -113,4 +113,4 @@ def hdf5_entries(path: Path, stack: ExitStack, dataset: str | None, ids: Sequenc
         ids = [value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value) for value in values]
     if len(ids) != datasets[dataset][0]:
         raise ReelcacheError(f"{path}: {dataset!r} has {datasets[dataset][0]} rows, but there are {len(ids)} ids.")
-    return [Entry(key, path, partial(load, dataset, row), numbered=numbered) for row, key in enumerate(ids)]
+    return [ForeignArray(key, path, partial(load, dataset, row), numbered=numbered) for row, key in enumerate(ids)]

@@ -16,8 +16,8 @@ from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.live import MARKER
 from reelcache.cache_schema.container.segments import Format
-from reelcache.cache_schema.exchange.foreign import Entry, hdf5_entries, npy_entries
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.exchange.foreign import ForeignArray, hdf5_entries, npy_entries
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.captions.ids import match_ids
@@ -69,7 +69,7 @@ def import_features(
     known, aliases = _known_ids(store, feature)
     listed = None if ids is None else [row.cells[0] for row in split_rows(read_text(ids), "")]
     with ExitStack() as stack:
-        entries: list[Entry] = []
+        entries: list[ForeignArray] = []
         for path in files:
             if not path.exists():
                 raise ReelcacheError(f"{path} does not exist.")
@@ -77,9 +77,9 @@ def import_features(
             entries += npy_entries(path, suffix, known) if is_npy else hdf5_entries(path, stack, dataset, listed)
         mapping = {} if id_map is None else read_id_map(id_map, [entry.key for entry in entries], known)
         items, unmatched = _assign_ids(entries, known, aliases | mapping, expected=bool(known or mapping))
-        recipe, fields, checksums = _survey(items, files, progress)
+        provenance, fields, checksums = _survey(items, files, progress)
         target = create_store(store, format=format)
-        if feature in target and target[feature].recipe.fingerprint != recipe.fingerprint:
+        if feature in target and target[feature].provenance.fingerprint != provenance.fingerprint:
             raise ReelcacheError(
                 f"The store already holds other values as {feature!r}. Choose another name, or `reelcache remove` it. "
                 "A feature that comes in several files is imported by giving them all in one command."
@@ -87,7 +87,7 @@ def import_features(
         stored = target[feature].records if feature in target else {}
         failures = {}
         with target.writer() as writer:
-            writer.declare(feature, recipe)
+            writer.declare(feature, provenance)
             for done, (id, entry) in enumerate(items.items(), 1):
                 progress("importing", done, len(items))
                 if id in stored and stored[id].status == "ok":
@@ -127,12 +127,12 @@ def match_keys(keys: Iterable[str], names: Collection[str]) -> dict[str, str]:
 
 
 def _assign_ids(
-    entries: list[Entry], known: set[str], aliases: Mapping[str, str], *, expected: bool
-) -> tuple[dict[str, Entry], list[str]]:
+    entries: list[ForeignArray], known: set[str], aliases: Mapping[str, str], *, expected: bool
+) -> tuple[dict[str, ForeignArray], list[str]]:
     keys = [entry.key for entry in entries]
     mapped = {key: aliases[alias] for key, alias in match_keys(keys, aliases).items()}
     found = match_keys((mapped.get(key, key) for key in keys), known)
-    items: dict[str, Entry] = {}
+    items: dict[str, ForeignArray] = {}
     unmatched = []
     for entry in entries:
         name = mapped.get(entry.key, entry.key)
@@ -149,7 +149,7 @@ def _assign_ids(
     return items, unmatched
 
 
-def _load(entry: Entry) -> dict[str, np.ndarray]:
+def _load(entry: ForeignArray) -> dict[str, np.ndarray]:
     values = entry.load()
     if values.dtype.kind not in "biuf" or not values.ndim:
         raise ReelcacheError(
@@ -166,10 +166,10 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def _survey(
-    items: Mapping[str, Entry], files: list[Path], progress: Progress
-) -> tuple[Recipe, tables.Fields, dict[str, str]]:
+    items: Mapping[str, ForeignArray], files: list[Path], progress: Progress
+) -> tuple[Provenance, tables.FieldTypes, dict[str, str]]:
     """Read everything once, for the fields that all items share and for the hash of the content."""
-    fields: tables.Fields = {}
+    fields: tables.FieldTypes = {}
     checksums, first = {}, ""
     for id, entry in items.items():
         arrays = _load(entry)
@@ -189,11 +189,11 @@ def _survey(
     if not fields:
         raise ReelcacheError(f"All arrays in {', '.join(map(str, files))} are empty.")
     content = xxhash.xxh3_128_hexdigest(to_utf8("".join(f"{id}\0{checksums[id]}" for id in sorted(checksums))))
-    recipe = Recipe(
+    provenance = Provenance(
         kind="imported",
         type=_TYPES.get(len(fields["values"][1]) + 1, "arrays"),
         settings={},
         identity={"content": content},
         notes={"files": [path.resolve().name for path in files]},
     )
-    return recipe, fields, checksums
+    return provenance, fields, checksums

@@ -13,7 +13,7 @@ import numpy as np
 
 from reelcache.cache_schema.container.files import clear_leftovers, discard, disk_usage
 from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, newest_generation
-from reelcache.cache_schema.container.segments import INDEX_SUFFIX, Segment, Winners, publish_segment
+from reelcache.cache_schema.container.segments import INDEX_SUFFIX, LatestRecords, Segment, publish_segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX
 from reelcache.cache_schema.feature import item_sizes
 from reelcache.cache_schema.maintenance.merge import Parts, merged_annotations, merged_feature
@@ -53,7 +53,7 @@ def remove_feature(location: str | os.PathLike[str], name: str) -> int:
 def compact_store(location: str | os.PathLike[str], *, progress: Progress = silent) -> Compaction:
     """Merge a live store's segments into a few large ones, and clear what dead writers left behind."""
     store = open_store(location)
-    folder = store._folder()
+    folder = store.contents.folder()
     files_before, bytes_before = disk_usage(folder)
     leftovers = sum(clear_leftovers(folder / part) for part in ("", CLAIMS, SEGMENTS))
     damaged: list[Damage] = []
@@ -62,9 +62,9 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
             _compact(store, progress)
             break
         except DamageError:
-            if not store._was_compacted(store._reopened()):
+            if not store.contents.was_compacted(store.contents.reopened()):
                 before, damaged = damaged, verify_store(location, progress=progress).damaged
-                if len(damaged) == len(before) and not store._was_compacted(store._reopened()):
+                if len(damaged) == len(before) and not store.contents.was_compacted(store.contents.reopened()):
                     raise
             store.refresh()
     files_after, bytes_after = disk_usage(folder)
@@ -72,18 +72,18 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
 
 
 def _compact(store: Store, progress: Progress) -> None:
-    folder = store._folder() / SEGMENTS
-    overall = {group: store._winners(group) for group in [*store._groups, ANNOTATIONS]}
+    folder = store.contents.folder() / SEGMENTS
+    overall = {group: store.contents.latest(group) for group in [*store.contents.claimed, ANNOTATIONS]}
     for batch in _batches(store):
-        kept = {group: parts for group, winners in overall.items() if (parts := _survivors(winners, batch))}
+        kept = {group: parts for group, latest in overall.items() if (parts := _survivors(latest, batch))}
         count = sum(len(rows) for parts in kept.values() for _, rows in parts)
         if len(batch) == 1 and batch[0].indexed and count == sum(_counts(batch[0])) and not batch[0].metadata_damage():
             continue
         groups = {
             name: merged_feature(
                 name,
-                store[name].recipe,
-                store._snapshot.claims[name].number,
+                store[name].provenance,
+                store.contents.snapshot.claims[name].number,
                 parts,
                 partial(progress, f"merging {name}"),
             )
@@ -106,8 +106,8 @@ def _counts(segment: Segment) -> list[int]:
 def _batches(store: Store) -> Iterator[list[Segment]]:
     batch: list[Segment] = []
     size = items = 0
-    for segment in store._snapshot.segments:
-        if store._snapshot.foreign_groups(segment):
+    for segment in store.contents.snapshot.segments:
+        if store.contents.snapshot.foreign_groups(segment):
             continue
         batch.append(segment)
         features = segment.groups.keys() - {ANNOTATIONS}
@@ -120,9 +120,9 @@ def _batches(store: Store) -> Iterator[list[Segment]]:
         yield batch
 
 
-def _survivors(overall: Winners, batch: list[Segment]) -> Parts:
+def _survivors(overall: LatestRecords, batch: list[Segment]) -> Parts:
     """The batch's records that nothing beats. A copy outside the batch does not count: it may be deleted next."""
-    local = Winners(overall.group, [segment for segment in batch if segment in overall.segments])
+    local = LatestRecords(overall.group, [segment for segment in batch if segment in overall.segments])
     positions = local.in_order()
     rivals = np.fromiter((overall.positions[id] for id in local.column("ids")[positions]), np.int64)
     unbeaten = np.ones(len(positions), bool)

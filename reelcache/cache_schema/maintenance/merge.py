@@ -9,7 +9,7 @@ from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import Layout, StoredArray
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.feature import batches, read_rows
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import OK, Annotation, DamageError
 from reelcache.errors import ReelcacheError
 
@@ -17,7 +17,7 @@ Parts = Sequence[tuple[Segment, np.ndarray]]
 """Segments, each with its chosen rows in rising order."""
 
 
-def merged_annotations(parts: Parts) -> tables.Table:
+def merged_annotations(parts: Parts) -> tables.GroupData:
     annotations: dict[str, Annotation] = {}
     generations: list[int] = []
     for segment, rows in parts:
@@ -28,11 +28,11 @@ def merged_annotations(parts: Parts) -> tables.Table:
 
 def merged_feature(
     name: str,
-    recipe: Recipe,
+    provenance: Provenance,
     claim: int,
     parts: Parts,
     on_copied: Callable[[int, int], None] = lambda done, total: None,
-) -> tables.Table:
+) -> tables.GroupData:
     """``on_copied`` hears how many of the items' arrays have been written, and how many there are."""
     stored = [(segment, rows[segment.column(name, "status")[rows] == OK]) for segment, rows in parts]
     stored = [(segment, rows) for segment, rows in stored if len(rows)]
@@ -74,7 +74,7 @@ def merged_feature(
                 done += len(batch)
                 on_copied(done, total)
 
-    return tables.Table(tables.feature_attributes(recipe, fields, claim), columns, fields, rows_of)
+    return tables.GroupData(tables.feature_attributes(provenance, fields, claim), columns, fields, rows_of)
 
 
 def _checked_chunks(segment: Segment, group: str, field: str, array: StoredArray, row: int) -> list[bytes]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from reelcache.cache_schema.container.files import clear_leftovers, disk_usage
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
-from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, Table, annotation_table
+from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, GroupData, annotation_table
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError, Record
 from reelcache.cache_schema.store import Store, open_store
@@ -53,10 +53,10 @@ def pack_stores(
         try:
             return _pack(sources, target, features, splits, progress)
         except DamageError as error:
-            fresh = [store._reopened() for store in sources]
-            if not any(map(Store._was_compacted, sources, fresh)):
+            if not any(store.contents.was_compacted(store.contents.reopened()) for store in sources):
                 raise DamageError(f"Nothing was packed: {error}. Run `reelcache verify` on each store.") from error
-            sources = fresh
+            for store in sources:
+                store.refresh()
 
 
 def _checked_target(out: str | os.PathLike[str]) -> Path:
@@ -78,7 +78,7 @@ def _pack(
     stores: list[Store], target: Path, features: Sequence[str], splits: Sequence[str], progress: Progress
 ) -> PackSummary:
     for store in stores:
-        for reason in store._snapshot.unreadable.values():
+        for reason in store.contents.snapshot.unreadable.values():
             raise DamageError(reason)
     available = sorted({name for store in stores for name in store})
     for name in features:
@@ -87,7 +87,7 @@ def _pack(
     holders = {name: [store for store in stores if name in store] for name in sorted(set(features)) or available}
     for name, (first, *others) in holders.items():
         for other in others:
-            if lines := first[name].recipe.differences(other[name].recipe):
+            if lines := first[name].provenance.differences(other[name].provenance):
                 raise ReelcacheError(
                     f"{name!r} was made in different ways ({first.location} -> {other.location}):\n  "
                     + "\n  ".join(lines)
@@ -108,12 +108,12 @@ def _pack(
     if splits:
         annotations = {id: note for id, note in annotations.items() if note.split in splits}
 
-    def groups() -> Iterator[tuple[str, Table]]:
+    def groups() -> Iterator[tuple[str, GroupData]]:
         for name, sources in holders.items():
             whole = not splits or name.endswith(WEIGHTS_SUFFIX)
             parts = _choose_rows(name, sources, None if whole else set(annotations))
-            recipe = sources[0][name].recipe.with_notes_of(source[name].recipe for source in sources)
-            yield name, merged_feature(name, recipe, 0, parts, partial(progress, f"packing {name}"))
+            provenance = sources[0][name].provenance.with_notes_of(source[name].provenance for source in sources)
+            yield name, merged_feature(name, provenance, 0, parts, partial(progress, f"packing {name}"))
         if annotations:
             yield ANNOTATIONS, annotation_table(annotations, [1] * len(annotations))
 
@@ -139,9 +139,9 @@ def _choose_rows(name: str, stores: list[Store], wanted: set[str] | None) -> lis
         _warn_of_conflicts(f"source files for {name!r}", store, conflicts)
     parts: list[tuple[Segment, np.ndarray]] = []
     for store in stores:
-        winners = store._winners(name)
-        positions = [position for id, position in winners.positions.items() if owners.get(id) is store]
-        parts += winners.by_segment(np.sort(np.array(positions, np.int64)))
+        latest = store.contents.latest(name)
+        positions = [position for id, position in latest.positions.items() if owners.get(id) is store]
+        parts += latest.by_segment(np.sort(np.array(positions, np.int64)))
     return parts
 
 

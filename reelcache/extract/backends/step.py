@@ -16,7 +16,7 @@ from reelcache.extract.backends.chooser import FormChooser
 from reelcache.extract.backends.forms import Form
 from reelcache.extract.backends.transfer import download, upload
 from reelcache.extract.backends.turns import among_others
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.inputs import Frames, Windows
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class BatchStep:
     ``precisions`` are those that have given rows so far.
     """
 
-    def __init__(self, feature: Feature, device: torch.device) -> None:
+    def __init__(self, feature: BoundExtractor, device: torch.device) -> None:
         self._feature, self._device = feature, device
         rows = getattr(feature.extractor, "batch_rows", _DEFAULT_BATCH_ROWS)
         self.batch_rows: int = rows if device.type == "cuda" else max(1, rows // 16)
@@ -91,7 +91,9 @@ class BatchStep:
     def _outputs(self, form: Form, batch: Tensor, count: int) -> Arrays:
         outputs = form.run(batch)
         if not isinstance(outputs, dict) or any(value.shape[:1] != (len(batch),) for value in outputs.values()):
-            raise ReelcacheError(f"{self._feature.recipe.kind} must return a dict of tensors with a row per input row.")
+            raise ReelcacheError(
+                f"{self._feature.provenance.kind} must return a dict of tensors with a row per input row."
+            )
         return download({key: value[:count] for key, value in outputs.items()}, self._device)
 
     def _passes_spot_check(self, batch: Tensor, outputs: Arrays) -> bool:

@@ -17,12 +17,12 @@ from distributed import Client, LocalCluster
 from reelcache.cache_schema.store import Store
 from reelcache.devices import usable_cores, visible_gpus
 from reelcache.errors import ReelcacheError
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.cluster.dispatch import Dispatcher
 from reelcache.extract.cluster.worker import Assignment, ExtractionPlugin
 from reelcache.extract.planning.plan import plan_media
 from reelcache.extract.registry import Spec
-from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome, Pace
+from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.extract.weights import RANDOM
 
@@ -33,12 +33,12 @@ _CONNECT_SECONDS = 15
 def extract_on_cluster(
     store: Store,
     specs: Sequence[Spec],
-    features: Sequence[Feature],
+    features: Sequence[BoundExtractor],
     jobs: Sequence[Job],
     options: PipelineOptions,
     scheduler: str | None,
     on_settled: OnSettled,
-) -> Pace:
+) -> BusyShares:
     """Run the jobs on ``scheduler``, or with none on a worker per local GPU.
 
     A worker that dies takes its unpublished items with it, so each round ends by asking the store what is missing.
@@ -47,7 +47,7 @@ def extract_on_cluster(
         name=f"reelcache-{uuid.uuid4().hex}",
         store=os.path.abspath(store.location),
         specs=[_with_absolute_weights(spec) for spec in specs],
-        fingerprints={feature.name: feature.recipe.fingerprint for feature in features},
+        fingerprints={feature.name: feature.provenance.fingerprint for feature in features},
         options=options,
     )
     jobs = [replace(job, item=replace(job.item, clip=_absolute(job.item.clip))) for job in jobs]
@@ -64,7 +64,7 @@ def extract_on_cluster(
         client = stack.enter_context(_connect(scheduler))
         client.register_plugin(ExtractionPlugin(assignment), name=assignment.name)
         stack.callback(_dismiss, client, assignment.name)
-        paces: dict[str, Pace] = {}
+        paces: dict[str, BusyShares] = {}
         workers, fruitless = Dispatcher(client, assignment.name, settle, local), 0
         while jobs:
             workers.hand_out(jobs)
@@ -77,7 +77,7 @@ def extract_on_cluster(
                     f"Do the workers keep dying, or do they not share {assignment.store} with this machine?"
                 )
             jobs = remaining
-    return Pace(*np.mean([astuple(pace) for pace in paces.values()] or [(0, 0, 0)], axis=0))
+    return BusyShares(*np.mean([astuple(pace) for pace in paces.values()] or [(0, 0, 0)], axis=0))
 
 
 @contextlib.contextmanager

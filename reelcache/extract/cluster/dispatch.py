@@ -13,7 +13,7 @@ from distributed import Client, wait
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.cluster.worker import BrokenWorker, drain, feed
-from reelcache.extract.runtime.outcome import Job, OnSettled, Pace
+from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Dispatcher:
                 del out[future]
                 future.release()
 
-    def drain(self) -> dict[str, Pace]:
+    def drain(self) -> dict[str, BusyShares]:
         paces = {}
         for worker, result in self._client.run(drain, self._name, on_error="return").items():
             if isinstance(result, DeviceFault):

@@ -17,7 +17,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import bind_features
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.engine import POLL_SECONDS
-from reelcache.extract.runtime.outcome import Job, Outcome, Pace
+from reelcache.extract.runtime.outcome import BusyShares, Job, Outcome
 from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions
 
 
@@ -37,7 +37,7 @@ class _Session:
         options = replace(assignment.options, cores=cores)
         features = bind_features(assignment.specs, reader=options.reader, stored={})
         for feature in features:
-            if feature.recipe.fingerprint != assignment.fingerprints[feature.name]:
+            if feature.provenance.fingerprint != assignment.fingerprints[feature.name]:
                 raise ReelcacheError(
                     f"A worker's {feature.name} differs from this machine's. Give both the same reelcache and weights."
                 )
@@ -77,7 +77,7 @@ class _Session:
             self._wait()
         return self._collect()
 
-    def drain(self) -> tuple[list[Outcome], Pace]:
+    def drain(self) -> tuple[list[Outcome], BusyShares]:
         while not self._in_flight.empty():
             self._wait()
         self._writer.flush()
@@ -131,7 +131,7 @@ def feed(name: str, jobs: Sequence[Job]) -> list[Outcome] | BrokenWorker:
         return BrokenWorker(worker.address, fault)
 
 
-async def drain(name: str, dask_worker: Any) -> tuple[list[Outcome], Pace] | None:
+async def drain(name: str, dask_worker: Any) -> tuple[list[Outcome], BusyShares] | None:
     """Finish and publish all that this worker was fed."""
     session = getattr(dask_worker.plugins.get(name), "session", None)
     return None if session is None else await asyncio.to_thread(session.drain)

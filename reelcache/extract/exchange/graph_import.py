@@ -12,7 +12,7 @@ import ijson
 import numpy as np
 from PIL import Image
 
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import open_store
@@ -65,7 +65,7 @@ def import_scene_graphs(
     predictions = _predictions_file(Path(path).expanduser())
     files, labels = _read_index(predictions.with_name(INDEX))
     sides = {"short_side": short_side, "long_side": long_side}
-    recipe = Recipe(
+    provenance = Provenance(
         kind="imported",
         type="scene_graph",
         settings={"format": PREDICTIONS, "max_triplets": max_triplets, **sides},
@@ -73,7 +73,7 @@ def import_scene_graphs(
         labels=labels,
     )
     target, summary = open_store(store), GraphImport()
-    target.require_compatible(feature, recipe)
+    target.require_compatible(feature, provenance)
     known = set(target.annotations()).union(*(target[name].records for name in target.features))
     keyframes = _match(files, known, images, summary)
     if not keyframes and not summary.failures:
@@ -97,7 +97,7 @@ def import_scene_graphs(
             if len(waiting[keyframe.item_id]) == keyframe.count:
                 item = _joined(waiting.pop(keyframe.item_id))
                 if not summary.items:  # Only now, so that a file that cannot be read claims no name.
-                    writer.declare(feature, recipe)
+                    writer.declare(feature, provenance)
                 writer.add(feature, keyframe.item_id, item, Source(path=predictions.name))
                 unfinished.discard(keyframe.item_id)
                 summary.items += 1

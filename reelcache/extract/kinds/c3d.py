@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CheckpointLayout:
     """How one public port names its layers (the classifier aside), and the pixels that it expects."""
 
     layers: tuple[str, ...]
@@ -34,9 +34,13 @@ class Layout:
 
 
 _PAIRED = ("3a", "3b", "4a", "4b", "5a", "5b")
-DAVIDEA = Layout((*(f"conv{n}" for n in ("1", "2", *_PAIRED)), "fc6", "fc7"), "fc8.", "bgr", (90.25, 97.66, 101.41))
-MMACTION2 = Layout((*(f"conv{n}.conv" for n in ("1a", "2a", *_PAIRED)), "fc6", "fc7"), "fc8.", "rgb", (104, 117, 128))
-JFZHANG95 = Layout(
+DAVIDEA = CheckpointLayout(
+    (*(f"conv{n}" for n in ("1", "2", *_PAIRED)), "fc6", "fc7"), "fc8.", "bgr", (90.25, 97.66, 101.41)
+)
+MMACTION2 = CheckpointLayout(
+    (*(f"conv{n}.conv" for n in ("1a", "2a", *_PAIRED)), "fc6", "fc7"), "fc8.", "rgb", (104, 117, 128)
+)
+JFZHANG95 = CheckpointLayout(
     (*(f"features.{n}" for n in (0, 3, 6, 8, 11, 13, 16, 18)), "classifier.0", "classifier.3"),
     "classifier.",
     "bgr",
@@ -44,7 +48,7 @@ JFZHANG95 = Layout(
 )
 
 
-def detect_layout(state: dict[str, Any], *, path: str) -> Layout:
+def detect_layout(state: dict[str, Any], *, path: str) -> CheckpointLayout:
     layouts = {f"{layout.layers[0]}.weight": layout for layout in (DAVIDEA, MMACTION2, JFZHANG95)}
     for key, layout in layouts.items():
         if key in state:

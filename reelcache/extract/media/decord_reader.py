@@ -8,8 +8,8 @@ import av
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.extract.media.events import Clip, Done, Rows
 from reelcache.extract.media.frames.pictures import Screen, VideoPicture
-from reelcache.extract.media.frames.sampler_set import Screening, VideoWants
-from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.frames.sampler_set import SamplerSet, VideoWants
+from reelcache.extract.media.packets.container import MediaFile
 
 
 def read_with_decord(
@@ -20,7 +20,7 @@ def read_with_decord(
     Times come from a scan of the packets: decord's own are single precision, and it does not notice truncation.
     """
     decord = import_extra("decord", extra="decord")
-    with Source(Clip(clip.path), heartbeat) as source:
+    with MediaFile(Clip(clip.path), heartbeat) as source:
         track = source.film()
         if source.is_broadcast:
             raise ReelcacheError("decord can lose the first frames of this kind of file. Use --reader pyav.")
@@ -31,7 +31,7 @@ def read_with_decord(
     if not ticks or (damage and not accept_partial):
         raise ReelcacheError(damage or "no frame could be decoded")
     end_tick = (track.end_tick or 0) - ticks[0]
-    screening = Screening(clip, wants, track.timebase(), lambda: end_tick)
+    samplers = SamplerSet(clip, wants, track.timebase(), lambda: end_tick)
     screen, reached = None, 0
     try:
         video = decord.VideoReader(os.path.abspath(clip.path), num_threads=threads, fault_tol="1")
@@ -41,10 +41,10 @@ def read_with_decord(
             if len(video) != len(stamps) or {frame.width, frame.height} != stored_size:
                 raise ReelcacheError("decord reads another stream of this file, or miscounts it. Use --reader pyav.")
             screen = screen or Screen(frame.width, frame.height)
-            yield from screening.add(VideoPicture(frame, screen), tick - ticks[0])
-            if screening.over:
+            yield from samplers.add(VideoPicture(frame, screen), tick - ticks[0])
+            if samplers.over:
                 break
     except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration):
         damage = damage or f"decord cannot decode frame {reached}. Try --reader pyav."
         end_tick = ticks[reached] - ticks[0]
-    yield from screening.close(end_tick, damage, accept_partial=accept_partial)
+    yield from samplers.close(end_tick, damage, accept_partial=accept_partial)

@@ -7,7 +7,7 @@ from reelcache.extract.media.decoding.sound import SoundPass
 from reelcache.extract.media.decoding.video import Decoding, VideoPass
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
 from reelcache.extract.media.frames.sampler_set import VideoWants, picks_by_time
-from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.verdicts import failed
 
 
@@ -29,7 +29,7 @@ def read_streams(
         wants: VideoWants, decoding: Decoding, sound: Mapping[str, Audio]
     ) -> Generator[Event, None, dict[str, Done]]:
         failures = {}
-        with Source(clip, heartbeat) as source:
+        with MediaFile(clip, heartbeat) as source:
             for event in _one_pass(source, wants, sound, decoding, accept_partial=accept_partial, threads=threads):
                 if isinstance(event, Done) and event.status == "failed" and event.key in wants:
                     failures[event.key] = event
@@ -51,7 +51,7 @@ def read_streams(
 
 
 def _one_pass(
-    source: Source,
+    source: MediaFile,
     video: VideoWants,
     sound: Mapping[str, Audio],
     decoding: Decoding,
@@ -76,7 +76,7 @@ def _one_pass(
         yield from _demux(source, passes)
 
 
-def _demux(source: Source, passes: list[VideoPass | SoundPass]) -> Iterator[Rows | Done]:
+def _demux(source: MediaFile, passes: list[VideoPass | SoundPass]) -> Iterator[Rows | Done]:
     running = {one.track: one for one in passes}
     packets = source.packets(list(running))
     if isinstance(passes[0], VideoPass):

@@ -16,9 +16,9 @@ from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
 from reelcache.extract.media.decord_reader import read_with_decord
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
-from reelcache.extract.media.frames.sampler_set import Screening, VideoWants
+from reelcache.extract.media.frames.sampler_set import SamplerSet, VideoWants
 from reelcache.extract.media.frames.sampling import Timebase
-from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.passes import read_streams
 from reelcache.extract.media.verdicts import describe, failed
 
@@ -112,7 +112,7 @@ def probe(clip: Clip) -> MediaInfo:
                 rate = 1000 / next(stills.delays_ms(image))
                 seconds, size, has_audio = getattr(image, "n_frames", 1) / rate, image.size, False
         else:
-            with Source(clip, _no_heartbeat) as source:
+            with MediaFile(clip, _no_heartbeat) as source:
                 seconds = (source.container.duration or 0) / av.time_base
                 rate, size, has_audio = 0.0, (0, 0), source.audio is not None
                 if source.video:
@@ -182,16 +182,16 @@ def _read_image(
 ) -> Iterator[Rows | Done]:
     if not stills.is_animation(image):
         # A still is on show for an instant, too short for any rate to sample twice, and has no part to cut.
-        screening = Screening(Clip(clip.path), wants, Timebase(Fraction(1, 10**6)), lambda: 0)
-        yield from screening.add(stills.displayed(image), 0)
-        yield from screening.close(1, "", accept_partial=False)
+        samplers = SamplerSet(Clip(clip.path), wants, Timebase(Fraction(1, 10**6)), lambda: 0)
+        yield from samplers.add(stills.displayed(image), 0)
+        yield from samplers.close(1, "", accept_partial=False)
         return
-    screening = Screening(clip, wants, Timebase(Fraction(1, 1000)), lambda: sum(stills.delays_ms(image)))
+    samplers = SamplerSet(clip, wants, Timebase(Fraction(1, 1000)), lambda: sum(stills.delays_ms(image)))
     tick = 0
     for delay in stills.delays_ms(image):
         heartbeat()
-        yield from screening.add(stills.displayed(image.copy()), tick)
+        yield from samplers.add(stills.displayed(image.copy()), tick)
         tick += delay
-        if screening.over:
+        if samplers.over:
             break
-    yield from screening.close(tick, "", accept_partial=False)
+    yield from samplers.close(tick, "", accept_partial=False)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.inputs import KEYFRAME_FPS, Audio, Frames, MediaInput, Windows
 from reelcache.extract.media.read import MediaInfo, probe
 from reelcache.extract.planning.sources import Item
@@ -16,7 +16,7 @@ _PROBED_FILES = 50
 _TRIAL_SIDE = 224
 
 
-def estimate_bytes(feature: Feature, items: Sequence[Item]) -> int:
+def estimate_bytes(feature: BoundExtractor, items: Sequence[Item]) -> int:
     """Bytes before compression, which shrinks maps several times and vectors not at all."""
     assert isinstance(feature.input, MediaInput)
     rows = []
@@ -44,7 +44,7 @@ def _row_count(wanted: MediaInput, media: MediaInfo) -> int:
     return wanted.frames or min(at_rate, wanted.keyframes or at_rate)
 
 
-def _stored_bytes(feature: Feature) -> tuple[int, int]:
+def _stored_bytes(feature: BoundExtractor) -> tuple[int, int]:
     """The size of an item of one row, and of two."""
     wanted, noise = feature.input, np.random.default_rng(0)
     if isinstance(wanted, Frames | Windows):

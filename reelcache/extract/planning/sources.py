@@ -8,7 +8,7 @@ from itertools import dropwhile
 from os import PathLike
 
 from reelcache.captions.ids import without_extension
-from reelcache.captions.tables import Row, Table, parse_table, read_text, split_rows
+from reelcache.captions.tables import Row, TextTable, parse_table, read_text, split_rows
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 
@@ -128,7 +128,7 @@ def _names_media(written: str, folder: str) -> bool:
     return without_extension(written) != written or os.path.exists(_resolve(written, folder))
 
 
-def _seconds(table: Table, row: Row, written: str) -> float | None:
+def _seconds(table: TextTable, row: Row, written: str) -> float | None:
     if not written:
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):

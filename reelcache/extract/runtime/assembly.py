@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.records import Source
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.media.events import Done
 
-Fields = dict[str, Any]
+ItemFields = dict[str, Any]
 
 _SPOOL_MEMORY_BYTES = 8 << 20
 
@@ -39,12 +39,12 @@ class Spool:
 class Assembly:
     """Calls ``on_complete`` once, when it has been closed and every reserved slot is filled."""
 
-    def __init__(self, item_id: str, feature: Feature, on_complete: Callable[["Assembly"], None]) -> None:
+    def __init__(self, item_id: str, feature: BoundExtractor, on_complete: Callable[["Assembly"], None]) -> None:
         self.item_id, self.feature = item_id, feature
         self.source: Source | None = None
         self.done: Done | None = None
         self._on_complete = on_complete
-        self._slots: list[Fields] = []
+        self._slots: list[ItemFields] = []
         # Only what `prepare` returns can be spooled, since batches come back in any order.
         self._spools = {key: Spool() for key in getattr(feature.extractor, "spooled", ()) if not feature.batched}
         self._outstanding = 1  # Closing counts as one.
@@ -62,7 +62,7 @@ class Assembly:
             self._slots.append({"times": times.copy()})
             return len(self._slots) - 1
 
-    def fill(self, slot: int, fields: Fields) -> None:
+    def fill(self, slot: int, fields: ItemFields) -> None:
         for key, spool in self._spools.items():
             spool.append(fields.pop(key))
         self._slots[slot].update(fields)
@@ -79,12 +79,12 @@ class Assembly:
         if complete:
             self._on_complete(self)
 
-    def joined(self) -> Fields:
+    def joined(self) -> ItemFields:
         slots, self._slots = self._slots, []
         return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])} | self._spools
 
 
-def finish(feature: Feature, fields: Fields) -> dict[str, np.ndarray] | None:
+def finish(feature: BoundExtractor, fields: ItemFields) -> dict[str, np.ndarray] | None:
     """Run the per-item step. ``None`` means absent; a ``ValueError`` means that nothing may be stored."""
     step = getattr(feature.extractor, "finish", None)
     finished = fields if step is None else step(fields)

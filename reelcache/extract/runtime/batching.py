@@ -13,7 +13,7 @@ _MAX_OPEN_BATCHES = 8
 
 
 @dataclass
-class Batch:
+class RowBatch:
     feature: str
     chunks: list[np.ndarray] = field(default_factory=list)
     slots: list[tuple[Assembly, int]] = field(default_factory=list)
@@ -29,15 +29,15 @@ class Batch:
 
 class Batcher:
     def __init__(self) -> None:
-        self._open: dict[tuple[int, ...], Batch] = {}
+        self._open: dict[tuple[int, ...], RowBatch] = {}
         self._lock = threading.Lock()
 
-    def add(self, assembly: Assembly, data: np.ndarray, times: np.ndarray, *, batch_rows: int) -> list[Batch]:
+    def add(self, assembly: Assembly, data: np.ndarray, times: np.ndarray, *, batch_rows: int) -> list[RowBatch]:
         """Take the rows, and return the batches that are now ready."""
         ready, shape = [], data.shape[1:]
         with self._lock:
             while len(data):
-                batch = self._open.setdefault(shape, Batch(assembly.feature.name))
+                batch = self._open.setdefault(shape, RowBatch(assembly.feature.name))
                 taken = min(len(data), max(1, batch_rows - batch.rows))
                 batch.chunks.append(data[:taken])
                 batch.slots.append((assembly, assembly.reserve(times[:taken])))
@@ -49,7 +49,7 @@ class Batcher:
                 ready.append(self._open.pop(next(iter(self._open))))
         return ready
 
-    def take_older_than(self, seconds: float) -> list[Batch]:
+    def take_older_than(self, seconds: float) -> list[RowBatch]:
         now = time.monotonic()
         with self._lock:
             stale = [shape for shape, batch in self._open.items() if now - batch.opened >= seconds]

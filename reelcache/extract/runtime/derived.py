@@ -11,7 +11,7 @@ from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.inputs import Stored
 from reelcache.extract.media.events import Done
 from reelcache.extract.planning.plan import records_of
@@ -21,7 +21,7 @@ from reelcache.extract.runtime.outcome import OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
 
 
-def plan_derived(store: Store, feature: Feature, item_ids: Collection[str] | None) -> dict[str, Source]:
+def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
     """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
     if isinstance(feature.input, Stored):
         inputs = records_of(store, feature.input.feature).items()
@@ -47,18 +47,18 @@ def plan_derived(store: Store, feature: Feature, item_ids: Collection[str] | Non
 
 
 def run_derived(
-    store: Store, feature: Feature, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
+    store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
 ) -> None:
     run = _from_feature if isinstance(feature.input, Stored) else _from_annotations
     run(store, feature, due, options, on_settled)
 
 
 def _from_annotations(
-    store: Store, feature: Feature, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
+    store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
 ) -> None:
     annotations = item_annotations(store)
     with store.writer(segment_seconds=options.segment_seconds) as writer:
-        writer.declare(feature.name, feature.recipe)
+        writer.declare(feature.name, feature.provenance)
         for item_id, source in due.items():
             arrays = finish(feature, {"annotation": annotations[item_id]})
             if arrays is None:
@@ -69,7 +69,7 @@ def _from_annotations(
 
 
 def _from_feature(
-    store: Store, feature: Feature, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
+    store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
 ) -> None:
     assert isinstance(feature.input, Stored)
     inputs, name = store[feature.input.feature], feature.name

@@ -12,12 +12,12 @@ import numpy as np
 
 from reelcache.devices import choose_device, float32_as, usable_cores
 from reelcache.errors import ReelcacheError
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
 from reelcache.extract.media.events import Done
 from reelcache.extract.readers.wire import Allocate, allocate_bytes
 from reelcache.extract.runtime.assembly import Assembly, finish
-from reelcache.extract.runtime.batching import Batch, Batcher
+from reelcache.extract.runtime.batching import Batcher, RowBatch
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Engine:
 
     def __init__(
         self,
-        features: Sequence[Feature],
+        features: Sequence[BoundExtractor],
         writer: "Writer",
         *,
         device: str,
@@ -64,11 +64,11 @@ class Engine:
         if any(feature.batched for feature in features):
             self._load(device, cores)
         for name, feature in self.features.items():
-            writer.declare(name, feature.recipe)
+            writer.declare(name, feature.provenance)
         if self._steps:
             self._restore.enter_context(float32_as("ieee"))
         self._batchers = {name: Batcher() for name in self._steps}
-        self._batches: queue.Queue[Batch] = queue.Queue(maxsize=4 * self.lanes)
+        self._batches: queue.Queue[RowBatch] = queue.Queue(maxsize=4 * self.lanes)
         self._complete: queue.Queue[tuple[Assembly, Outcome, set[str]]] = queue.Queue(maxsize=256)
         for _ in range(self.lanes):
             self.spawn(self._run_lane)

@@ -27,7 +27,7 @@ OnSettled = Callable[[Outcome], None]
 
 
 @dataclass(frozen=True)
-class Pace:
+class BusyShares:
     """The share of the run for which each stage was working rather than waiting for another."""
 
     decoding: float

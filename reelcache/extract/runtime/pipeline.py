@@ -13,14 +13,14 @@ import cloudpickle
 
 from reelcache.cache_schema.records import Source
 from reelcache.devices import usable_cores
-from reelcache.extract.binding import Feature
+from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.faults import reader_versions
 from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Again, Rows
 from reelcache.extract.readers.handle import ReaderHandle
 from reelcache.extract.readers.process import ReaderSetup
 from reelcache.extract.runtime.engine import Engine, Stopped
-from reelcache.extract.runtime.outcome import Job, OnSettled, Pace
+from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled
 
 if TYPE_CHECKING:
     from reelcache.cache_schema.writer import Writer
@@ -48,7 +48,7 @@ class Pipeline:
 
     def __init__(
         self,
-        features: Sequence[Feature],
+        features: Sequence[BoundExtractor],
         writer: "Writer",
         options: PipelineOptions,
         *,
@@ -101,9 +101,9 @@ class Pipeline:
             self._engine.release_batches(everything=not self._jobs.unfinished_tasks)
         self._engine.check()
 
-    def pace(self) -> Pace:
+    def pace(self) -> BusyShares:
         seconds, busy = time.perf_counter() - self._started, self._engine.busy_seconds
-        return Pace(
+        return BusyShares(
             decoding=busy["decoding"] / self.workers / seconds,
             networks=busy["networks"] / max(1, self._engine.lanes) / seconds,
             writing=busy["writing"] / seconds,

@@ -16,7 +16,7 @@ import xxhash
 
 from reelcache.atomic import replace_file, replace_json
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.provenance import Recipe
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import choose_device
@@ -77,8 +77,10 @@ def train_concepts(
     chosen = build(ConceptSettings, settings or {}, what="--set")
     source, folder, target = open_store(store), Path(out), choose_device(device)
     maps = source[feature or the_one(of_type(source, "maps", ()), "the keyframe maps")]
-    if maps.recipe.type != "maps":
-        raise ReelcacheError(f"{maps.name!r} is of type {maps.recipe.type}. Concepts need a feature with output=maps.")
+    if maps.provenance.type != "maps":
+        raise ReelcacheError(
+            f"{maps.name!r} is of type {maps.provenance.type}. Concepts need a feature with output=maps."
+        )
     corpora = [corpus for corpus in training_corpora(source, [maps.name]) if corpus.ids]
     folder.mkdir(parents=True, exist_ok=True)
     found = _classes(folder, corpora[0], chosen.classes, classes)
@@ -141,7 +143,7 @@ class _Stages:
         ]
         self._channels = self._splits[0].maps.row_shape[0]
         checksums = [maps.records[item_id].checksum for corpus in corpora for item_id in corpus.ids]
-        self._data = _digest(maps.recipe.fingerprint, checksums, [corpus.digest() for corpus in corpora])
+        self._data = _digest(maps.provenance.fingerprint, checksums, [corpus.digest() for corpus in corpora])
 
     def _chosen(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self._settings, name) for name in names}
@@ -176,27 +178,27 @@ class _Stages:
         writable = self._store.live and os.access(self._store.location, os.W_OK)
         home = self._store if writable else create_store(self._folder / "masks")
         home.refresh()  # Another run may have left its masks while this one was training.
-        recipe = Recipe(
+        provenance = Provenance(
             kind="pseudo_masks",
             type="masks",
             settings=self._chosen((*_ATTENTION_SETTINGS, *_MASK_SETTINGS)),
             identity={
-                "inputs": {self._maps.name: self._maps.recipe.fingerprint},
+                "inputs": {self._maps.name: self._maps.provenance.fingerprint},
                 "attention": _digest(self._data, attention["epoch"], attention["loss"], self._classes),
             },
             labels={"classes": list(self._classes)},
         )
         if (
             MASKS in home
-            and home[MASKS].recipe.type == "masks"
-            and home[MASKS].recipe.fingerprint != recipe.fingerprint
+            and home[MASKS].provenance.type == "masks"
+            and home[MASKS].provenance.fingerprint != provenance.fingerprint
         ):
             with home.writer() as writer:
                 writer.remove_feature(MASKS)
         class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}
         class_of_word = np.array([class_of.get(word, -1) for word in self._vocabulary.words])
         with home.writer() as writer:
-            writer.declare(MASKS, recipe)
+            writer.declare(MASKS, provenance)
             for split in self._splits:
                 ids = split.corpus.ids
                 if MASKS in home and all(item_id in home[MASKS] for item_id in ids):
@@ -217,7 +219,7 @@ class _Stages:
         train, *val = [(split.maps, MapTable(masks, split.corpus.ids, self._device)) for split in self._splits]
         best = self._fit(
             localizer_task(model.to(self._device), train, val[0] if val else None, settings),
-            {"masks": masks.recipe.fingerprint} | self._chosen(_LOCALIZER_SETTINGS),
+            {"masks": masks.provenance.fingerprint} | self._chosen(_LOCALIZER_SETTINGS),
             epochs=settings.localizer_epochs,
             patience=settings.localizer_patience,
             learning_rate=settings.localizer_rate,
@@ -226,7 +228,7 @@ class _Stages:
         description = {
             "format": LOCALIZER_FORMAT,
             "maps": self._maps.name,
-            "fingerprint": self._maps.recipe.fingerprint,
+            "fingerprint": self._maps.provenance.fingerprint,
             "channels": self._channels,
             "width": settings.localizer_width,
             "classes": list(self._classes),

@@ -39,8 +39,8 @@ def usable_ids(store: Store, names: Sequence[str], ids: Sequence[str]) -> list[s
     An item whose features no longer belong together is an error, as training on it would go wrong silently.
     """
     records = {name: store[name].records for name in names}
-    inputs = {name: [key for key in store[name].recipe.identity.get("inputs", ()) if key in store] for name in names}
-    from_media = [name for name in names if "reader" in store[name].recipe.identity]
+    inputs = {name: [key for key in store[name].provenance.derived_from if key in store] for name in names}
+    from_media = [name for name in names if store[name].provenance.reader]
     usable = []
     for item_id in ids:
         found = {name: records[name][item_id] for name in names if item_id in records[name]}

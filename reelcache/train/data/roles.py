@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
-from reelcache.models.settings import Input, ModelSettings
+from reelcache.models.settings import ModelInput, ModelSettings
 
 _HOW_TO_GET = {
     "vectors": "Extract one, such as --feature timm:resnet50.a1_in1k,frames=6.",
@@ -17,8 +17,8 @@ _HOW_TO_GET = {
 
 def of_type(store: Store, type: str, named: Sequence[str]) -> list[str]:
     """The named features of that type or, when none is named, all that the store has."""
-    found = [name for name in named if store[name].recipe.type == type]
-    found = found or [name for name in store.features if store[name].recipe.type == type]
+    found = [name for name in named if store[name].provenance.type == type]
+    found = found or [name for name in store.features if store[name].provenance.type == type]
     if not found:
         raise ReelcacheError(f"{store.location} has no feature of type {type}. {_HOW_TO_GET[type]}")
     return found
@@ -30,16 +30,16 @@ def the_one(found: Sequence[str], what: str) -> str:
     return found[0]
 
 
-def choose_inputs(store: Store, model: str, named: Sequence[str], settings: ModelSettings) -> list[Input]:
+def choose_inputs(store: Store, model: str, named: Sequence[str], settings: ModelSettings) -> list[ModelInput]:
     named = list(dict.fromkeys(named))
-    types = {name: store[name].recipe.type for name in named}
+    types = {name: store[name].provenance.type for name in named}
     readable = ("vectors", "maps") if model in ("lstm", "rescap") else ("vectors", "maps", "concepts", "scene_graph")
     for name, type in types.items():
         if type not in readable:
             raise ReelcacheError(f"--model {model} cannot read {name!r}, which is of type {type}.")
     context = [name for name in named if types[name] in ("vectors", "maps")]
     if not context:
-        present = {store[name].recipe.type for name in store.features}
+        present = {store[name].provenance.type for name in store.features}
         only_maps = "maps" in present and "vectors" not in present
         context = [the_one(of_type(store, "maps", ()), "the context")] if only_maps else of_type(store, "vectors", ())
         # A feature that every item lacks, such as the sound of silent videos, has not even a width.
@@ -52,13 +52,15 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
     cmg, asked = model == "cmg", set(types.values())
     if settings.concepts != "off" and (cmg or "concepts" in asked):
         feature = store[the_one(of_type(store, "concepts", named), "the concepts")]
-        classes = len(feature.recipe.labels["classes"])
-        inputs.append(Input(name=feature.name, role="concepts", width=_row_shape(feature, "values")[0], labels=classes))
+        classes = len(feature.provenance.labels["classes"])
+        inputs.append(
+            ModelInput(name=feature.name, role="concepts", width=_row_shape(feature, "values")[0], labels=classes)
+        )
     if (settings.frame_graph or settings.video_graph) and (cmg or "scene_graph" in asked):
         feature = store[the_one(of_type(store, "scene_graph", named), "the scene graphs")]
-        labels = feature.recipe.labels
+        labels = feature.provenance.labels
         inputs.append(
-            Input(name=feature.name, role="scene_graph", labels=len(labels["objects"] + labels["predicates"]))
+            ModelInput(name=feature.name, role="scene_graph", labels=len(labels["objects"] + labels["predicates"]))
         )
     return inputs
 
@@ -71,13 +73,13 @@ def _row_shape(feature: Feature, field: str) -> tuple[int, ...]:
     return tuple(feature.fields[field][1])
 
 
-def _context(feature: Feature, settings: ModelSettings) -> Input:
+def _context(feature: Feature, settings: ModelSettings) -> ModelInput:
     shape = _row_shape(feature, "values")
-    maps = feature.recipe.type == "maps"
+    maps = feature.provenance.type == "maps"
     if len(shape) != (3 if maps else 1):
         raise ReelcacheError(f"{feature.name!r} has rows of shape {shape}, which are neither vectors nor maps.")
     attend = settings.attention and (
         maps or any(len(item["values"]) > 1 for _, item in feature.read_many(feature.ids, ["values"]))
     )
     width = _row_shape(feature, "pooled")[0] if "pooled" in feature.fields else shape[0]
-    return Input(name=feature.name, role="context", width=width, attention_width=shape[0] if attend else 0)
+    return ModelInput(name=feature.name, role="context", width=width, attention_width=shape[0] if attend else 0)

@@ -9,7 +9,7 @@ from torch import Tensor
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
-from reelcache.models.settings import Input, ModelSettings
+from reelcache.models.settings import ModelInput, ModelSettings
 from reelcache.train.data.graphs import graph_structure
 from reelcache.train.data.maps import MapTable, evenly, to_device
 
@@ -30,7 +30,12 @@ class VideoTable:
     """
 
     def __init__(
-        self, store: Store, inputs: Sequence[Input], ids: Sequence[str], settings: ModelSettings, device: torch.device
+        self,
+        store: Store,
+        inputs: Sequence[ModelInput],
+        ids: Sequence[str],
+        settings: ModelSettings,
+        device: torch.device,
     ) -> None:
         self.ids, self.device = list(ids), device
         self.tensors: Videos = {}
@@ -39,7 +44,7 @@ class VideoTable:
             feature = store[entry.name]
             arrays = _LOADERS[entry.role](feature, self.ids, entry, settings)
             self.tensors[entry.name] = {key: torch.from_numpy(value).to(device) for key, value in arrays.items()}
-            if entry.attention_width and feature.recipe.type == "maps":
+            if entry.attention_width and feature.provenance.type == "maps":
                 self._maps[entry.name] = MapTable(feature, ids, device, most_frames=settings.attention_frames)
 
     def statistics(self) -> Statistics:
@@ -88,10 +93,12 @@ def _padded(
     return stacked
 
 
-def _load_context(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
+def _load_context(
+    feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings
+) -> dict[str, np.ndarray]:
     field = "pooled" if "pooled" in feature.fields else "values"
     empty = {"vector": np.empty((0, entry.width), np.float32), "present": np.empty(0, bool)}
-    attend = entry.attention_width and feature.recipe.type != "maps"
+    attend = entry.attention_width and feature.provenance.type != "maps"
     if attend:
         empty |= {"cells": np.empty((0, 1, entry.attention_width), np.float32), "frame_mask": np.empty(0, bool)}
 
@@ -107,7 +114,9 @@ def _load_context(feature: Feature, ids: list[str], entry: Input, settings: Mode
     return arrays | {key: arrays[key][:, 0] for key in ("vector", "present")}
 
 
-def _load_concepts(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
+def _load_concepts(
+    feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings
+) -> dict[str, np.ndarray]:
     def convert(item: Arrays) -> Arrays:
         return {"regions": item["values"], "classes": item["classes"], "mask": np.ones(len(item["classes"]))}
 
@@ -115,8 +124,8 @@ def _load_concepts(feature: Feature, ids: list[str], entry: Input, settings: Mod
     return _padded(feature, ids, ["values", "classes"], convert, empty)
 
 
-def _load_graphs(feature: Feature, ids: list[str], entry: Input, settings: ModelSettings) -> dict[str, np.ndarray]:
-    objects = len(feature.recipe.labels["objects"])
+def _load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings) -> dict[str, np.ndarray]:
+    objects = len(feature.provenance.labels["objects"])
     empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
     empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}
     empty |= {key: np.empty(0, bool) for key in ("node_mask", "edge_mask", "link_mask", "frame_mask")}

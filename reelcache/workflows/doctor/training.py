@@ -8,7 +8,7 @@ import torch
 
 from reelcache.devices import choose_device
 from reelcache.models.registry import build_captioner
-from reelcache.models.settings import Input
+from reelcache.models.settings import ModelInput
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
@@ -49,7 +49,7 @@ def _step_on(device: torch.device, *, steady_shapes: bool) -> tuple[Callable[[],
     ]
     corpus, settings = Corpus(list(map(str, range(_VIDEOS))), captions), TrainSettings(dropout=0)
     vocabulary = Vocabulary.count(corpus.flat, min_count=1)
-    inputs = [Input(name="look", role="context", width=_WIDTH)]
+    inputs = [ModelInput(name="look", role="context", width=_WIDTH)]
     model = build_captioner("lstm", inputs, settings, len(vocabulary)).to(device)
     table = CaptionTable(corpus, vocabulary, settings.max_words)
     vectors = torch.from_numpy(random.standard_normal((_VIDEOS, _WIDTH), np.float32)).to(device)

@@ -9,7 +9,7 @@ import av
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.frames.pictures import Screen
-from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.packets.track import REORDER_FRAMES, Track
 
 
@@ -86,7 +86,7 @@ class AllFrames:
 
 def first_frame(path: str, heartbeat: Callable[[], None]) -> tuple[int, Screen]:
     """The tick of a file's first frame, from which its times count, and how the video is displayed."""
-    with Source(Clip(path), heartbeat) as source:
+    with MediaFile(Clip(path), heartbeat) as source:
         track = source.film()
         frames = AllFrames(track, threads=1)
         packets = (packet for _, packet in source.packets([track]))

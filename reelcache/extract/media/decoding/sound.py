@@ -12,7 +12,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.extract.inputs import Audio
 from reelcache.extract.media.events import Done, Rows
 from reelcache.extract.media.frames.sampling import CHUNK_BYTES
-from reelcache.extract.media.packets.container import Source
+from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.packets.track import Track
 from reelcache.extract.media.verdicts import verdict
 
@@ -90,7 +90,7 @@ def _mono(frame: av.AudioFrame) -> np.ndarray:
 class SoundPass:
     """Serves the requests for sound from one track's packets: ``feed`` until ``over``, then ``close``."""
 
-    def __init__(self, source: Source, track: Track, wants: Mapping[str, Audio], *, accept_partial: bool) -> None:
+    def __init__(self, source: MediaFile, track: Track, wants: Mapping[str, Audio], *, accept_partial: bool) -> None:
         self.track = track
         self.keys = list(wants)
         self.over = False

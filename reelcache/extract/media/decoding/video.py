@@ -15,8 +15,8 @@ from reelcache.extract.media.decoding.sparse_lanes import SparseLanes
 from reelcache.extract.media.decoding.sparse_plan import SparsePlan, plan_sparse
 from reelcache.extract.media.events import Done, Rows
 from reelcache.extract.media.frames.pictures import VideoPicture
-from reelcache.extract.media.frames.sampler_set import Screening, VideoWants, needs_length
-from reelcache.extract.media.packets.container import Packets, Source
+from reelcache.extract.media.frames.sampler_set import SamplerSet, VideoWants, needs_length
+from reelcache.extract.media.packets.container import MediaFile, Packets
 from reelcache.extract.media.packets.survey import Survey
 
 Decoding = Literal["sparse", "full", "partial"]
@@ -31,7 +31,7 @@ class VideoPass:
     Call ``look_ahead`` first. A sparse pass raises ``NeedsFullDecode`` at any trouble with the codec.
     """
 
-    def __init__(self, source: Source, wants: VideoWants, decoding: Decoding, *, threads: int) -> None:
+    def __init__(self, source: MediaFile, wants: VideoWants, decoding: Decoding, *, threads: int) -> None:
         self.track = source.film()
         self.keys = list(wants)
         self.over = False
@@ -42,7 +42,7 @@ class VideoPass:
         self._sparse: SparseFrames | SparseLanes | None = None
         self._threads, self._doomed_by = threads, ""
         self._end_tick = 0
-        self._screening: Screening | None = None
+        self._samplers: SamplerSet | None = None
         self._first = first_frame(source.clip.path, source.heartbeat) if source.clip.start_seconds else None
         self._last_tick = 0
         self._clean_from = -math.inf
@@ -68,17 +68,17 @@ class VideoPass:
         if not shown:
             return []
         origin = self._first[0] if self._first else min(shown)
-        screening = self._new_screening(origin)
+        samplers = self._new_samplers(origin)
         end_tick = max(self._end_tick, max(shown) + 1)
-        due = [min(origin + tick, end_tick) for tick in screening.due_ticks(end_tick - origin)]
-        # The first frame past a cut is what ends the screening.
-        due += heapq.nsmallest(1, (tick for tick in shown if tick - origin >= screening.stop_tick))
+        due = [min(origin + tick, end_tick) for tick in samplers.due_ticks(end_tick - origin)]
+        # The first frame past a cut is what ends the samplers.
+        due += heapq.nsmallest(1, (tick for tick in shown if tick - origin >= samplers.stop_tick))
         return plan_sparse(survey, self._source.format, due, lanes=self._threads)
 
     def _sparse_frames(self, plans: list[SparsePlan]) -> SparseFrames | SparseLanes:
         source = self._source
         # Only opening the file again gives a codec all that the container knows, such as colours and rotation.
-        others = [source.closing.enter_context(Source(source.clip, source.heartbeat)) for _ in plans[1:]]
+        others = [source.closing.enter_context(MediaFile(source.clip, source.heartbeat)) for _ in plans[1:]]
         codecs = [each.film().stream.codec_context for each in (source, *others)]
         for codec in codecs:
             codec.thread_count = 1
@@ -91,28 +91,28 @@ class VideoPass:
             raise ReelcacheError(self._doomed_by)
         for frame, tick in (self._sparse or self._frames).decode(packet):
             origin, screen = self._first = self._first or self._frames.opening(frame, tick)
-            screening = self._screening or self._begin(origin, tick)
-            if frame.key_frame and origin < tick <= origin + screening.first_tick:
+            samplers = self._samplers or self._begin(origin, tick)
+            if frame.key_frame and origin < tick <= origin + samplers.first_tick:
                 self._clean_from = tick  # earlier damage cannot reach the clip
             self._last_tick = tick
-            yield from screening.add(VideoPicture(frame, screen), tick - origin)
-            if screening.over:
+            yield from samplers.add(VideoPicture(frame, screen), tick - origin)
+            if samplers.over:
                 self.over = True
                 return
-        if (self._frames.damaged_at or self.track.holes) and not self._accept_partial and self._screening:
-            begun = self._last_tick - self._origin() >= self._screening.first_tick
+        if (self._frames.damaged_at or self.track.holes) and not self._accept_partial and self._samplers:
+            begun = self._last_tick - self._origin() >= self._samplers.first_tick
             self.over = begun and bool(self._damage_within(self._last_tick))
 
     def close(self) -> Iterator[Rows | Done]:
         if not self.over:
             yield from self.feed(None)
-        origin, screening = self._origin(), self._screening
-        damage = "" if screening and self.over else self._source.damage_to(self.track)
-        damage = damage or self._damage_within(origin + screening.stop_tick if screening else math.inf)
-        if screening is None:
+        origin, samplers = self._origin(), self._samplers
+        damage = "" if samplers and self.over else self._source.damage_to(self.track)
+        damage = damage or self._damage_within(origin + samplers.stop_tick if samplers else math.inf)
+        if samplers is None:
             raise ReelcacheError(damage or "no frame could be decoded")
         end_tick = self._last_tick + self.track.period if damage else max(self.track.end_tick or 0, self._last_tick + 1)
-        yield from screening.close(end_tick - origin, damage, accept_partial=self._accept_partial)
+        yield from samplers.close(end_tick - origin, damage, accept_partial=self._accept_partial)
 
     def _damage_within(self, stop_tick: float) -> str:
         # The demuxer may have read far ahead of the codec, so its holes count only up to the clip's end.
@@ -127,12 +127,12 @@ class VideoPass:
     def _origin(self) -> int:
         return self._first[0] if self._first else self.track.first_tick
 
-    def _new_screening(self, origin: int) -> Screening:
-        return Screening(self._source.clip, self._wants, self.track.timebase(), lambda: self._end_tick - origin)
+    def _new_samplers(self, origin: int) -> SamplerSet:
+        return SamplerSet(self._source.clip, self._wants, self.track.timebase(), lambda: self._end_tick - origin)
 
-    def _begin(self, origin: int, tick: int) -> Screening:
-        screening = self._new_screening(origin)
-        if tick > origin + screening.first_tick:
-            self._frames.damaged_at.append(origin + screening.first_tick)
-        self._screening = screening
-        return screening
+    def _begin(self, origin: int, tick: int) -> SamplerSet:
+        samplers = self._new_samplers(origin)
+        if tick > origin + samplers.first_tick:
+            self._frames.damaged_at.append(origin + samplers.first_tick)
+        self._samplers = samplers
+        return samplers

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Contest(Generic[T]):
+class KeyframeRanking(Generic[T]):
     """Picks what sorting all entries by score and taking each that is ``gap`` or more from those taken would pick.
 
     Ties go to the earlier entry. Entries that can no longer win are forgotten as the stream goes on.

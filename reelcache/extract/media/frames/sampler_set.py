@@ -25,7 +25,7 @@ def picks_by_time(wants: VideoWants) -> bool:
     return not any(isinstance(want, Windows) and want.stride for want in wants.values())
 
 
-class Screening:
+class SamplerSet:
     """Takes pictures in order with ``add`` until ``over``, then ``close``. Ticks count from the video's first frame.
 
     ``end_tick`` gives the tick at which the video ends, and is called only if a request needs it.
@@ -54,7 +54,7 @@ class Screening:
         self.over = False
 
     def due_ticks(self, end_tick: int) -> Iterator[int]:
-        """The ticks whose pictures it needs, if all requests pick by time. This uses the screening up."""
+        """The ticks whose pictures it needs, if all requests pick by time. This uses the samplers up."""
         yield self.first_tick
         for sampler in self._samplers:
             assert isinstance(sampler, AtTimes)

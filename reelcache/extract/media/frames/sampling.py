@@ -11,7 +11,7 @@ import numpy as np
 
 from reelcache.extract.inputs import KEYFRAME_FPS, Frames, Geometry, Windows
 from reelcache.extract.media.events import Rows
-from reelcache.extract.media.frames.keyframes import Contest
+from reelcache.extract.media.frames.keyframes import KeyframeRanking
 from reelcache.extract.media.frames.pictures import Picture
 
 CHUNK_BYTES = 4 << 20
@@ -134,22 +134,22 @@ class _Keyframes(AtTimes):
     def __init__(self, key: str, want: Frames, timebase: Timebase, times: Iterable[Fraction]) -> None:
         super().__init__(key, want, timebase, times)
         gap = math.ceil(exact(min(want.min_gap_seconds, 1e9)) * KEYFRAME_FPS)
-        self._contest: Contest[Picture | np.ndarray] = Contest(want.keyframes or 1, gap)
+        self._ranking: KeyframeRanking[Picture | np.ndarray] = KeyframeRanking(want.keyframes or 1, gap)
         self._previous: np.ndarray | None = None
 
     def _take(self, picture: Picture, seconds: Fraction) -> Iterator[Rows]:
         small = picture.thumbnail().astype(np.int16)
         difference = 0 if self._previous is None else int(np.abs(small - self._previous).sum())
         self._previous = small
-        index, contest = int(seconds * KEYFRAME_FPS), self._contest
-        contest.enter(index, difference, picture)
-        if index in contest.entries and len(contest.entries) * picture.area > _WAITING_PIXELS:
-            contest.entries[index] = picture.pixels(self._geometry)
+        index, ranking = int(seconds * KEYFRAME_FPS), self._ranking
+        ranking.enter(index, difference, picture)
+        if index in ranking.entries and len(ranking.entries) * picture.area > _WAITING_PIXELS:
+            ranking.entries[index] = picture.pixels(self._geometry)
         return iter(())
 
     def finish(self, last: Picture) -> Iterator[Rows]:
-        winners = deque(self._contest.winners())
-        self._contest.entries.clear()
+        winners = deque(self._ranking.winners())
+        self._ranking.entries.clear()
         while winners:
             index, entry = winners.popleft()
             row = entry if isinstance(entry, np.ndarray) else entry.pixels(self._geometry)

@@ -45,7 +45,7 @@ def _best(streams: list[Any]) -> Any:
     return max(streams, key=merit, default=None)
 
 
-class Source:
+class MediaFile:
     """An open file. ``packets`` runs from a little before the clip's start; use it once."""
 
     def __init__(self, clip: Clip, heartbeat: Callable[[], None]) -> None:
@@ -95,7 +95,7 @@ class Source:
                     break
         self._from_beginning = chain(read, self._from_beginning)
 
-    def __enter__(self) -> "Source":
+    def __enter__(self) -> "MediaFile":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -205,7 +205,7 @@ class Source:
             held.append(entry)
             size += entry[1].size + _PACKET_OVERHEAD_BYTES
             if size > _HELD_BYTES:
-                with Source(self.clip, self.heartbeat) as scan:
+                with MediaFile(self.clip, self.heartbeat) as scan:
                     survey = Survey(scan.film(), stop_tick)
                     deque(scan._noting(scan.packets([scan.film()]), survey), maxlen=0)
                 break
