@@ -33,6 +33,7 @@ _HOMES = {
     "run_demo": "workflows.demo",
     "StoreDataset": "cache_schema.dataset",
     "collate": "cache_schema.dataset",
+    "Extractor": "extract.extractor",
     "Frames": "extract.inputs",
     "Windows": "extract.inputs",
     "Audio": "extract.inputs",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from reelcache.extract.exchange.graph_import import import_scene_graphs as import_scene_graphs
     from reelcache.extract.exchange.keyframe_export import export_keyframes as export_keyframes
     from reelcache.extract.extraction import extract_features as extract_features
+    from reelcache.extract.extractor import Extractor as Extractor
     from reelcache.extract.inputs import Annotations as Annotations
     from reelcache.extract.inputs import Audio as Audio
     from reelcache.extract.inputs import Frames as Frames

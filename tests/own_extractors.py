@@ -91,3 +91,13 @@ class BreaksGpu91(Brightness):
             raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
         time.sleep(0.3)
         return super().forward(frames)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OddNumbers(Numbers):
+    def prepare(self, frames):
+        numbers = super().prepare(frames)["values"]
+        return {"numbers": numbers, "mask": numbers % 2 == 1}
+
+    def forward(self, batch):
+        return {"values": batch["numbers"] * batch["mask"]}

@@ -29,7 +29,7 @@ def surface():
     lines = []
     for name in reelcache.__all__:
         value = getattr(reelcache, name)
-        plain = name in ("ReelcacheError", "Captioner")
+        plain = name in ("ReelcacheError", "Captioner", "Extractor")
         parameters = [] if plain else inspect.signature(value).parameters.values()
         lines.append(" ".join([name, *("*" * (one.kind == one.KEYWORD_ONLY) + one.name for one in parameters)]))
     for name, command in typer.main.get_command(app).commands.items():

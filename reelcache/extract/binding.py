@@ -1,6 +1,5 @@
 """Binds an extractor to its weights and works out the provenance that identifies its numbers."""
 
-import dataclasses
 import importlib.util
 import json
 from collections.abc import Mapping, Sequence
@@ -12,9 +11,10 @@ from typing import Any
 from reelcache.cache_schema.container.tables import require_feature_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
+from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
 from reelcache.extract.media.read import READERS
-from reelcache.extract.registry import Spec
+from reelcache.extract.registry import Spec, extractor_class
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
 from reelcache.settings import option_names
 from reelcache.version import VERSION
@@ -27,7 +27,7 @@ class BoundExtractor:
     """A named extractor, ready to run."""
 
     name: str
-    extractor: Any
+    extractor: Extractor
     input: InputRequest
     provenance: Provenance
 
@@ -38,7 +38,7 @@ class BoundExtractor:
     @property
     def batched(self) -> bool:
         """Whether it has a step that runs on the torch device."""
-        return hasattr(self.extractor, "network") or hasattr(self.extractor, "forward")
+        return defines(self.extractor, "network") or defines(self.extractor, "forward")
 
 
 def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Provenance]) -> list[BoundExtractor]:
@@ -61,7 +61,7 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
     if missing:
         raise ReelcacheError("\n".join(missing))
     provenances, features = dict(stored), []
-    for spec, extractor in sorted(located, key=lambda pair: isinstance(pair[1].input(), Stored)):
+    for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
         features.append(_bind(spec, extractor, reader, provenances))
         provenances[spec.name] = features[-1].provenance
     return features
@@ -78,45 +78,47 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
             f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
             f"Say where they are with --weights {name}=PATH."
         )
-    return Spec(name, provenance.kind, provenance.settings | ({"weights": weights} if weights else {}))
+    former = former_values(extractor_class(provenance.kind)[0])
+    return Spec(name, provenance.kind, former | provenance.settings | ({"weights": weights} if weights else {}))
 
 
-def _origin(extractor: Any) -> Any:
-    return extractor.origin() if hasattr(extractor, "origin") else None
-
-
-def _with_weights(name: str, extractor: Any) -> Any:
-    choice, origin = getattr(extractor, "weights", None), _origin(extractor)
-    if "weights" not in option_names(type(extractor)) or (choice is None and origin is None):
+def _with_weights(name: str, extractor: Any) -> Extractor:
+    if "weights" not in option_names(type(extractor)) or (extractor.weights is None and extractor.origin() is None):
         return extractor
-    return replace(extractor, weights=locate_weights(name, choice, origin))
+    return replace(extractor, weights=locate_weights(name, extractor.weights, extractor.origin()))
 
 
-def _bind(spec: Spec, extractor: Any, reader: str, provenances: Mapping[str, Provenance]) -> BoundExtractor:
+def _input_of(spec: Spec, extractor: Extractor) -> InputRequest:
+    try:
+        return extractor.input()
+    except ValueError as error:
+        raise UsageError(f"{spec.kind}.input(): {error}") from error
+
+
+def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[str, Provenance]) -> BoundExtractor:
     wanted = extractor.input()
-    identity: dict[str, Any] = {"version": getattr(extractor, "version", 1)}
+    identity: dict[str, Any] = {"version": extractor.version}
     if isinstance(wanted, Stored):
         identity["inputs"] = {wanted.feature: _input_fingerprint(spec.name, wanted, provenances)}
     elif isinstance(wanted, MediaInput):
-        identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **dataclasses.asdict(wanted)}}
+        identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **fingerprinted_options(wanted)}}
     elif not isinstance(wanted, Annotations):
         raise UsageError(f"{spec.kind}.input() must return Frames, Windows, Audio, Stored or Annotations.")
-    settings = {name: getattr(extractor, name) for name in option_names(type(extractor))}
+    settings = fingerprinted_options(extractor)
     shown = dict(spec.options)
     notes: dict[str, Any] = {"versions": _library_versions()}
     if location := settings.pop("weights", None):
-        identity["weights"] = digest_weights(location, _origin(extractor))
+        identity["weights"] = digest_weights(location, extractor.origin())
         if "weights" in shown and location != RANDOM:
             notes["weights_file"] = Path(location).name
             del shown["weights"]
-    if hasattr(extractor, "identity"):
-        identity |= extractor.identity()
+    identity |= extractor.identity()
     provenance = Provenance(
         kind=spec.kind,
-        type=getattr(extractor, "type", "vectors"),
+        type=extractor.type,
         settings=_as_json(settings),
         identity=_as_json(identity),
-        labels=_as_json(extractor.labels()) if hasattr(extractor, "labels") else {},
+        labels=_as_json(extractor.labels()),
         notes=notes | {"spec": str(replace(spec, options=shown))},
     )
     return BoundExtractor(spec.name, extractor, wanted, provenance)

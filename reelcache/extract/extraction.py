@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.store import Store, create_store, open_store
@@ -156,7 +156,7 @@ class Extraction:
                 self.summary.pace = str(self._decode(store, plan.jobs, scheduler))
             for feature in self.features:
                 if not feature.reads_media:
-                    if getattr(feature.extractor, "weights_travel", False):
+                    if feature.extractor.weights_travel:
                         attach_weights(store, feature.name, feature.provenance, _weight_files(feature))
                     store.refresh()
                     due = plan_derived(store, feature, _ids(items))
@@ -230,7 +230,8 @@ def extract_here(
 
 
 def _weight_files(feature: BoundExtractor) -> list[Path]:
-    return [Path(feature.extractor.weights, name) for name in feature.extractor.origin().hub_files]
+    extractor: Any = feature.extractor
+    return [Path(extractor.weights, name) for name in extractor.origin().hub_files]
 
 
 def _ids(items: Sequence[Item] | None) -> set[str] | None:

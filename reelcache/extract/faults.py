@@ -36,6 +36,13 @@ def program_fault(item_id: str, cause: str) -> ReelcacheError:
     )
 
 
+def reason_for(error: Exception, extractor: object, item_id: str) -> str:
+    """Why an extractor's step failed the item. This raises if the fault is not the item's."""
+    if not is_the_items_fault(error, extractor):
+        raise program_fault(item_id, name_error(error)) from error
+    return str(error) if isinstance(error, ValueError | ReelcacheError) else repr(error)
+
+
 def reader_versions(reader: str) -> str:
     """What a failure is stamped with. One that bears another stamp is worth trying again."""
     return f"reelcache {VERSION}, reader {reader}, av {av.__version__}, pillow {PIL.__version__}"

@@ -1,7 +1,9 @@
 """What an extractor can ask to be fed. Media arrives as a stream of *rows*: frames, windows or slices of sound."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+from reelcache.errors import unknown
 
 MAX_SIDE = 16384
 MAX_FPS = 1000
@@ -31,6 +33,11 @@ class Geometry:
     interpolation: Interpolation = "bilinear"
 
     def __post_init__(self) -> None:
+        for name, sides in (("size", self.size), ("crop", self.crop)):
+            if sides is not None and not (isinstance(sides, tuple) and len(sides) == 2):
+                raise ValueError(f"{name}={sides} must be a tuple of a height and a width, such as (224, 224).")
+        if self.interpolation not in get_args(Interpolation):
+            raise ValueError(unknown("interpolation", self.interpolation, get_args(Interpolation)))
         if self.short_side is not None and self.size is not None:
             raise ValueError("give short_side or size, not both.")
         for side in (self.short_side, *(self.size or ()), *(self.crop or ())):
@@ -108,7 +115,10 @@ class Stored:
 
 @dataclass(frozen=True)
 class Annotations:
-    """The item's captions, split and category, handed to ``finish`` as ``fields["annotation"]``."""
+    """The item's captions, split and category: a list of one for ``prepare``, and ``fields["annotation"]``.
+
+    Here ``prepare`` may give any number of rows, such as one for each caption.
+    """
 
 
 MediaInput = Frames | Windows | Audio

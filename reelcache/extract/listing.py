@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.extract.registry import kinds
 from reelcache.extract.weights import cached_weights
 from reelcache.settings import import_class, option_names
@@ -25,7 +26,7 @@ def list_kinds() -> list[Kind]:
     described = []
     for name, target in kinds().items():
         try:
-            described.append(_describe(name, import_class(target)))
+            described.append(_describe(name, as_extractor(import_class(target), name)))
         except ReelcacheError as error:
             described.append(Kind(name=name, summary=str(error)))
     return described
@@ -38,16 +39,15 @@ def _describe(name: str, cls: Any) -> Kind:
     return Kind(
         name=f"{name}MODEL" if family else name,
         summary=(inspect.getdoc(cls) or "").partition("\n")[0],
-        shape=getattr(cls, "shape", ""),
+        shape=cls.shape,
         options=options,
         weights="those of MODEL" if family else _weights_state(extractor),
     )
 
 
-def _weights_state(extractor: Any) -> str:
-    if not hasattr(extractor, "origin"):
+def _weights_state(extractor: Extractor) -> str:
+    if (origin := extractor.origin()) is None:
         return "none needed"
-    origin = extractor.origin()
     if origin.hub_repo is None:
         return f"not present; pass weights=PATH, from {origin.where} (licence: {origin.licence})"
     state = "present" if cached_weights(origin) else "not present; downloaded on first use"

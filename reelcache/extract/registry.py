@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from reelcache.errors import UsageError, unknown
+from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.settings import build, import_class, split_pairs
 
 ENTRY_POINT_GROUP = "reelcache.extractors"
@@ -57,20 +58,21 @@ class Spec:
         head = self.kind if self.name == self.kind else f"{self.name}={self.kind}"
         return ",".join([head, *(f"{key}={value}" for key, value in self.options.items())])
 
-    def extractor(self) -> Any:
-        family, colon, model = self.kind.partition(":")
-        known = kinds()
-        if family + colon in known:
-            if colon and not model:
-                raise UsageError(f"{self.kind!r} needs a model's name after the colon.")
-            cls, fixed = import_class(known[family + colon]), {"model": model} if colon else {}
-        elif colon and model.isidentifier() and model[0].isupper():
-            cls, fixed = import_class(self.kind), {}
-        else:
-            raise UsageError(unknown("feature kind", family + colon, known) + " A class of your own is module:Class.")
-        if not callable(getattr(cls, "input", None)):
-            raise UsageError(f"{self.kind} is not an extractor: it has no input() method.")
+    def extractor(self) -> Extractor:
+        cls, fixed = extractor_class(self.kind)
         return build(cls, {**self.options, **fixed}, what=self.kind)
+
+
+def extractor_class(kind: str) -> tuple[type[Extractor], dict[str, str]]:
+    """The class behind a kind, and the options that the kind's name fixes."""
+    family, colon, model = kind.partition(":")
+    if target := kinds().get(family + colon):
+        if colon and not model:
+            raise UsageError(f"{kind!r} needs a model's name after the colon.")
+        return as_extractor(import_class(target), kind), {"model": model} if colon else {}
+    if colon and model.isidentifier() and model[0].isupper():
+        return as_extractor(import_class(kind), kind), {}
+    raise UsageError(unknown("feature kind", family + colon, kinds()) + " A class of your own is module:Class.")
 
 
 def kinds() -> dict[str, str]:

@@ -16,6 +16,7 @@ from reelcache.extract.backends import chooser
 from reelcache.extract.backends.precision import half_copy
 from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
 from reelcache.extract.binding import BoundExtractor, bind_features
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Frames, Windows
 from reelcache.extract.registry import Spec
 
@@ -31,14 +32,14 @@ def form_of(step, rows):
 
 def step_of(network, device, rows=64, trace=True):
     @dataclass(frozen=True)
-    class Extractor:
+    class Own(Extractor):
         batch_rows, traceable = rows, trace
 
         def network(self):
             return network
 
     recipe = Provenance(kind="own", type="vectors", settings={}, identity={})
-    return BatchStep(BoundExtractor("own", Extractor(), Frames(fps=1), recipe), torch.device(device))
+    return BatchStep(BoundExtractor("own", Own(), Frames(fps=1), recipe), torch.device(device))
 
 
 ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "eco", "reltr", "detr"]

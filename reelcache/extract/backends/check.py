@@ -1,9 +1,13 @@
 """The one check of a fast form's numbers against the plain form's."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+
+from reelcache.extract.backends.rows import take
 
 MIN_COSINE = 0.999
 # A relative error of e means a cosine of at least 1 - e²/2, and unlike a cosine it also sees scale.
@@ -28,9 +32,9 @@ def texture(height: int, width: int, seed: int = 0) -> np.ndarray:
     return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def telling_rows(batch: Tensor, *, pixels: bool) -> Tensor:
+def telling_rows(batch: Any, *, pixels: bool) -> Any:
     """Two rows to check a form on. A video often opens in black, where even a wrong form is right."""
-    rows = batch[[0, -1]]
+    rows = take(batch, [0, -1])
     if pixels and rows.dtype == torch.uint8:
         frame = torch.from_numpy(texture(*rows.shape[-2:])).to(rows.device).movedim(-1, 0)
         rows[0] = frame if rows.dim() == 4 else frame[:, None]

@@ -13,8 +13,10 @@ from reelcache.extract.backends import forms
 from reelcache.extract.backends.check import agree, telling_rows
 from reelcache.extract.backends.forms import Form
 from reelcache.extract.backends.precision import half_copy
+from reelcache.extract.backends.rows import count_of, shape_of, take
 from reelcache.extract.backends.transfer import download
 from reelcache.extract.backends.turns import alone
+from reelcache.extract.extractor import Extractor, defines
 from reelcache.extract.weights import seeded
 
 logger = logging.getLogger(__name__)
@@ -29,19 +31,19 @@ _TIMED_RUNS = 3
 class FormChooser:
     """An extractor's forms on one device, chosen anew for each shape of row."""
 
-    def __init__(self, name: str, extractor: Any, device: torch.device) -> None:
+    def __init__(self, name: str, extractor: Extractor, device: torch.device) -> None:
         self._name, self._device = name, device
-        self._chosen: dict[tuple[int, ...], Form] = {}
-        self._compiled: dict[tuple[int, ...], Form] = {}
+        self._chosen: dict[tuple, Form] = {}
+        self._compiled: dict[tuple, Form] = {}
         self._compiling_tried = self._distrusted = False
-        self._traceable = hasattr(extractor, "network") and getattr(extractor, "traceable", True)
-        if not hasattr(extractor, "network"):
+        self._traceable = defines(extractor, "network") and extractor.traceable
+        if not defines(extractor, "network"):
             self.plain = self._eager = Form("plain", "float32", extractor.forward)
             return
         with alone(), seeded():
             network = extractor.network().eval().requires_grad_(False).to(device)
         self.plain = self._eager = Form("plain", "float32", network)
-        wants_half = device.type == "cuda" and getattr(extractor, "half_precision", True)
+        wants_half = device.type == "cuda" and extractor.half_precision
         if wants_half and (half := half_copy(network)) is not None:
             self._eager = Form("eager", "float16", half)
 
@@ -50,15 +52,15 @@ class FormChooser:
         """cuDNN plans each new shape afresh, which costs more than some padding does."""
         return self._eager.precision == "float16" and not self._distrusted
 
-    def form_for(self, batch: Tensor, *, pixels: bool) -> Form:
+    def form_for(self, batch: Any, *, pixels: bool) -> Form:
         if self._distrusted:
             return self.plain
-        shape = tuple(batch.shape[1:])
+        shape = shape_of(batch)
         if shape not in self._chosen:
             with alone():
                 if shape not in self._chosen:
                     self._chosen[shape] = self._first_choice(telling_rows(batch, pixels=pixels))
-        return self._compiled.get(tuple(batch.shape), self._chosen[shape])
+        return self._compiled.get((count_of(batch), shape), self._chosen[shape])
 
     def distrust(self) -> None:
         """Use the plain form from now on."""
@@ -69,7 +71,7 @@ class FormChooser:
         at_limit = current.name == "frozen" and self._device.type == "cpu"
         return self._traceable and not (at_limit or self._distrusted)
 
-    def consider_compiling(self, batch: Tensor, current: Form, *, busy_seconds: float) -> None:
+    def consider_compiling(self, batch: Any, current: Form, *, busy_seconds: float) -> None:
         if self._compiling_tried or busy_seconds < COMPILE_AFTER_SECONDS or not self.could_gain_by_compiling(current):
             return
         self._compiling_tried = True
@@ -77,16 +79,16 @@ class FormChooser:
         with alone():
             form = self.checked_compiled(batch)
             if form is not None and self._seconds(form, batch) < self._seconds(current, batch):
-                self._compiled[tuple(batch.shape)] = form
+                self._compiled[count_of(batch), shape_of(batch)] = form
 
-    def checked_compiled(self, batch: Tensor) -> Form | None:
-        return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(batch[:2]))
+    def checked_compiled(self, batch: Any) -> Form | None:
+        return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
-    def _first_choice(self, rows: Tensor) -> Form:
+    def _first_choice(self, rows: Any) -> Form:
         builders: list[Callable[[], Form]] = []
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
-            builders.append(lambda: forms.frozen(self._eager, rows[:1]))
+            builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))
         if self._eager is not self.plain:
             builders.append(lambda: self._eager)
         expected = self.plain.run(rows) if builders else {}
@@ -97,11 +99,11 @@ class FormChooser:
             logger.warning("%s gives other numbers in float16, so it runs in float32", self._name)
         return self.plain
 
-    def _checked(self, build: Callable[[], Form], batch: Tensor, expected: dict[str, Tensor]) -> Form | None:
+    def _checked(self, build: Callable[[], Form], batch: Any, expected: dict[str, Tensor]) -> Form | None:
         """The form, if it can be built and gives what is ``expected`` of the batch's first two rows."""
         try:
             form = build()
-            found = {key: values[:2] for key, values in form.run(batch).items()}
+            found = take(form.run(batch), slice(2))
         except Exception as error:  # Tracing and compiling fail in many ways, and either may be missing from torch.
             if is_out_of_memory(error) or is_device_fault(error):
                 raise
@@ -109,7 +111,7 @@ class FormChooser:
             return None
         return form if agree(found, expected) else None
 
-    def _seconds(self, form: Form, batch: Tensor) -> float:
+    def _seconds(self, form: Form, batch: Any) -> float:
         times = []
         for _ in range(_TIMED_RUNS):
             started = time.perf_counter()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,25 +13,25 @@ from torch import Tensor
 class Form:
     name: Literal["plain", "eager", "frozen", "compiled"]
     precision: Literal["float16", "float32"]
-    run: Callable[[Tensor], dict[str, Tensor]]
+    run: Callable[[Any], dict[str, Tensor]]
 
 
-def frozen(eager: Form, row: Tensor) -> Form:
+def frozen(eager: Form, row: Any) -> Form:
     """TorchScript folds batch norms into convolutions, and hands these to oneDNN or cuDNN with their activations.
 
     It is deprecated, but is ready in a second or two where its successor takes a minute.
     """
     with warnings.catch_warnings(action="ignore"):  # What tracing warns of, the check against the plain form finds.
-        script = torch.jit.optimize_for_inference(torch.jit.trace(eager.run, row, strict=False, check_trace=False))
+        script = torch.jit.optimize_for_inference(torch.jit.trace(eager.run, (row,), strict=False, check_trace=False))
 
-    def run(batch: Tensor) -> dict[str, Tensor]:
+    def run(batch: Any) -> dict[str, Tensor]:
         with torch.jit.optimized_execution(False):
             return script(batch)
 
     return Form("frozen", eager.precision, run)
 
 
-def compiled(eager: Form, batch: Tensor) -> Form:
+def compiled(eager: Form, batch: Any) -> Form:
     """``torch.compile``, for batches of just this shape. It needs a C compiler."""
     run = torch.compile(eager.run, dynamic=False)
     with warnings.catch_warnings(action="ignore"):  # It advises TF32, among other things that users cannot act on.

@@ -4,16 +4,17 @@ import itertools
 import logging
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from reelcache.devices import DeviceFault, is_device_fault, is_out_of_memory
 from reelcache.errors import ReelcacheError
 from reelcache.extract.backends.check import agree
 from reelcache.extract.backends.chooser import FormChooser
 from reelcache.extract.backends.forms import Form
+from reelcache.extract.backends.rows import count_of, each, joined, shape_of, take
 from reelcache.extract.backends.transfer import download, upload
 from reelcache.extract.backends.turns import among_others
 from reelcache.extract.binding import BoundExtractor
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 Arrays = dict[str, np.ndarray]
 
 SPOT_CHECK_EVERY_BATCHES = 16
-_DEFAULT_BATCH_ROWS = 64
 
 
 class BatchStep:
@@ -35,15 +35,15 @@ class BatchStep:
 
     def __init__(self, feature: BoundExtractor, device: torch.device) -> None:
         self._feature, self._device = feature, device
-        rows = getattr(feature.extractor, "batch_rows", _DEFAULT_BATCH_ROWS)
+        rows = feature.extractor.batch_rows
         self.batch_rows: int = rows if device.type == "cuda" else max(1, rows // 16)
         self.forms = FormChooser(feature.name, feature.extractor, device)
         self.precisions: frozenset[str] = frozenset()
         self._batch_numbers = itertools.count()
         self._busy_seconds = 0.0
 
-    def __call__(self, chunks: Sequence[np.ndarray], *, plain: bool = False) -> Arrays:
-        count, limit = sum(map(len, chunks)), self.batch_rows
+    def __call__(self, chunks: Sequence[np.ndarray | Arrays], *, plain: bool = False) -> Arrays:
+        count, limit = sum(map(count_of, chunks)), self.batch_rows
         if count <= limit:
             try:
                 with torch.no_grad():
@@ -61,14 +61,14 @@ class BatchStep:
             self.batch_rows = min(self.batch_rows, limit // 2)
             logger.warning("%s: out of memory; going on with batches of %d", self._feature.name, self.batch_rows)
             torch.cuda.empty_cache()
-        rows, size = np.concatenate(chunks), self.batch_rows
-        parts = [self([rows[start : start + size]], plain=plain) for start in range(0, count, size)]
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        rows, size = joined(chunks), self.batch_rows
+        return joined([self([take(rows, slice(at, at + size))], plain=plain) for at in range(0, count, size)])
 
-    def _run(self, chunks: Sequence[np.ndarray], count: int, limit: int, *, plain: bool) -> Arrays:
-        pixels = isinstance(self._feature.input, Frames | Windows) and chunks[0].ndim > 3 and chunks[0].shape[-1] == 3
+    def _run(self, chunks: Sequence[np.ndarray | Arrays], count: int, limit: int, *, plain: bool) -> Arrays:
+        shape = shape_of(chunks[0])
+        pixels = isinstance(self._feature.input, Frames | Windows) and len(shape) > 2 and shape[-1] == 3
         padded = min(limit, 1 << (count - 1).bit_length()) if self.forms.wants_steady_shapes and not plain else count
-        batch = upload(chunks, self._device, rows=padded, pixels=pixels)
+        batch = joined(chunks, lambda arrays: upload(arrays, self._device, rows=padded, pixels=pixels))
         form = self.forms.plain if plain else self.forms.form_for(batch, pixels=pixels)
         with among_others():
             started = time.perf_counter()
@@ -77,26 +77,26 @@ class BatchStep:
             if form.precision == "float16" and not self._passes_spot_check(batch, outputs):
                 form = self.forms.plain
                 self._warn_of_float16()
-                outputs = self._outputs(form, batch[:count], count)
+                outputs = self._outputs(form, take(batch, slice(count)), count)
         if count == limit and not plain:
             self.forms.consider_compiling(batch, form, busy_seconds=self._busy_seconds)
         if form.precision == "float16" and (overflowed := ~_finite_rows(outputs)).any():
-            again = self([np.concatenate(chunks)[overflowed]], plain=True)
+            again = self([take(joined(chunks), overflowed)], plain=True)
             for key, values in outputs.items():
                 values[overflowed] = again[key]
         if form.precision not in self.precisions:
             self.precisions |= {form.precision}
         return outputs
 
-    def _outputs(self, form: Form, batch: Tensor, count: int) -> Arrays:
+    def _outputs(self, form: Form, batch: Any, count: int) -> Arrays:
         outputs = form.run(batch)
-        if not isinstance(outputs, dict) or any(value.shape[:1] != (len(batch),) for value in outputs.values()):
+        if not isinstance(outputs, dict) or any(value.shape[:1] != (count_of(batch),) for value in outputs.values()):
             raise ReelcacheError(
                 f"{self._feature.provenance.kind} must return a dict of tensors with a row per input row."
             )
-        return download({key: value[:count] for key, value in outputs.items()}, self._device)
+        return download(take(outputs, slice(count)), self._device)
 
-    def _passes_spot_check(self, batch: Tensor, outputs: Arrays) -> bool:
+    def _passes_spot_check(self, batch: Any, outputs: Arrays) -> bool:
         """Two rows are compared with float32: in each of the first batches, and then at intervals."""
         number = next(self._batch_numbers)
         if number >= SPOT_CHECK_EVERY_BATCHES and number % SPOT_CHECK_EVERY_BATCHES:
@@ -104,9 +104,8 @@ class BatchStep:
         if not len(finite := np.flatnonzero(_finite_rows(outputs))):
             return True
         rows = np.random.default_rng(number).choice(finite, 2, replace=len(finite) < 2).tolist()
-        expected = self._outputs(self.forms.plain, batch[rows], len(rows))
-        found = {key: torch.from_numpy(values[rows]) for key, values in outputs.items()}
-        return agree(found, {key: torch.from_numpy(values) for key, values in expected.items()})
+        expected = self._outputs(self.forms.plain, take(batch, rows), len(rows))
+        return agree(each(take(outputs, rows), torch.from_numpy), each(expected, torch.from_numpy))
 
     def _warn_of_float16(self) -> None:
         self.forms.distrust()

@@ -44,6 +44,7 @@ class Backbone(Sampled):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "type", "maps" if self.output == "maps" else "vectors")
         if self.grid is not None and (self.output != "maps" or not 1 <= self.grid <= 256):
             raise ValueError("grid= needs output=maps and a value from 1 to 256.")
         if self.size is not None and not 32 <= self.size <= 2048:
@@ -55,10 +56,6 @@ class Backbone(Sampled):
     def trunk(self) -> "nn.Module":
         """Map normalised frames to ``(pooled (N, D), maps (N, C, H, W) or None)``."""
         raise NotImplementedError
-
-    @property
-    def type(self) -> str:
-        return "maps" if self.output == "maps" else "vectors"
 
     def input(self) -> Frames:
         own = self.preprocessing()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Annotations
 from reelcache.extract.weights import RANDOM, Origin
 
@@ -46,7 +47,7 @@ def _read_vectors(path: str, words: frozenset[str], _mtime_ns: int) -> dict[str,
 
 
 @dataclass(frozen=True, kw_only=True)
-class Category:
+class Category(Extractor):
     """The GloVe vector of the item's category name, averaged over its words."""
 
     shape: ClassVar[str] = "(1, GloVe's width)"

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from reelcache.extract.extractor import Extractor
+
 if TYPE_CHECKING:
     from torch import nn
 
@@ -22,7 +24,7 @@ def randomise(network: "nn.Module") -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clipped:
+class Clipped(Extractor):
     """A network that gives one vector per clip. The item keeps their ``mean``, or ``each`` of them."""
 
     clips: Literal["mean", "each"] = "mean"

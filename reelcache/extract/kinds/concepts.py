@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Stored
 from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
 from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concepts:
+class Concepts(Extractor):
     """Concept masks, classes and region vectors from cached maps; weights is the --out of `reelcache concepts`.
 
     ``masks`` (T, K, H, W) uint8 is each class's probability times 255. A class is a node in each frame where that

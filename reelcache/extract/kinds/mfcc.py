@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Audio
 
 _DELTA_WIDTH = 9
@@ -16,7 +17,7 @@ _MAX_MEL_BANDS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mfcc:
+class Mfcc(Extractor):
     """MFCCs of the sound with their first and second differences, as mean and standard deviation over time."""
 
     shape: ClassVar[str] = "(1, 78)"

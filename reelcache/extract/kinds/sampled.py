@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Frames
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampled:
+class Sampled(Extractor):
     """A network over single frames. With no rule given, the kind's ``default_sampling`` is filled in."""
 
     default_sampling: ClassVar[tuple[str, float]] = ("fps", 5.0)

@@ -55,7 +55,7 @@ def _stored_bytes(feature: BoundExtractor) -> tuple[int, int]:
     else:
         assert isinstance(wanted, Audio)
         row = noise.standard_normal((1, wanted.window_samples), np.float32)
-    fields = getattr(feature.extractor, "prepare", lambda rows: rows)(row)
+    fields = feature.extractor.prepare(row)
     if feature.batched:
         import torch
 

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
+from reelcache.errors import ReelcacheError
+from reelcache.extract.faults import name_error, program_fault, reason_for
 from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.media.read import read_clip
@@ -44,7 +45,7 @@ def serve(channel: socket.socket) -> None:
         try:
             _read(channel, setup, preparers, item, names)
         except Exception as error:  # Whatever is the file's fault has become a Done by now.
-            send(channel, program_fault(item.id, name_error(error)))
+            send(channel, error if isinstance(error, ReelcacheError) else program_fault(item.id, name_error(error)))
 
 
 def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: list[str]) -> None:
@@ -81,9 +82,7 @@ def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any],
             try:
                 event = replace(event, data=preparers[event.key].prepare(event.data))
             except Exception as error:
-                if not is_the_items_fault(error, preparers[event.key]):
-                    raise
-                faults[event.key] = f"prepare() raised {error!r}"
+                faults[event.key] = reason_for(error, preparers[event.key], item.id)
                 continue
         send(channel, event)
 

@@ -43,10 +43,11 @@ class Assembly:
         self.item_id, self.feature = item_id, feature
         self.source: Source | None = None
         self.done: Done | None = None
+        self.for_finish: ItemFields = {}  # Beside the joined rows.
         self._on_complete = on_complete
         self._slots: list[ItemFields] = []
         # Only what `prepare` returns can be spooled, since batches come back in any order.
-        self._spools = {key: Spool() for key in getattr(feature.extractor, "spooled", ()) if not feature.batched}
+        self._spools = {key: Spool() for key in feature.extractor.spooled if not feature.batched}
         self._outstanding = 1  # Closing counts as one.
         self._lock = threading.Lock()
 
@@ -81,13 +82,13 @@ class Assembly:
 
     def joined(self) -> ItemFields:
         slots, self._slots = self._slots, []
-        return {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0])} | self._spools
+        rows = {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0] if slots else ())}
+        return rows | self._spools | self.for_finish
 
 
 def finish(feature: BoundExtractor, fields: ItemFields) -> dict[str, np.ndarray] | None:
     """Run the per-item step. ``None`` means absent; a ``ValueError`` means that nothing may be stored."""
-    step = getattr(feature.extractor, "finish", None)
-    finished = fields if step is None else step(fields)
+    finished = feature.extractor.finish(fields)
     if finished is None:
         return None
     arrays = {key: np.asarray(value) for key, value in finished.items()}

@@ -3,9 +3,11 @@
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from reelcache.extract.backends.rows import count_of, shape_of, take
 from reelcache.extract.runtime.assembly import Assembly
 
 # Frames of many sizes would otherwise each keep a half-empty batch waiting.
@@ -15,7 +17,7 @@ _MAX_OPEN_BATCHES = 8
 @dataclass
 class RowBatch:
     feature: str
-    chunks: list[np.ndarray] = field(default_factory=list)
+    chunks: list[Any] = field(default_factory=list)
     slots: list[tuple[Assembly, int]] = field(default_factory=list)
     rows: int = 0
     opened: float = field(default_factory=time.monotonic)
@@ -23,26 +25,26 @@ class RowBatch:
     def hand_back(self, outputs: dict[str, np.ndarray]) -> None:
         start = 0
         for chunk, (assembly, slot) in zip(self.chunks, self.slots, strict=True):
-            assembly.fill(slot, {key: values[start : start + len(chunk)] for key, values in outputs.items()})
-            start += len(chunk)
+            assembly.fill(slot, take(outputs, slice(start, start + count_of(chunk))))
+            start += count_of(chunk)
 
 
 class Batcher:
     def __init__(self) -> None:
-        self._open: dict[tuple[int, ...], RowBatch] = {}
+        self._open: dict[tuple, RowBatch] = {}
         self._lock = threading.Lock()
 
-    def add(self, assembly: Assembly, data: np.ndarray, times: np.ndarray, *, batch_rows: int) -> list[RowBatch]:
+    def add(self, assembly: Assembly, data: Any, times: np.ndarray, *, batch_rows: int) -> list[RowBatch]:
         """Take the rows, and return the batches that are now ready."""
-        ready, shape = [], data.shape[1:]
+        ready, shape = [], shape_of(data)
         with self._lock:
-            while len(data):
+            while count_of(data):
                 batch = self._open.setdefault(shape, RowBatch(assembly.feature.name))
-                taken = min(len(data), max(1, batch_rows - batch.rows))
-                batch.chunks.append(data[:taken])
+                taken = min(count_of(data), max(1, batch_rows - batch.rows))
+                batch.chunks.append(take(data, slice(taken)))
                 batch.slots.append((assembly, assembly.reserve(times[:taken])))
                 batch.rows += taken
-                data, times = data[taken:], times[taken:]
+                data, times = take(data, slice(taken, None)), times[taken:]
                 if batch.rows >= batch_rows:
                     ready.append(self._open.pop(shape))
             if len(self._open) > _MAX_OPEN_BATCHES:

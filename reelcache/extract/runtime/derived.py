@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,11 +12,14 @@ from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
+from reelcache.extract.backends.rows import count_of
 from reelcache.extract.binding import BoundExtractor
-from reelcache.extract.inputs import Stored
+from reelcache.extract.extractor import defines
+from reelcache.extract.faults import reason_for
+from reelcache.extract.inputs import Annotations, Stored
 from reelcache.extract.media.events import Done
 from reelcache.extract.planning.plan import records_of
-from reelcache.extract.runtime.assembly import finish
+from reelcache.extract.runtime.assembly import Assembly
 from reelcache.extract.runtime.engine import POLL_SECONDS, Engine, Stopped
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
@@ -49,32 +53,8 @@ def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str
 def run_derived(
     store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
 ) -> None:
-    run = _from_feature if isinstance(feature.input, Stored) else _from_annotations
-    run(store, feature, due, options, on_settled)
-
-
-def _from_annotations(
-    store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
-) -> None:
-    annotations = item_annotations(store)
-    with store.writer(segment_seconds=options.segment_seconds) as writer:
-        writer.declare(feature.name, feature.provenance)
-        for item_id, source in due.items():
-            arrays = finish(feature, {"annotation": annotations[item_id]})
-            if arrays is None:
-                writer.absent(feature.name, item_id, source, "not in its annotation")
-            else:
-                writer.add(feature.name, item_id, arrays, source)
-            on_settled(Outcome(item_id))
-
-
-def _from_feature(
-    store: Store, feature: BoundExtractor, due: dict[str, Source], options: PipelineOptions, on_settled: OnSettled
-) -> None:
-    assert isinstance(feature.input, Stored)
-    inputs, name = store[feature.input.feature], feature.name
-    prepare: Callable[[np.ndarray], np.ndarray] = getattr(feature.extractor, "prepare", lambda rows: rows)
-    settled = threading.Semaphore(0)
+    """Feed the engine as the readers do, with one item's trouble costing that item alone."""
+    name, settled = feature.name, threading.Semaphore(0)
 
     def settle(outcome: Outcome) -> None:
         on_settled(outcome)
@@ -85,15 +65,43 @@ def _from_feature(
         engine = Engine([feature], writer, device=options.device, cores=options.cores, on_settled=settle)
         with contextlib.closing(engine), contextlib.suppress(Stopped):
             for item_id in due.keys() - set(ready):
-                writer.fail(name, item_id, due[item_id], f"its input, {feature.input.feature}, is no longer stored")
+                inputs = ", ".join(feature.provenance.derived_from)
+                writer.fail(name, item_id, due[item_id], f"its input, {inputs}, is no longer stored")
                 on_settled(Outcome(item_id))
-            for item_id, arrays in inputs.read_many(ready):
+            for item_id, rows, times, partial in _inputs(store, feature, ready):
                 assembly = engine.open_item(item_id, [name])[name]
                 assembly.source = due[item_id]
-                engine.add(assembly, prepare(arrays["values"]), arrays.get("times", np.zeros(len(arrays["values"]))))
-                assembly.close(Done(name, "ok", partial=inputs.records[item_id].partial))
+                assembly.close(_feed(engine, assembly, rows, times) or Done(name, "ok", partial=partial))
             engine.release_batches(everything=True)
             for _ in ready:
                 while not settled.acquire(timeout=POLL_SECONDS):
                     engine.check()
         engine.check()
+
+
+def _inputs(store: Store, feature: BoundExtractor, ids: list[str]) -> Iterator[tuple[str, Any, Any, bool]]:
+    """Each item's id, its rows, their times if they have any, and whether it is partial."""
+    if isinstance(feature.input, Stored):
+        stored = store[feature.input.feature]
+        for item_id, arrays in stored.read_many(ids):
+            yield item_id, arrays["values"], arrays.get("times"), stored.records[item_id].partial
+    else:
+        annotations = item_annotations(store)
+        yield from ((item_id, [annotations[item_id]], None, False) for item_id in ids)
+
+
+def _feed(engine: Engine, assembly: Assembly, rows: Any, times: np.ndarray | None) -> Done | None:
+    """Gives the item's end if it comes early."""
+    name, extractor = assembly.feature.name, assembly.feature.extractor
+    if isinstance(assembly.feature.input, Annotations):
+        assembly.for_finish = {"annotation": rows[0]} if defines(extractor, "finish") else {}
+        if not defines(extractor, "prepare"):
+            return None
+    try:
+        rows = extractor.prepare(rows)
+    except Exception as error:
+        return Done(name, "failed", reason_for(error, extractor, assembly.item_id))
+    if assembly.feature.batched and not count_of(rows):
+        return Done(name, "absent", "no rows")
+    engine.add(assembly, rows, np.zeros(count_of(rows)) if times is None else times)
+    return None

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reelcache.devices import choose_device, float32_as, usable_cores
-from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
-from reelcache.extract.faults import is_the_items_fault, name_error, program_fault
+from reelcache.extract.faults import reason_for
 from reelcache.extract.media.events import Done
 from reelcache.extract.readers.wire import Allocate, allocate_bytes
 from reelcache.extract.runtime.assembly import Assembly, finish
@@ -204,10 +203,7 @@ class Engine:
             try:
                 arrays = finish(assembly.feature, assembly.joined())
             except Exception as error:
-                if not is_the_items_fault(error, assembly.feature.extractor):
-                    raise program_fault(item_id, name_error(error)) from error
-                reason = str(error) if isinstance(error, ValueError | ReelcacheError) else repr(error)
-                done = Done(name, "failed", reason)
+                done = Done(name, "failed", reason_for(error, assembly.feature.extractor, item_id))
         if done.status == "failed":
             outcome.failures[name] = done.reason
             # A file that could not be opened leaves no record, so an unmounted disk hides nothing already stored.
@@ -216,7 +212,7 @@ class Engine:
             return
         assert source is not None
         if arrays is None:
-            self._writer.absent(name, item_id, source, done.reason)
+            self._writer.absent(name, item_id, source, done.reason or "nothing to store")
         else:
             outcome.partial |= done.partial
             if name in self._steps:

@@ -14,6 +14,7 @@ import cloudpickle
 from reelcache.cache_schema.records import Source
 from reelcache.devices import usable_cores
 from reelcache.extract.binding import BoundExtractor
+from reelcache.extract.extractor import defines
 from reelcache.extract.faults import reader_versions
 from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Again, Rows
@@ -57,7 +58,7 @@ class Pipeline:
     ) -> None:
         cores = options.cores or usable_cores()
         workers = min(options.workers or min(cores, _MAX_DEFAULT_WORKERS), expected_jobs or sys.maxsize)
-        preparers = {feature.name: feature.extractor for feature in features if hasattr(feature.extractor, "prepare")}
+        preparers = {feature.name: feature.extractor for feature in features if defines(feature.extractor, "prepare")}
         setup = ReaderSetup(
             wants={feature.name: feature.input for feature in features if isinstance(feature.input, MediaInput)},
             preparers=cloudpickle.dumps(preparers),

@@ -1,7 +1,5 @@
 """The checks of the device, and of the fast forms of a network."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from torch import nn
@@ -12,6 +10,7 @@ from reelcache.extract.backends.chooser import FormChooser
 from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.backends.transfer import upload
 from reelcache.extract.binding import bind_features
+from reelcache.extract.extractor import Extractor
 from reelcache.extract.networks.normalise import Normalise
 from reelcache.extract.registry import Spec
 from reelcache.workflows.doctor.findings import Findings, Verdict
@@ -51,11 +50,16 @@ class _Small(nn.Sequential):
         return {"values": super().forward(frames).mean(dim=(2, 3))}
 
 
+class _SmallExtractor(Extractor):
+    def network(self) -> nn.Module:
+        return _Small()
+
+
 @torch.no_grad()
 def compiled_network(findings: Findings) -> Verdict:
     """Only speed depends on it, as a long job goes on without a form that is missing or wrong."""
     chosen = choose_device(findings.device)
-    forms = FormChooser("a small network", SimpleNamespace(network=_Small), chosen)
+    forms = FormChooser("a small network", _SmallExtractor(), chosen)
     batch = upload([np.stack([texture(32, 32, seed) for seed in range(4)])], chosen, rows=4, pixels=True)
     with float32_as("ieee"):
         if not forms.could_gain_by_compiling(forms.form_for(batch, pixels=True)):
