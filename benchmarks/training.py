@@ -24,9 +24,9 @@ from torch import nn
 
 import reelcache
 from reelcache.devices import choose_device, usable_cores
+from reelcache.models.captioners.cmg import CmgEncoder
 from reelcache.models.cmg.localizer import Localizer
-from reelcache.models.encoders import CmgEncoder
-from reelcache.models.settings import END
+from reelcache.models.vocabulary import END
 from reelcache.train.data.caption_table import CaptionTable, in_batches, teacher_inputs
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.maps import MapTable
@@ -34,7 +34,7 @@ from reelcache.train.data.roles import choose_inputs
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.fit import training_on
 from reelcache.train.predict import search_table
-from reelcache.train.trained import Run
+from reelcache.train.trained import TrainedRun
 
 CMG_FEATURES = [*CONTEXT, "concepts", "graphs"]
 
@@ -57,7 +57,7 @@ def cmg(store: Path, device: torch.device, epochs: int) -> None:
             f"the whole call of {epochs} epochs {time.perf_counter() - started:.1f} s",
             flush=True,
         )
-    run, source = Run.read(store.parent / "xe"), reelcache.open_store(store)
+    run, source = TrainedRun.read(store.parent / "xe"), reelcache.open_store(store)
     ids = [key for key, note in source.annotations().items() if note.split == "test" and key in source["irv2"]]
     with training_on(device, 0):
         model, moments = run.load(device)
@@ -97,7 +97,7 @@ def usual(store: Path, device: torch.device, epochs: int) -> None:
         reelcache.train_captioner(
             store, out, model=model, settings={"epochs": epochs, "batch_videos": 32}, device=str(device)
         )
-        run, source = Run.read(out), reelcache.open_store(store)
+        run, source = TrainedRun.read(out), reelcache.open_store(store)
         corpus = training_corpora(source, run.features)[0]
         videos = VideoTable(source, run.inputs, corpus.ids, run.settings, device)
         captions = CaptionTable(corpus, run.vocabulary, run.settings.max_words)

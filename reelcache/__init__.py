@@ -40,7 +40,7 @@ _HOMES = {
     "Stored": "extract.inputs",
     "Annotations": "extract.inputs",
     "Captioner": "models.captioner",
-    "TrainSettings": "train.settings",
+    "TrainSettings": "models.settings",
     "ReelcacheError": "errors",
 }
 __all__ = list(_HOMES)
@@ -83,11 +83,11 @@ if TYPE_CHECKING:
     from reelcache.extract.inputs import Windows as Windows
     from reelcache.extract.listing import list_kinds as list_kinds
     from reelcache.models.captioner import Captioner as Captioner
+    from reelcache.models.settings import TrainSettings as TrainSettings
     from reelcache.report.page import write_report as write_report
     from reelcache.train.captioner import train_captioner as train_captioner
     from reelcache.train.concepts.stages import train_concepts as train_concepts
     from reelcache.train.evaluate import evaluate_run as evaluate_run
-    from reelcache.train.settings import TrainSettings as TrainSettings
     from reelcache.workflows.caption import caption_files as caption_files
     from reelcache.workflows.demo import run_demo as run_demo
     from reelcache.workflows.recipe import run_recipe as run_recipe

@@ -63,6 +63,7 @@ def write_run(folder, items=None, *, history=HISTORY, settings=None, made_by=Non
             "settings": {"hidden": 64, "seed": 0} | (settings or {}),
             "inputs": [{"name": "f", "role": "context"}],
             "recipes": {"f": (made_by or recipe()).to_json()},
+            "data": "",
             "stores": list(map(str, stores)),
         }
     }

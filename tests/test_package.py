@@ -44,7 +44,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 @pytest.mark.parametrize("name", reelcache.__all__)
 def test_a_public_name_is_documented(name):
-    assert getattr(reelcache, name).__doc__
+    assert not (getattr(reelcache, name).__doc__ or f"{name}(").startswith(f"{name}(")  # As a dataclass makes up.
     assert f"`{name}" in (Path(__file__).parents[1] / "docs" / "python.md").read_text()
 
 
@@ -81,3 +81,10 @@ def test_a_run_of_format_1_gives_the_captions_that_it_gave_when_it_was_written(t
     assert found.captions == {entry["image_id"]: entry["caption"] for entry in expected}
     assert len(set(found.captions.values())) == 4
     assert expected[0]["caption"] in reelcache.write_report([run], tmp_path / "report.html").read_text()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    grimp, networkx = pytest.importorskip("grimp"), pytest.importorskip("networkx")
+    graph = grimp.build_graph("reelcache", cache_dir=None)
+    edges = [(module, target) for module in graph.modules for target in graph.find_modules_directly_imported_by(module)]
+    assert list(networkx.simple_cycles(networkx.DiGraph(edges))) == []

@@ -55,7 +55,7 @@ def concepts(
 def train(
     store: StoreArgument,
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. An interrupted run resumes.")],
-    model: Annotated[str, Option(metavar="lstm|cmg|rescap|module:Class", help="The captioner.")] = "lstm",
+    model: Annotated[str, Option(metavar="NAME", help="A captioner such as lstm or cmg, or module:Class.")] = "lstm",
     feature: Annotated[list[str] | None, Option(metavar="NAME", help="Read these; by default all that suit.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="At most this many; 50 by default.")] = None,
     seed: Seed = None,

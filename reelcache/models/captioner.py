@@ -1,15 +1,22 @@
 """The interface between a captioner and the objectives and searches that serve every model."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+
+from reelcache.models import vocabulary
+from reelcache.models.settings import CaptionerSettings, GraphSettings, TrainSettings
 
 Videos = dict[str, dict[str, Tensor]]
 """A batch: feature name -> field -> tensor with a row per video."""
 
 Context = dict[str, Tensor]
-State = tuple[Tensor, ...]
+State = Any
+"""Tensors with a row per caption, nested in tuples, lists and dicts as the captioner likes."""
+
+Wanted = Literal["all", "one", "if named", "unused"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,18 @@ class Captions:
 
 
 class Captioner(nn.Module):
-    """Define ``encode`` and ``step``. ``teacher_forced`` works as it is, and may be replaced by something faster."""
+    """Take ``(inputs, settings, words)``, and define ``encode`` and ``step``. The rest works as it is."""
+
+    Settings: ClassVar[type[CaptionerSettings]] = TrainSettings
+    Vocabulary: ClassVar[type[vocabulary.Vocabulary]] = vocabulary.Vocabulary
+    capturable: ClassVar[bool] = False  # Whether a step never waits for the host, and so can be a CUDA graph.
+    specials = vocabulary.Vocabulary.specials
+
+    @classmethod
+    def inputs_wanted(cls, settings: Any) -> dict[str, Wanted]:
+        """How many of a store's features it reads in each role. To name a feature of another role is an error."""
+        graphs = settings.graph_roles() if isinstance(settings, GraphSettings) else {}
+        return {"context": "all", **{role: "if named" if on else "unused" for role, on in graphs.items()}}
 
     def encode(self, videos: Videos) -> Context:
         """Tensors with a row per video. It runs once, however many captions the video has."""
@@ -41,6 +59,10 @@ class Captioner(nn.Module):
         """
         raise NotImplementedError
 
+    def select_state(self, state: State, rows: Tensor) -> State:
+        """The state of the captions at ``rows``. Replace this for a state that is an object of its own."""
+        return select_rows(state, rows)
+
     def teacher_forced(self, context: Context, captions: Captions) -> Tensor:
         """Logits (M, V) at ``captions.positions``."""
         context, state, logits = select_rows(context, captions.owners), None, []
@@ -50,5 +72,9 @@ class Captioner(nn.Module):
         return torch.cat(logits).index_select(0, captions.positions)
 
 
-def select_rows(context: Context, rows: Tensor) -> Context:
-    return {key: value.index_select(0, rows) for key, value in context.items()}
+def select_rows(value: Any, rows: Tensor) -> Any:
+    if isinstance(value, dict):
+        return {key: select_rows(part, rows) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(select_rows(part, rows) for part in value)
+    return value.index_select(0, rows) if isinstance(value, Tensor) else value

@@ -1,39 +1,58 @@
-"""Makes a captioner from its name."""
+"""Finds a captioner by its name: built in, installed through an entry point, or ``module:Class``."""
 
+import pkgutil
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 from typing import Any
 
 from torch import nn
 
 from reelcache.errors import UsageError, unknown
+from reelcache.models import captioners
 from reelcache.models.captioner import Captioner
 from reelcache.models.decoders.lstm import LstmCaptioner
-from reelcache.models.encoders import CmgEncoder, ContextEncoder
-from reelcache.models.settings import ModelInput, ModelSettings
-from reelcache.settings import import_class
+from reelcache.models.settings import CaptionerSettings, TrainSettings
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.runs.folder import ModelInput
+from reelcache.settings import import_class, option_names
 
-BUILT_IN = ("lstm", "cmg", "rescap")
+ENTRY_POINT_GROUP = "reelcache.captioners"
 
 
-def own_class(model: str) -> type | None:
-    """The class behind ``module:Class``; ``None`` for a built-in model."""
-    if model in BUILT_IN:
-        return None
-    if ":" not in model:
-        raise UsageError(unknown("model", model, BUILT_IN) + " A class of your own is module:Class.")
-    cls = import_class(model)
+def captioner_class(model: str) -> type[Captioner]:
+    built_in = [module.name for module in pkgutil.iter_modules(captioners.__path__)]
+    known = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+    known |= {name: f"{captioners.__name__}.{name}:{name.title()}" for name in built_in}
+    if model not in known and ":" not in model:
+        raise UsageError(unknown("model", model, known) + " A class of your own is module:Class.")
+    cls = import_class(known.get(model, model))
     if not issubclass(cls, nn.Module):
         raise UsageError(f"{model} must be a torch.nn.Module (an encoder) or a reelcache.Captioner.")
-    return cls
+    return cls if issubclass(cls, Captioner) else _with_lstm(cls, model)
 
 
-def build_captioner(model: str, inputs: Sequence[ModelInput], settings: ModelSettings, words: int) -> Captioner:
-    if model == "rescap":
-        return LstmCaptioner(ContextEncoder(inputs, settings, linear=True), settings, words, first_input=True)
-    cls: Any = own_class(model) or {"lstm": ContextEncoder, "cmg": CmgEncoder}[model]
-    if issubclass(cls, Captioner):
-        return cls(inputs, settings, words)
-    encoder = cls(inputs, settings)
-    if not isinstance(getattr(encoder, "width", None), int):
-        raise UsageError(f"The encoder {model} needs an attribute `width`: the length of the vector that it returns.")
-    return LstmCaptioner(encoder, settings, words)
+def _with_lstm(encoder_class: Any, model: str) -> type[Captioner]:
+    class WithLstm(LstmCaptioner):
+        Settings = getattr(encoder_class, "Settings", TrainSettings)
+        capturable = False
+
+        def __init__(self, inputs: Sequence[ModelInput], settings: TrainSettings, words: int) -> None:
+            encoder = encoder_class(inputs, settings)
+            if not isinstance(getattr(encoder, "width", None), int):
+                raise UsageError(f"The encoder {model} needs an attribute `width`: the length of its vector.")
+            super().__init__(encoder, settings, words)
+
+    return WithLstm
+
+
+def foreign_keys(settings_class: type) -> set[str]:
+    """The keys that only other captioners use. Released runs and commands have them, so they are passed over."""
+    return set(option_names(TrainSettings)) - set(option_names(settings_class))
+
+
+def build_captioner(
+    model: str, inputs: Sequence[ModelInput], settings: CaptionerSettings, vocabulary: Vocabulary
+) -> Captioner:
+    captioner = captioner_class(model)(inputs, settings, len(vocabulary))
+    captioner.specials = vocabulary.specials
+    return captioner

@@ -4,39 +4,40 @@ import torch
 from torch import Tensor
 
 from reelcache.models.captioner import Captioner, Context, select_rows
-from reelcache.models.settings import END, START, UNKNOWN
+from reelcache.models.vocabulary import Specials
 
 
-def forbid_specials(logits: Tensor) -> Tensor:
-    """START and UNKNOWN are never worth saying."""
-    logits[:, START : UNKNOWN + 1] = -torch.inf
+def forbid_specials(logits: Tensor, specials: Specials) -> Tensor:
+    for token in specials.never:
+        logits[:, token] = -torch.inf
     return logits
 
 
 @torch.no_grad()
-def beam_search(model: Captioner, context: Context, *, beam: int, max_words: int, length_penalty: float) -> Tensor:
+def beam_search(model: Captioner, context: Context, *, beam: int, max_tokens: int, length_penalty: float) -> Tensor:
     """The best caption of each video, (B, steps), padded with END and never empty. A beam of 1 is greedy.
 
     A finished caption keeps its place in the beam. The winner has the highest log-probability divided by its
     length, END included, to the power ``length_penalty``.
     """
+    end, start, _ = model.specials
     first = next(iter(context.values()))
     videos, device = len(first), first.device
     first_rows = torch.arange(videos, device=device)[:, None] * beam
     context = select_rows(context, torch.arange(videos, device=device).repeat_interleave(beam))
     scores = torch.full((videos, beam), -torch.inf, device=device)
     scores[:, 0] = 0
-    words = torch.full((videos * beam,), START, device=device)
+    words = torch.full((videos * beam,), start, device=device)
     history = words.new_empty((videos * beam, 0))
     finished = torch.zeros((videos, beam), dtype=torch.bool, device=device)
     state = None
-    for step in range(max_words + 1):
+    for step in range(max_tokens + 1):
         logits, state = model.step(context, state, words)
-        log_probabilities = forbid_specials(logits.float().log_softmax(dim=1))
+        log_probabilities = forbid_specials(logits.float().log_softmax(dim=1), model.specials)
         if step == 0:
-            log_probabilities[:, END] = -torch.inf
-        if step == max_words:
-            log_probabilities[:, END + 1 :] = -torch.inf
+            log_probabilities[:, end] = -torch.inf
+        if step == max_tokens:
+            log_probabilities[:, :end] = log_probabilities[:, end + 1 :] = -torch.inf
         gains, candidates = log_probabilities.topk(min(beam, logits.shape[1]), dim=1)
         gains, candidates = gains.unflatten(0, (videos, beam)), candidates.unflatten(0, (videos, beam))
         # A finished caption has one continuation, END at no cost, and it outranks every other candidate.
@@ -44,33 +45,33 @@ def beam_search(model: Captioner, context: Context, *, beam: int, max_words: int
         totals = scores[..., None] + gains.masked_fill(finished[..., None], -torch.inf).masked_fill(stays, 0)
         chosen = totals.masked_fill(stays, torch.inf).flatten(1).topk(beam, dim=1).indices
         scores = totals.flatten(1).gather(1, chosen)
-        words = candidates.masked_fill(finished[..., None], END).flatten(1).gather(1, chosen).flatten()
+        words = candidates.masked_fill(finished[..., None], end).flatten(1).gather(1, chosen).flatten()
         parents = (first_rows + chosen // gains.shape[2]).flatten()
-        state = tuple(part.index_select(0, parents) for part in state)
+        state = model.select_state(state, parents)
         history = torch.cat([history.index_select(0, parents), words[:, None]], dim=1)
-        finished = (words == END).view(videos, beam) & scores.isfinite()
+        finished = (words == end).view(videos, beam) & scores.isfinite()
         if (finished | ~scores.isfinite()).all():
             break
-    lengths = (history != END).sum(dim=1).view(videos, beam) + 1
+    lengths = (history != end).sum(dim=1).view(videos, beam) + 1
     return history[first_rows[:, 0] + (scores / lengths**length_penalty).argmax(dim=1)]
 
 
 @torch.no_grad()
 def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int, temperature: float = 1.0) -> Tensor:
     """A caption (N, at most ``steps``) for each row of ``context``: sampled, except where ``greedy`` (N,)."""
-    words = torch.full_like(greedy, START, dtype=torch.long)
+    words = torch.full_like(greedy, model.specials.start, dtype=torch.long)
     running, state, history = torch.ones_like(greedy), None, []
     for _ in range(steps):
         logits, state = model.step(context, state, words)
-        logits = forbid_specials(logits.float())
+        logits = forbid_specials(logits.float(), model.specials)
         # Inverting the cumulative distribution needs one random number per row, and no wait for the host.
         cumulative = (logits / temperature).softmax(dim=1).cumsum(dim=1)
         draws = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
         sampled = torch.searchsorted(cumulative, draws, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
         # Rounding in a parallel sum can give a forbidden word a sliver of the range.
-        best = greedy | (sampled == START) | (sampled == UNKNOWN)
-        words = torch.where(best, logits.argmax(dim=1), sampled) * running
-        running = words != END
+        best = greedy | logits.gather(1, sampled[:, None])[:, 0].isinf()
+        words = torch.where(best, logits.argmax(dim=1), sampled).masked_fill(~running, model.specials.end)
+        running = words != model.specials.end
         history.append(words)
         if not words.is_cuda and not running.any():
             break

@@ -1,11 +1,31 @@
-"""What decides a captioner's shape. ``docs/training.md`` describes each setting."""
+"""The settings that ``--set`` changes. ``docs/training.md`` and ``docs/cmg.md`` describe each one."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from reelcache.settings import require_within
 
-END, START, UNKNOWN = 0, 1, 2  # END pads too.
+MAX_BEAM = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    epochs: int = 50
+    patience: int = 5
+    seed: int = 0
+    learning_rate: float = 1e-3
+    schedule: Literal["constant", "cosine"] = "constant"
+    weight_decay: float = 0.0
+    clip_norm: float = 0.25
+    average_epochs: float = 0.0
+    cuda_graphs: bool = True
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        require_within(self, 1, 100_000, "epochs", "patience")
+        require_within(self, 0, 2**32 - 1, "seed")
+        require_within(self, 1e-9, 10, "learning_rate")
+        require_within(self, 0, 1000, "weight_decay", "clip_norm", "average_epochs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +38,17 @@ class ModelSettings:
     min_count: int | None = None
     max_words: int = 28
 
+    def __post_init__(self) -> None:
+        require_within(self, 8, 8192, "hidden")
+        require_within(self, 0, 0.95, "dropout")
+        require_within(self, 1, 1000, "attention_frames", "min_count")
+        require_within(self, 1, 200, "max_words")
+        if self.hidden % 8:
+            raise ValueError(f"hidden={self.hidden} must be a multiple of 8.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphSettings(ModelSettings):
     # The rows of the CMG paper's Table III.
     concepts: Literal["graph", "attention-lstm", "off"] = "graph"
     concept_parts: Literal["both", "semantic", "visual"] = "both"
@@ -31,25 +62,44 @@ class ModelSettings:
     graph_dropout: float = 0.6
 
     def __post_init__(self) -> None:
-        require_within(self, 8, 8192, "hidden")
-        require_within(self, 0, 0.95, "dropout", "graph_dropout")
-        require_within(self, 1, 1000, "attention_frames", "min_count", "neighbours", "triplets")
-        require_within(self, 1, 200, "max_words")
+        require_within(self, 0, 0.95, "graph_dropout")
+        require_within(self, 1, 1000, "neighbours", "triplets")
         require_within(self, 0, 1, "link_iou")
-        if self.hidden % 8:
-            raise ValueError(f"hidden={self.hidden} must be a multiple of 8.")
+
+    def graph_roles(self) -> dict[str, bool]:
+        """Whether each kind of graph input is switched on."""
+        return {"concepts": self.concepts != "off", "scene_graph": self.frame_graph or self.video_graph}
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelInput:
-    """One stored feature as a model sees it.
+class CaptionerSettings(ModelSettings, FitSettings):
+    """What every captioner has."""
 
-    ``width`` is that of a context or region vector, ``attention_width`` that of a frame or map cell to attend to
-    (0 for none), and ``labels`` the number of concept classes or graph node labels.
-    """
+    objective: Literal["xe", "weighted-xe", "self-critical"] = "xe"
+    batch_videos: int | None = None
+    average_epochs: float = 1.0
+    label_smoothing: float = 0.0
+    baseline: Literal["greedy", "mean"] = "greedy"
+    samples: int = 5
+    temperature: float = 0.5
+    beam: int = 5
+    length_penalty: float = 1.0
 
-    name: str
-    role: Literal["context", "concepts", "scene_graph"]
-    width: int = 0
-    attention_width: int = 0
-    labels: int = 0
+    def __post_init__(self) -> None:
+        ModelSettings.__post_init__(self)
+        FitSettings.__post_init__(self)
+        require_within(self, 1, 65_536, "batch_videos")
+        require_within(self, 0, 0.9, "label_smoothing")
+        require_within(self, 2 if self.baseline == "mean" else 1, 100, "samples")
+        require_within(self, 0.05, 5, "temperature")
+        require_within(self, 1, MAX_BEAM, "beam")
+        require_within(self, 0, 5, "length_penalty")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(CaptionerSettings, GraphSettings):
+    """Every key of ``--set``. A captioner of your own adds keys in a nested ``Settings`` class that extends this."""
+
+    def __post_init__(self) -> None:
+        CaptionerSettings.__post_init__(self)
+        GraphSettings.__post_init__(self)

@@ -3,17 +3,31 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from reelcache.errors import ReelcacheError
-from reelcache.models.settings import END, UNKNOWN
 
+END, START, UNKNOWN = 0, 1, 2
 _SPECIALS = ("<end>", "<start>", "<unk>")
 _SMALL_CORPUS = 2000
 
 
+class Specials(NamedTuple):
+    """``end`` pads too, and may be ``start``. ``never`` are the tokens that are never worth saying."""
+
+    end: int
+    start: int
+    never: tuple[int, ...]
+
+
 class Vocabulary:
+    """A caption is a list of words. A subclass may encode it as other tokens."""
+
+    specials = Specials(END, START, never=(START, UNKNOWN))
+    tokens_are_words = True
+
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
         self._ids = {word: index for index, word in enumerate(words) if index >= len(_SPECIALS)}
@@ -30,6 +44,9 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    def max_tokens(self, max_words: int) -> int:
+        return max_words
 
     def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
         """Ids (N, longest + 1), each row cut to ``max_words`` and then ended and padded with END."""

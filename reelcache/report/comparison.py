@@ -9,7 +9,8 @@ from reelcache.eval.reports import METRIC_LABELS
 from reelcache.report.footage import Footage, source_of
 from reelcache.report.overlays import Strip, plain_strip
 from reelcache.report.plots import Chart, chart
-from reelcache.report.runs import RunFiles, ScoredCaption, ScoredSplit
+from reelcache.report.runs import ShownRun
+from reelcache.runs.results import ScoredCaption, ScoredSplit
 
 EXAMPLES = 3
 _CURVES = {
@@ -54,7 +55,7 @@ class Gallery:
 
 @dataclass(frozen=True)
 class RunsSection:
-    runs: Sequence[RunFiles]
+    runs: Sequence[ShownRun]
     tables: list[ScoreTable]
     charts: list[Chart]
     galleries: list[Gallery]
@@ -63,7 +64,7 @@ class RunsSection:
     metric_labels = METRIC_LABELS
 
 
-def runs_section(runs: Sequence[RunFiles], footage: Footage) -> RunsSection:
+def runs_section(runs: Sequence[ShownRun], footage: Footage) -> RunsSection:
     names = sorted({name for run in runs for name in run.splits}, key=lambda name: (_SPLIT_ORDER.get(name, 2), name))
     splits = {name: {at: run.splits[name] for at, run in enumerate(runs) if name in run.splits} for name in names}
     galleries, seen = [], set[int]()
@@ -79,15 +80,15 @@ def runs_section(runs: Sequence[RunFiles], footage: Footage) -> RunsSection:
     return RunsSection(runs, tables, _charts(runs), galleries, differing, shared)
 
 
-def _settings(run: RunFiles) -> dict[str, Any]:
+def _settings(run: ShownRun) -> dict[str, Any]:
     features = {
         f"feature {name}": f"{provenance.kind} ({provenance.fingerprint})"
         for name, provenance in run.provenances.items()
     }
-    return {"model": run.model, **features, **run.settings}
+    return {"model": run.model, **features, **run.saved_settings}
 
 
-def _charts(runs: Sequence[RunFiles]) -> list[Chart]:
+def _charts(runs: Sequence[ShownRun]) -> list[Chart]:
     kept = {at: run.kept["epoch"] for at, run in enumerate(runs) if run.history}
     charts = []
     for key, (title, scale) in _CURVES.items():
@@ -130,7 +131,7 @@ def _on_common_items(scored: Scored) -> list[tuple[Scored, set[str]]]:
     return groups
 
 
-def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[RunFiles], footage: Footage) -> Gallery:
+def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[ShownRun], footage: Footage) -> Gallery:
     ciders = {key: [row.captioned[key].cider for row in scored.values()] for key in sorted(ids)}
     ranked = sorted(ciders, key=lambda key: -sum(ciders[key]))
     disputed = [key for key in ciders if max(ciders[key]) > min(ciders[key])]

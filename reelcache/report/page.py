@@ -13,8 +13,9 @@ from reelcache.errors import ReelcacheError, UsageError
 from reelcache.report import wording
 from reelcache.report.comparison import runs_section
 from reelcache.report.footage import Footage
-from reelcache.report.runs import DESCRIPTION, read_run
+from reelcache.report.runs import read_run
 from reelcache.report.stores import store_section
+from reelcache.runs.folder import DESCRIPTION
 
 Location = str | os.PathLike[str]
 

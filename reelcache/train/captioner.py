@@ -22,10 +22,10 @@ from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner
-from reelcache.models.registry import BUILT_IN
-from reelcache.models.settings import ModelSettings
-from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.registry import captioner_class, foreign_keys
+from reelcache.models.settings import CaptionerSettings, GraphSettings, TrainSettings
 from reelcache.progress import Progress, silent
+from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, FEATURE_WEIGHTS, WEIGHTS, epoch_rank
 from reelcache.settings import build, option_names
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus, training_corpora
@@ -33,17 +33,17 @@ from reelcache.train.data.maps import to_device
 from reelcache.train.data.roles import choose_inputs
 from reelcache.train.data.videos import Statistics, VideoTable
 from reelcache.train.loop.checkpoint import save_tensors
-from reelcache.train.loop.fit import CHECKPOINT, Fit, Metrics, Task, training_on
+from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
 from reelcache.train.loop.stepper import Batch
 from reelcache.train.objectives.losses import cross_entropy, self_critical
-from reelcache.train.objectives.reward import CiderReward
+from reelcache.train.objectives.reward import CiderReward, DecodingReward
 from reelcache.train.predict import search_table
-from reelcache.train.settings import MODEL_DEFAULTS, SELF_CRITICAL_DEFAULTS, TrainSettings
-from reelcache.train.trained import DESCRIPTION, FEATURE_WEIGHTS, WEIGHTS, Run, settings_class
+from reelcache.train.trained import TrainedRun
 
 logger = logging.getLogger(__name__)
 
 _BATCH_VIDEOS = 32
+_SELF_CRITICAL_DEFAULTS = {"learning_rate": 5e-5, "epochs": 30}
 _FREE_ON_RESUME = ("epochs", "patience", "cuda_graphs", "tensorboard")
 _FREE_AFTER_INIT = ("dropout", "graph_dropout")
 
@@ -70,11 +70,11 @@ def train_captioner(
 ) -> TrainingSummary:
     """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch of best validation CIDEr.
 
-    ``model`` is ``lstm``, ``cmg``, ``rescap`` or ``module:Class``. ``features`` default to all that suit it.
+    ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
     ``init`` starts from another run's weights, vocabulary and features. ``settings`` are those of ``--set``.
     The same call resumes an interrupted run.
     """
-    start = None if init is None else Run.read(init)
+    start = None if init is None else TrainedRun.read(init)
     chosen = _settings(model, settings or {}, start)
     target, source = choose_device(device), open_store(store)
     if start is not None:
@@ -84,14 +84,17 @@ def train_captioner(
     inputs = start.inputs if start else choose_inputs(source, model, features, chosen)
     names = [entry.name for entry in inputs]
     train, val = training_corpora(source, names)
-    run = Run(
+    run = TrainedRun(
         folder=Path(out),
         model=model,
-        settings=chosen,
+        saved_settings=dataclasses.asdict(chosen),
         inputs=inputs,
         provenances=(start.provenances if start else {}) | _provenances(source, names),
-        vocabulary=start.vocabulary if start else Vocabulary.count(train.flat, chosen.min_count),
         data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
+    )
+    run.settings = chosen
+    run.vocabulary = (
+        start.vocabulary if start else captioner_class(model).Vocabulary.count(train.flat, chosen.min_count)
     )
     run.remember_store(source)
     _require_resumable(run)
@@ -100,31 +103,39 @@ def train_captioner(
         *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
     )
     with training_on(target, chosen.seed):
-        network, statistics = (
-            dataclasses.replace(start, settings=chosen).load(target) if start else (run.build().to(target), None)
-        )
+        network, statistics = start.load(target, chosen) if start else (run.build().to(target), None)
         fit = Fit(captioning_task(run, source, network, statistics, train, val), chosen, run.folder, progress)
-        run.write()
+        run.write(run.vocabulary.words)
         for name in names:
             restore_weights(source, name, run.folder / FEATURE_WEIGHTS / name)
         best = fit.run()
     return TrainingSummary(run.folder, len(fit.history), best)
 
 
-def _settings(model: str, given: Mapping[str, Any], start: Run | None) -> TrainSettings:
-    cls = settings_class(model)
-    defaults = dict(MODEL_DEFAULTS.get(model if model in BUILT_IN else "own", {}))
+def checked_settings(model: str, given: Mapping[str, Any]) -> CaptionerSettings:
+    cls = captioner_class(model).Settings
+    foreign = {key: value for key, value in given.items() if key in foreign_keys(cls)}
+    build(TrainSettings, foreign, what="--set")
+    return build(cls, {key: value for key, value in given.items() if key not in foreign}, what="--set")
+
+
+def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) -> CaptionerSettings:
+    kind = captioner_class(model)
+    if unused := sorted(foreign_keys(kind.Settings) & given.keys()):
+        logger.warning("%s has no use for %s", model, ", ".join(unused))
+    defaults: dict[str, Any] = {} if kind.capturable else {"cuda_graphs": False}
     if given.get("objective") == "self-critical":
         if start is None:
             raise UsageError("Self-critical training refines a cross-entropy run. Name one with --init RUN.")
-        defaults |= SELF_CRITICAL_DEFAULTS
+        defaults |= _SELF_CRITICAL_DEFAULTS
     if start is None:
-        return build(cls, {**defaults, **given}, what="--set")
+        return checked_settings(model, {**defaults, **given})
     if start.model != model:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
-    shape = [*option_names(ModelSettings), *(set(option_names(cls)) - set(option_names(TrainSettings)))]
+    free = set(option_names(TrainSettings)) - set(option_names(GraphSettings))
+    shape = [key for key in option_names(kind.Settings) if key not in free]
     inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty"]}
-    chosen = build(cls, {**defaults, **inherited, **given}, what="--set")
+    chosen = checked_settings(model, {**defaults, **inherited, **given})
     if changed := [key for key in shape if getattr(chosen, key) != inherited[key] and key not in _FREE_AFTER_INIT]:
         raise UsageError(f"{', '.join(changed)} shape the model, so they cannot differ from those of --init.")
     return chosen
@@ -138,13 +149,13 @@ def _provenances(store: Store, names: Sequence[str]) -> dict[str, Provenance]:
     return provenances
 
 
-def _require_resumable(run: Run) -> None:
+def _require_resumable(run: TrainedRun) -> None:
     """An existing run is carried on or left alone, never overwritten."""
     if not (run.folder / DESCRIPTION).exists() or not any(
         (run.folder / name).exists() for name in (WEIGHTS, CHECKPOINT)
     ):
         return
-    earlier = Run.read(run.folder)
+    earlier = TrainedRun.read(run.folder)
     before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
     differences = [
         f"{key} was {before.get(key)}, now {value}"
@@ -165,7 +176,7 @@ def _require_resumable(run: Run) -> None:
 
 
 def captioning_task(
-    run: Run, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus
+    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
     videos = VideoTable(store, run.inputs, train.ids, settings, device)
@@ -177,10 +188,18 @@ def captioning_task(
     size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
     reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
     objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
-    if reinforce:
-        objective = partial(self_critical, model, reward=CiderReward(captions, device), settings=settings)
-    elif settings.objective == "weighted-xe":
-        captions.weights = CiderReward(captions, device).consensus()
+    if settings.objective != "xe":
+        words = run.vocabulary.tokens_are_words
+        reward = (
+            CiderReward(captions, device)
+            if words
+            else DecodingReward(train, run.vocabulary, settings.max_words, device)
+        )
+        if reinforce:
+            longest = run.vocabulary.max_tokens(settings.max_words)
+            objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)
+        else:
+            captions.weights = reward.consensus()
 
     def batches(random: np.random.Generator) -> Iterator[Batch]:
         parts = in_batches(random.permutation(len(train.ids)), size)
@@ -198,8 +217,7 @@ def captioning_task(
         steps_per_epoch=math.ceil(len(train.ids) / size),
         batches=batches,
         validate=_Validation(run, store, model, statistics, val, device) if val.ids else None,
-        # CIDEr is 0 on a single item, and there the loss decides.
-        rank=lambda metrics: (metrics["val_CIDEr"], -metrics["val_loss"]),
+        rank=epoch_rank,
         keep=lambda weights, best: save_tensors(
             run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, best
         ),
@@ -208,7 +226,7 @@ def captioning_task(
 
 class _Validation:
     def __init__(
-        self, run: Run, store: Store, model: Captioner, statistics: Statistics, val: Corpus, device: torch.device
+        self, run: TrainedRun, store: Store, model: Captioner, statistics: Statistics, val: Corpus, device: torch.device
     ) -> None:
         self._run, self._model = run, model
         self._videos = VideoTable(store, run.inputs, val.ids, run.settings, device)

@@ -14,7 +14,7 @@ from reelcache.eval.reports import ScoreReport
 from reelcache.eval.scoring import score_captions
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
-from reelcache.train.trained import Run
+from reelcache.train.trained import TrainedRun
 
 EVERYTHING = "all"
 
@@ -44,7 +44,7 @@ def evaluate_run(
     ``predictions-SPLIT.json`` and, where there are references, ``references-SPLIT.json`` and ``scores-SPLIT.json``
     are written to the folder ``out``, by default the run's own. ``beam`` defaults to the run's setting.
     """
-    trained = Run.read(run)
+    trained = TrainedRun.read(run)
     beam, split = choose_beam(trained, beam), canonical_split(split)
     source = trained.open_store(store)
     annotations = item_annotations(source)

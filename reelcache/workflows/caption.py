@@ -16,9 +16,10 @@ from reelcache.extract.planning.sources import Item
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
+from reelcache.runs.folder import FEATURE_WEIGHTS
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
-from reelcache.train.trained import FEATURE_WEIGHTS, Run
+from reelcache.train.trained import TrainedRun
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def caption_files(
     ``weights`` locates the weights of features that were extracted from a local file; they must be the same ones.
     ``category`` is needed by a run that reads category vectors.
     """
-    trained = Run.read(run)
+    trained = TrainedRun.read(run)
     beam = choose_beam(trained, beam)
     files = [files] if isinstance(files, str | os.PathLike) else files
     paths = list(dict.fromkeys(os.fspath(file) for file in files))
@@ -88,7 +89,7 @@ def caption_files(
     )
 
 
-def _specs(run: Run, weights: Mapping[str, str]) -> list[Spec]:
+def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:
     for name in weights.keys() - run.provenances.keys():
         raise UsageError("--weights: " + unknown("feature", name, run.provenances))
     kept = {name: str(folder) for name in run.provenances if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}

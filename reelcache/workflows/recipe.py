@@ -16,10 +16,11 @@ from reelcache.errors import ReelcacheError
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.extract.extraction import ExtractionSummary, extract_features
 from reelcache.progress import Progress, silent
+from reelcache.runs.folder import WEIGHTS
 from reelcache.train.captioner import train_captioner
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
-from reelcache.train.trained import WEIGHTS, Run
+from reelcache.train.trained import TrainedRun
 from reelcache.workflows.recipe_file import Steps, folder_name, read_recipe
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: 
                 **common,
             )
             result.runs.append(run)
-            for beam, scored in _scores(steps, Run.read(run), device).items():
+            for beam, scored in _scores(steps, TrainedRun.read(run), device).items():
                 row = rows.setdefault(beam, RecipeRow(name, beam, scored["items"], scored["split_items"]))
                 for metric in METRIC_LABELS:
                     if metric in scored:
@@ -108,7 +109,7 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
     return done
 
 
-def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
+def _scores(steps: Steps, run: TrainedRun, device: str) -> dict[int, dict[str, Any]]:
     """Each beam's scores, kept in the run until its weights, the store's content or the request changes."""
     store, wanted, path = open_store(steps.store), steps.evaluate, run.folder / _SCORED
     checksums = [sorted((key, record.checksum) for key, record in store[name].records.items()) for name in run.features]

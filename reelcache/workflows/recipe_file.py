@@ -9,9 +9,10 @@ from typing import Any, Literal
 from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.registry import Spec, gather_specs
+from reelcache.models.settings import MAX_BEAM
 from reelcache.settings import build
-from reelcache.train.settings import MAX_BEAM, ConceptSettings
-from reelcache.train.trained import settings_class
+from reelcache.train.captioner import checked_settings
+from reelcache.train.concepts.settings import ConceptSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class Variant:
     def __post_init__(self) -> None:
         if "seed" in self.settings:
             raise ValueError("give the seeds at the top of the recipe, as in seeds = [0, 1, 2].")
-        build(settings_class(self.model), self.settings, what="settings")
+        checked_settings(self.model, self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)

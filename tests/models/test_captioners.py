@@ -11,14 +11,13 @@ from reelcache.cache_schema.store import open_store
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.registry import build_captioner
 from reelcache.models.search import beam_search, roll_out
-from reelcache.models.settings import END, START
-from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.settings import TrainSettings
+from reelcache.models.vocabulary import END, START, Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.roles import choose_inputs
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.objectives.losses import cross_entropy
-from reelcache.train.settings import TrainSettings
 
 MODELS = [
     ("lstm", [], {}),
@@ -38,7 +37,7 @@ class Case:
         self.corpus = training_corpora(self.store, ["look"])[0]
         vocabulary = Vocabulary.count(self.corpus.flat, 1)
         self.captions = CaptionTable(self.corpus, vocabulary, 8)
-        self.model = build_captioner(name, self.inputs, self.settings, len(vocabulary)).to(device).eval()
+        self.model = build_captioner(name, self.inputs, self.settings, vocabulary).to(device).eval()
 
     def videos(self, ids=None):
         table = VideoTable(self.store, self.inputs, ids or self.corpus.ids, self.settings, self.device)
@@ -143,7 +142,7 @@ def test_batched_beam_search_gives_the_captions_of_a_plain_one(toy_store, device
     with torch.no_grad():
         case.model.output.weight *= 40
         context = case.model.encode(case.videos(case.corpus.ids[:6]))
-        found = beam_search(case.model, context, beam=beam, max_words=5, length_penalty=length_penalty).tolist()
+        found = beam_search(case.model, context, beam=beam, max_tokens=5, length_penalty=length_penalty).tolist()
         for row, caption in enumerate(found):
             own = select_rows(context, torch.tensor([row], device=device))
             assert list(itertools.takewhile(bool, caption)) == plain_beam_search(

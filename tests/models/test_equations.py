@@ -12,7 +12,7 @@ from reelcache.models.cmg.concept_graph import DynamicGraph, nearest_neighbours
 from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors
 from reelcache.models.cmg.scene_graph import GraphAttention
 from reelcache.train.concepts.attention import meta_loss
-from reelcache.train.settings import ConceptSettings
+from reelcache.train.concepts.settings import ConceptSettings
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from reelcache.models.settings import ModelSettings
+from reelcache.models.settings import GraphSettings
 from reelcache.train.data.graphs import graph_structure
 
 LEFT, NEAR_LEFT, RIGHT = [0, 0, 0.4, 1], [0.05, 0, 0.45, 1], [0.6, 0, 1, 1]
@@ -20,7 +20,7 @@ def pairs(edges):
 
 
 def test_predicates_are_nodes_and_only_the_same_object_in_the_next_frame_is_linked():
-    graph = graph_structure(ITEM, 10, ModelSettings(triplets=1))
+    graph = graph_structure(ITEM, 10, GraphSettings(triplets=1))
     assert graph["labels"].tolist() == [1, 2, 1, 2, 1, 2, 15, 17, 18]
     assert graph["node_frames"].tolist() == [0, 0, 1, 1, 3, 3, 0, 1, 3]
     assert pairs(graph["edges"]) == [[0, 6], [1, 6], [2, 7], [3, 7], [4, 8], [5, 8]]
@@ -28,6 +28,6 @@ def test_predicates_are_nodes_and_only_the_same_object_in_the_next_frame_is_link
 
 
 def test_without_predicates_objects_are_joined_directly():
-    graph = graph_structure(ITEM, 10, ModelSettings(predicates=False))
+    graph = graph_structure(ITEM, 10, GraphSettings(predicates=False))
     assert graph["labels"].tolist() == ITEM["labels"].tolist()
     assert pairs(graph["edges"]) == [[0, 1], [0, 2], [3, 4], [5, 6]]

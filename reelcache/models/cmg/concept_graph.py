@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH
-from reelcache.models.settings import ModelInput, ModelSettings
+from reelcache.models.settings import GraphSettings
+from reelcache.runs.folder import ModelInput
 
 _READING_STEPS = 3
 
@@ -53,7 +54,7 @@ class AttentionReader(nn.Module):
 class ConceptEncoder(nn.Module):
     """c_i = v_i + s_i, after each is projected to one width; then R_meta."""
 
-    def __init__(self, entry: ModelInput, settings: ModelSettings) -> None:
+    def __init__(self, entry: ModelInput, settings: GraphSettings) -> None:
         super().__init__()
         width, parts = settings.hidden, settings.concept_parts
         self.visual = nn.Linear(entry.width, width) if parts != "semantic" else None

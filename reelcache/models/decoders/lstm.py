@@ -37,6 +37,8 @@ class LstmCaptioner(Captioner):
     A linear map of a join is a sum of linear maps, so the video's share of the gates is computed once per video.
     """
 
+    capturable = True
+
     def __init__(self, encoder: nn.Module, settings: ModelSettings, words: int, *, first_input: bool = False) -> None:
         super().__init__()
         hidden = settings.hidden

@@ -13,14 +13,13 @@ from torch.nn import functional
 from reelcache.eval.metrics import References
 from reelcache.models.cmg.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
 from reelcache.models.search import beam_search
-from reelcache.models.settings import END
-from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.vocabulary import END, Vocabulary
+from reelcache.train.concepts.settings import ConceptSettings
 from reelcache.train.data.caption_table import CaptionTable, in_batches, teacher_inputs
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import MapTable, to_device
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch
-from reelcache.train.settings import ConceptSettings
 
 MAX_WORDS = 28
 # Captions whose attention is computed at once; each takes cells × hidden floats at every step.
@@ -135,7 +134,7 @@ def _validate(
         contexts.append(context)
         if rows[-1] + 1 - len(found) >= _CAPTIONS_AT_ONCE[device.type] or rows[-1] + 1 == len(val.corpus.ids):
             joined = {key: torch.cat([each[key] for each in contexts]) for key in context}
-            greedy = beam_search(model, joined, beam=1, max_words=MAX_WORDS, length_penalty=0)
+            greedy = beam_search(model, joined, beam=1, max_tokens=MAX_WORDS, length_penalty=0)
             found += map(vocabulary.decode, greedy.tolist())
             contexts.clear()
     loss, hit_count, count = totals.tolist()

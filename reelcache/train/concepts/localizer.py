@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from reelcache.models.cmg.localizer import Localizer, multi_label_loss
+from reelcache.train.concepts.settings import ConceptSettings
 from reelcache.train.data.caption_table import in_batches
 from reelcache.train.data.maps import MapTable
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch
-from reelcache.train.settings import ConceptSettings
 
 Examples = tuple[MapTable, MapTable]
 """The maps and the pseudo masks of the same videos."""

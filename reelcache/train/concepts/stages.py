@@ -24,6 +24,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.models.cmg.concept_attention import ConceptAttention
 from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.settings import FitSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
 from reelcache.settings import build
@@ -31,12 +32,12 @@ from reelcache.train.concepts import classes as concept_classes
 from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.localizer import localizer_task
+from reelcache.train.concepts.settings import ConceptSettings
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.maps import MapTable
 from reelcache.train.data.roles import of_type, the_one
 from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
-from reelcache.train.settings import ConceptSettings, FitSettings
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from reelcache.models.settings import END, START
-from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.vocabulary import START, Vocabulary
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 
@@ -15,9 +14,9 @@ def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def teacher_inputs(targets: np.ndarray) -> np.ndarray:
-    """Shift targets (T, ...) one step on, behind START."""
-    return np.concatenate([np.full_like(targets[:1], START), targets[:-1]])
+def teacher_inputs(targets: np.ndarray, start: int = START) -> np.ndarray:
+    """Shift targets (T, ...) one step on, behind the start token."""
+    return np.concatenate([np.full_like(targets[:1], start), targets[:-1]])
 
 
 def _bucket(size: int) -> int:
@@ -31,7 +30,8 @@ class CaptionTable:
 
     def __init__(self, corpus: Corpus, vocabulary: Vocabulary, max_words: int) -> None:
         self.ids = vocabulary.encode(corpus.flat, max_words)
-        self.lengths = (self.ids != END).sum(axis=1) + 1
+        self.specials = vocabulary.specials
+        self.lengths = (self.ids != self.specials.end).sum(axis=1) + 1
         self.counts = np.array([len(captions) for captions in corpus.captions])
         self.starts = np.concatenate([[0], np.cumsum(self.counts)])
         self.weights = np.ones(len(self.ids), np.float32)
@@ -45,7 +45,7 @@ class CaptionTable:
     def by_video(self, videos: np.ndarray) -> np.ndarray:
         """(B, most captions, T), padded with empty captions."""
         rows, owners = self.rows_of(videos)
-        grid = np.full((len(videos), self.counts[videos].max(), self.ids.shape[1]), END)
+        grid = np.full((len(videos), self.counts[videos].max(), self.ids.shape[1]), self.specials.end)
         grid[owners, rows - self.starts[videos][owners]] = self.ids[rows]
         return grid
 
@@ -71,7 +71,7 @@ class CaptionTable:
             padding = (0, _bucket(len(positions)) - len(positions))
             positions, weights = np.pad(positions, padding), np.pad(weights, padding)
         arrays = {
-            "words": np.ascontiguousarray(teacher_inputs(targets)),
+            "words": np.ascontiguousarray(teacher_inputs(targets, self.specials.start)),
             "owners": owners,
             "positions": positions,
             "targets": targets.ravel()[positions],

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reelcache.models.settings import ModelSettings
+from reelcache.models.settings import GraphSettings
 
 
-def graph_structure(item: Mapping[str, np.ndarray], objects: int, settings: ModelSettings) -> dict[str, np.ndarray]:
+def graph_structure(item: Mapping[str, np.ndarray], objects: int, settings: GraphSettings) -> dict[str, np.ndarray]:
     """Keep each frame's best triplets. Objects are shared nodes; each triplet's predicate is a node between them.
 
     Predicate labels follow the ``objects`` object labels. Edges are listed in both directions.

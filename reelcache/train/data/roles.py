@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
-from reelcache.models.settings import ModelInput, ModelSettings
+from reelcache.models.registry import captioner_class
+from reelcache.models.settings import ModelSettings
+from reelcache.runs.folder import ModelInput
 
 _HOW_TO_GET = {
     "vectors": "Extract one, such as --feature timm:resnet50.a1_in1k,frames=6.",
@@ -31,11 +33,10 @@ def the_one(found: Sequence[str], what: str) -> str:
 
 
 def choose_inputs(store: Store, model: str, named: Sequence[str], settings: ModelSettings) -> list[ModelInput]:
-    named = list(dict.fromkeys(named))
+    named, wanted = list(dict.fromkeys(named)), captioner_class(model).inputs_wanted(settings)
     types = {name: store[name].provenance.type for name in named}
-    readable = ("vectors", "maps") if model in ("lstm", "rescap") else ("vectors", "maps", "concepts", "scene_graph")
     for name, type in types.items():
-        if type not in readable:
+        if ("context" if type in ("vectors", "maps") else type) not in wanted:
             raise ReelcacheError(f"--model {model} cannot read {name!r}, which is of type {type}.")
     context = [name for name in named if types[name] in ("vectors", "maps")]
     if not context:
@@ -44,19 +45,19 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
         context = [the_one(of_type(store, "maps", ()), "the context")] if only_maps else of_type(store, "vectors", ())
         # A feature that every item lacks, such as the sound of silent videos, has not even a width.
         context = [name for name in context if store[name].fields] or context
-    if model == "rescap":
-        context = [the_one(context, "ResCap's image vector")]
+    if wanted["context"] == "one":
+        context = [the_one(context, f"the vector that {model} reads")]
     inputs = [_context(store[name], settings) for name in context]
     if settings.attention and not any(entry.attention_width for entry in inputs):
         raise ReelcacheError("attention=true needs a feature with several frames, or one with output=maps.")
-    cmg, asked = model == "cmg", set(types.values())
-    if settings.concepts != "off" and (cmg or "concepts" in asked):
+    roles = [role for role, how in wanted.items() if how != "unused" and (how != "if named" or role in types.values())]
+    if "concepts" in roles:
         feature = store[the_one(of_type(store, "concepts", named), "the concepts")]
         classes = len(feature.provenance.labels["classes"])
         inputs.append(
             ModelInput(name=feature.name, role="concepts", width=_row_shape(feature, "values")[0], labels=classes)
         )
-    if (settings.frame_graph or settings.video_graph) and (cmg or "scene_graph" in asked):
+    if "scene_graph" in roles:
         feature = store[the_one(of_type(store, "scene_graph", named), "the scene graphs")]
         labels = feature.provenance.labels
         inputs.append(

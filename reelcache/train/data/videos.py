@@ -1,6 +1,7 @@
 """Loads what a captioner reads, once, onto the device, and serves it in batches."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
-from reelcache.models.settings import ModelInput, ModelSettings
+from reelcache.models.settings import ModelSettings
+from reelcache.runs.folder import ModelInput
 from reelcache.train.data.graphs import graph_structure
 from reelcache.train.data.maps import MapTable, evenly, to_device
 
@@ -26,7 +28,7 @@ class VideoTable:
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
     P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes`` and ``mask``.
-    Scene graphs: as ``models.scene_graph`` describes.
+    Scene graphs: as ``models.cmg.scene_graph`` describes.
     """
 
     def __init__(
@@ -124,7 +126,7 @@ def _load_concepts(
     return _padded(feature, ids, ["values", "classes"], convert, empty)
 
 
-def _load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings) -> dict[str, np.ndarray]:
+def _load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
     objects = len(feature.provenance.labels["objects"])
     empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
     empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}

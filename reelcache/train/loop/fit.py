@@ -17,17 +17,17 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from reelcache.atomic import replace_file
 from reelcache.devices import float32_as
 from reelcache.errors import ReelcacheError, import_extra
+from reelcache.models.settings import FitSettings
 from reelcache.progress import Progress
+from reelcache.runs.folder import CHECKPOINT, METRICS
 from reelcache.train.loop.checkpoint import load_tensors, save_tensors
 from reelcache.train.loop.stepper import Batch, Objective, Stepper
-from reelcache.train.settings import FitSettings
 
 logger = logging.getLogger(__name__)
 
 Metrics = dict[str, float]
 Weights = dict[str, Tensor]
 
-CHECKPOINT, METRICS = "checkpoint.safetensors", "metrics.jsonl"
 # On a handful of videos, an epoch is too few steps to tell a plateau from a slow start.
 _STEPS_BEFORE_STOPPING = 150
 _WARM_UP_SHARE = 0.03

@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.search import forbid_specials, roll_out
-from reelcache.models.settings import END, START
+from reelcache.models.settings import CaptionerSettings
 from reelcache.train.objectives.reward import CiderReward
-from reelcache.train.settings import TrainSettings
 
 
 def cross_entropy(model: Captioner, batch: dict[str, Any], *, label_smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
@@ -23,7 +22,7 @@ def cross_entropy(model: Captioner, batch: dict[str, Any], *, label_smoothing: f
 
 
 def self_critical(
-    model: Captioner, batch: dict[str, Any], *, reward: CiderReward, settings: TrainSettings
+    model: Captioner, batch: dict[str, Any], *, reward: CiderReward, settings: CaptionerSettings, max_tokens: int
 ) -> tuple[Tensor, Tensor]:
     """REINFORCE with a baseline (Rennie et al. 2017), and the mean reward of the samples.
 
@@ -36,20 +35,21 @@ def self_critical(
     slots = torch.arange(len(rows) * drawn, device=rows.device)
     detached = select_rows({key: value.detach() for key, value in context.items()}, slots // drawn)
     captions = roll_out(
-        model, detached, slots % drawn == samples, steps=settings.max_words + 1, temperature=settings.temperature
+        model, detached, slots % drawn == samples, steps=max_tokens + 1, temperature=settings.temperature
     )
     captions = captions.unflatten(0, (len(rows), drawn))
     rewards = reward(rows, captions)
     advantages = advantage(rewards, greedy=settings.baseline == "greedy")
 
     targets = captions[:, :samples].flatten(0, 1).T
-    words = functional.pad(targets, (0, 0, 1, -1), value=START)
-    running = words != END
+    words = functional.pad(targets, (0, 0, 1, -1), value=model.specials.start)
+    ended = targets == model.specials.end
+    running = ended.cumsum(dim=0) == ended
     weights = (running * advantages.flatten()).flatten() / running.sum()
     everywhere = torch.arange(running.numel(), device=rows.device)
     positions = everywhere if rows.is_cuda else everywhere[running.flatten()]
     logits = model.teacher_forced(context, Captions(words, slots[: words.shape[1]] // samples, positions))
-    logits = forbid_specials(logits / settings.temperature)
+    logits = forbid_specials(logits / settings.temperature, model.specials)
     losses = functional.cross_entropy(logits, targets.flatten()[positions], reduction="none")
     return (losses * weights[positions]).sum(), rewards[:, :samples].mean()
 

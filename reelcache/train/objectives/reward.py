@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reelcache.models.settings import END
+from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable, in_batches
+from reelcache.train.data.corpus import Corpus
 
 _ORDERS = 4
 _SIGMA = 6.0
@@ -15,9 +16,9 @@ _BASE = 6364136223846793005
 _PREPARING_ELEMENTS = 1 << 24
 
 
-def _ngrams(ids: Tensor) -> tuple[Tensor, Tensor]:
+def _ngrams(ids: Tensor, end: int) -> tuple[Tensor, Tensor]:
     """Keys (..., 4, T) of the n-grams starting at each step, 0 where there is none; and lengths, END included."""
-    ended = ids == END
+    ended = ids == end
     real = (ended.cumsum(dim=-1) - ended.long()) == 0
     digits = (ids + 1) * real
     keys, key = [], torch.zeros_like(digits)
@@ -37,7 +38,7 @@ class CiderReward:
     """Each training video is one document. END counts as a word, so that a caption is rewarded for ending well."""
 
     def __init__(self, table: CaptionTable, device: torch.device) -> None:
-        videos = np.arange(len(table.counts))
+        videos, self._end = np.arange(len(table.counts)), table.specials.end
         self._references = torch.from_numpy(table.by_video(videos)).to(device)
         most, steps = self._references.shape[1:]
         self._real = torch.from_numpy(np.arange(most) < table.counts[:, None]).to(device)
@@ -45,12 +46,17 @@ class CiderReward:
         self._parts = [torch.from_numpy(part).to(device) for part in in_batches(videos, size)]
         seen = []
         for part in self._parts:
-            keys = (_ngrams(self._references[part])[0] * self._real[part][..., None, None]).flatten(1).sort().values
+            keys = (
+                (_ngrams(self._references[part], self._end)[0] * self._real[part][..., None, None])
+                .flatten(1)
+                .sort()
+                .values
+            )
             seen.append(keys[functional.pad(keys[:, 1:] != keys[:, :-1], (1, 0), value=True)])
         self._keys, frequencies = torch.cat(seen).unique(return_counts=True)
         self._log_documents = float(np.log(len(videos)))
         self._log_frequencies = frequencies.float().log()
-        self._norms = torch.cat([self._weigh(_ngrams(self._references[part])[0])[2] for part in self._parts])
+        self._norms = torch.cat([self._weigh(_ngrams(self._references[part], self._end)[0])[2] for part in self._parts])
 
     def _weigh(self, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each n-gram's squared inverse document frequency and its count in its caption; and the captions' norms."""
@@ -61,8 +67,8 @@ class CiderReward:
 
     def _against_each(self, videos: Tensor, captions: Tensor) -> Tensor:
         """(B, K, R): each caption's score against each of its video's references alone."""
-        keys, lengths = _ngrams(captions)
-        reference_keys, reference_lengths = _ngrams(self._references[videos])
+        keys, lengths = _ngrams(captions, self._end)
+        reference_keys, reference_lengths = _ngrams(self._references[videos], self._end)
         squared, counts, norms = (part[:, :, None] for part in self._weigh(keys))
         matches = _occurrences(keys[:, :, None], reference_keys[:, None])
         # An n-gram that a caption repeats is met once per repeat, hence the division by its count.
@@ -87,3 +93,15 @@ class CiderReward:
         weights = torch.cat(scores)
         # A caption with no other to agree with, or a corpus with no agreement at all, counts as usual.
         return (weights / weights.nanmean()).nan_to_num(1.0).cpu().numpy()
+
+
+class DecodingReward(CiderReward):
+    """For tokens that are not words. The captions are turned into words on the host, so no step can be a graph."""
+
+    def __init__(self, corpus: Corpus, tokens: Vocabulary, max_words: int, device: torch.device) -> None:
+        self._tokens, self._words, self._max_words = tokens, Vocabulary.count(corpus.flat, 1), max_words
+        super().__init__(CaptionTable(corpus, self._words, max_words), device)
+
+    def __call__(self, videos: Tensor, captions: Tensor) -> Tensor:
+        ids = self._words.encode(list(map(self._tokens.decode, captions.flatten(0, 1).tolist())), self._max_words)
+        return super().__call__(videos, torch.from_numpy(ids).to(captions.device).unflatten(0, captions.shape[:2]))

@@ -8,14 +8,14 @@ import torch
 
 from reelcache.devices import choose_device
 from reelcache.models.registry import build_captioner
-from reelcache.models.settings import ModelInput
+from reelcache.models.settings import TrainSettings
 from reelcache.models.vocabulary import Vocabulary
+from reelcache.runs.folder import ModelInput
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.loop.fit import training_on
 from reelcache.train.loop.stepper import Stepper
 from reelcache.train.objectives.losses import cross_entropy
-from reelcache.train.settings import TrainSettings
 from reelcache.workflows.doctor.findings import Findings, Verdict
 
 _VIDEOS, _CAPTIONS_EACH, _WORDS, _WIDTH = 32, 5, 1000, 1536
@@ -50,7 +50,7 @@ def _step_on(device: torch.device, *, steady_shapes: bool) -> tuple[Callable[[],
     corpus, settings = Corpus(list(map(str, range(_VIDEOS))), captions), TrainSettings(dropout=0)
     vocabulary = Vocabulary.count(corpus.flat, min_count=1)
     inputs = [ModelInput(name="look", role="context", width=_WIDTH)]
-    model = build_captioner("lstm", inputs, settings, len(vocabulary)).to(device)
+    model = build_captioner("lstm", inputs, settings, vocabulary).to(device)
     table = CaptionTable(corpus, vocabulary, settings.max_words)
     vectors = torch.from_numpy(random.standard_normal((_VIDEOS, _WIDTH), np.float32)).to(device)
     batch = table.batch(np.arange(_VIDEOS), device, steady_shapes=steady_shapes)

@@ -1,0 +1,1 @@
+"""The built-in captioners. The module ``name`` here, with its class ``Name``, is ``--model name``."""

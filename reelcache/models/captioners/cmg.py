@@ -1,0 +1,56 @@
+"""CMG: the baseline's context, joined with the concept graph and the scene graphs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from reelcache.models.captioner import Videos, Wanted
+from reelcache.models.cmg.concept_graph import ConceptEncoder
+from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder
+from reelcache.models.decoders.lstm import Encoded, LstmCaptioner
+from reelcache.models.encoders import ContextEncoder
+from reelcache.models.settings import GraphSettings, TrainSettings
+from reelcache.runs.folder import ModelInput
+
+# An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.
+_GRAPH_SCALE = 0.2
+
+
+class Cmg(LstmCaptioner):
+    def __init__(self, inputs: Sequence[ModelInput], settings: TrainSettings, words: int) -> None:
+        super().__init__(CmgEncoder(inputs, settings), settings, words)
+
+    @classmethod
+    def inputs_wanted(cls, settings: TrainSettings) -> dict[str, Wanted]:
+        return {"context": "all", **{role: "one" if on else "unused" for role, on in settings.graph_roles().items()}}
+
+
+class CmgEncoder(nn.Module):
+    """R_dec = [R_con, R_meta, R_Gf, R_Gv], less the parts that the settings switch off."""
+
+    def __init__(self, inputs: Sequence[ModelInput], settings: GraphSettings) -> None:
+        super().__init__()
+        self.context = ContextEncoder(inputs, settings)
+        self.graphs = nn.ModuleList()
+        self.sources: list[str] = []
+        for entry in inputs:
+            parts: list[nn.Module] = []
+            if entry.role == "concepts":
+                parts.append(ConceptEncoder(entry, settings))
+            if entry.role == "scene_graph" and settings.frame_graph:
+                parts.append(FrameGraphEncoder(entry.labels, settings.graph_dropout))
+            if entry.role == "scene_graph" and settings.video_graph:
+                parts.append(VideoGraphEncoder(entry.labels, settings.graph_dropout))
+            self.graphs.extend(parts)
+            self.sources += [entry.name] * len(parts)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.width = self.context.width + GRAPH_WIDTH * len(self.graphs)
+
+    def forward(self, videos: Videos) -> Encoded:
+        context = self.context(videos)
+        graphs: list[Tensor] = [
+            self.dropout(_GRAPH_SCALE * encode(videos[name]))
+            for name, encode in zip(self.sources, self.graphs, strict=True)
+        ]
+        return context._replace(vector=torch.cat([context.vector, *graphs], dim=1))

@@ -1,0 +1,47 @@
+"""The settings of ``reelcache concepts``. ``docs/cmg.md`` describes each one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reelcache.settings import require_within
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConceptSettings:
+    classes: int = 60
+    seed: int = 0
+    cuda_graphs: bool = True
+
+    attention_epochs: int = 120
+    attention_patience: int = 15
+    attention_batch: int = 60
+    attention_rate: float = 4e-4
+    hidden: int = 512
+    dropout: float = 0.5
+    frames: int = 4
+    grid: int | None = None
+    margin: float = 0.3
+    alignment: float = 0.5
+    coverage: float = 0.0
+
+    mask_threshold: float = 80
+    mask_scaling: Literal["together", "frame"] = "together"
+
+    localizer_epochs: int = 80
+    localizer_patience: int = 8
+    localizer_batch: int = 16
+    localizer_rate: float = 1e-3
+    localizer_width: int = 256
+    positive_weight: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_within(self, 1, 1000, "classes", "frames", "grid", "attention_batch", "localizer_batch")
+        require_within(self, 1, 100_000, "attention_epochs", "attention_patience")
+        require_within(self, 1, 100_000, "localizer_epochs", "localizer_patience")
+        require_within(self, 0, 2**32 - 1, "seed")
+        require_within(self, 1e-9, 10, "attention_rate", "localizer_rate")
+        require_within(self, 8, 8192, "hidden", "localizer_width")
+        require_within(self, 0, 0.95, "dropout")
+        require_within(self, 0, 255, "mask_threshold", "margin", "alignment", "coverage", "positive_weight")
+        if self.localizer_width % 4:
+            raise ValueError(f"localizer_width={self.localizer_width} must be a multiple of 4.")
