@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fresh lint lock
+PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-quick test-fresh test-lowest lint lock
 
 demo: .venv/.plain
 	$(BIN)/reelcache demo
 
 test: lint .venv/.spacy-model
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/$(PYTEST)
+
+test-quick: lint
+	$(BIN)/$(PYTEST) -m "not slow and not gpu"
 
 # What a user gets: a plain install into an empty environment, with the versions that pip picks for $(PYTHON).
 test-fresh:
@@ -15,12 +20,19 @@ test-fresh:
 	.venv-fresh/bin/pip install ".[test]"
 	.venv-fresh/bin/reelcache demo --out .venv-fresh/demo >.venv-fresh/demo.log 2>&1 || (cat .venv-fresh/demo.log; false)
 	! grep Warning .venv-fresh/demo.log
-	.venv-fresh/bin/pytest -n auto --maxprocesses 4 --dist worksteal -m "not gpu" -W "error::DeprecationWarning:reelcache" \
+	.venv-fresh/bin/$(PYTEST) -m "not gpu" -W "error::DeprecationWarning:reelcache" \
 		tests/extract/test_media_*.py tests/extract/test_mfcc.py tests/cache_schema tests/train/test_training.py
+
+# The lowest version of each dependency that pyproject.toml allows, which pip has no way to pick.
+test-lowest: .venv/.dev
+	$(BIN)/pip install uv
+	$(BIN)/uv venv --clear --python $(PYTHON) .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e ".[test,hf]"
+	.venv-lowest/bin/$(PYTEST) -m "not gpu"
 
 # Pins what .venv holds now. To move on, upgrade packages there and run this.
 lock:
-	$(BIN)/pip freeze --exclude-editable --exclude en_core_web_sm >constraints-dev.txt
+	$(BIN)/pip freeze --exclude-editable --exclude en_core_web_sm --exclude uv >constraints-dev.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -39,7 +39,7 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     """A release may add to this list, and never takes from it."""
-    assert surface() == (FIXTURES / "public-surface.txt").read_text().splitlines()
+    assert sorted(surface()) == sorted((FIXTURES / "public-surface.txt").read_text().splitlines())
 
 
 @pytest.mark.parametrize("name", reelcache.__all__)

@@ -11,12 +11,7 @@ from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.files import create_once
 from reelcache.cache_schema.container.live import CLAIMS, MARKER, SEGMENTS
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
-from reelcache.cache_schema.container.tables import (
-    ANNOTATIONS,
-    FORMAT_VERSION,
-    WEIGHTS_SUFFIX,
-    require_feature_name,
-)
+from reelcache.cache_schema.container.tables import ANNOTATIONS, FORMAT_VERSION, WEIGHTS_SUFFIX, require_feature_name
 from reelcache.cache_schema.feature import Feature, MissingKeyError
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation

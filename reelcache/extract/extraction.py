@@ -112,11 +112,7 @@ class Extraction:
     def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
         self._path, self._specs, self._options, self._progress = Path(store), specs, options, progress
         self._existing = _open_if_there(self._path)
-        stored = (
-            {name: self._existing[name].provenance for name in self._existing.features}
-            if self._existing is not None
-            else {}
-        )
+        stored = {name: self._existing[name].provenance for name in self._existing} if self._existing else {}
         self.features = bind_features(specs, reader=options.reader, stored=stored)
         self._media = [feature for feature in self.features if feature.reads_media]
         self.summary = ExtractionSummary()

@@ -81,10 +81,7 @@ def runs_section(runs: Sequence[ShownRun], footage: Footage) -> RunsSection:
 
 
 def _settings(run: ShownRun) -> dict[str, Any]:
-    features = {
-        f"feature {name}": f"{provenance.kind} ({provenance.fingerprint})"
-        for name, provenance in run.provenances.items()
-    }
+    features = {f"feature {name}": f"{made.kind} ({made.fingerprint})" for name, made in run.provenances.items()}
     return {"model": run.model, **features, **run.saved_settings}
 
 

@@ -106,13 +106,10 @@ class Run:
     def history(self) -> list[dict[str, float]]:
         """Each epoch's metrics."""
         with reading(path := self.folder / METRICS):
-            epochs = (
-                [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()] if path.exists() else []
-            )
+            lines = path.read_bytes().splitlines() if path.exists() else []
             return [
-                {key: float(value) for key, value in epoch.items() if value is not None}
-                | {"epoch": int(epoch["epoch"])}
-                for epoch in epochs
+                {key: float(value) for key, value in line.items() if value is not None} | {"epoch": int(line["epoch"])}
+                for line in map(json.loads, filter(bytes.strip, lines))
             ]
 
     @property
@@ -140,10 +137,8 @@ class Run:
     def open_store(self, location: str | os.PathLike[str] | None) -> Store:
         """The given store, or else the one that the run was trained on."""
         if location is None:
-            places = [
-                place if "://" in place else os.path.normpath(self.folder.resolve() / place) for place in self.stores
-            ]
-            location = next((place for place in places if "://" in place or os.path.exists(place)), None)
+            local = (os.path.normpath(self.folder.resolve() / place) for place in self.stores)
+            location = self.stores[0] if "://" in "".join(self.stores) else next(filter(os.path.exists, local), None)
             if location is None:
                 raise ReelcacheError(f"The store that {self.folder} was trained on has moved. Name it with --store.")
         store = open_store(location)

@@ -93,9 +93,8 @@ def train_captioner(
         data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
     )
     run.settings = chosen
-    run.vocabulary = (
-        start.vocabulary if start else captioner_class(model).Vocabulary.count(train.flat, chosen.min_count)
-    )
+    counted = captioner_class(model).Vocabulary.count
+    run.vocabulary = start.vocabulary if start else counted(train.flat, chosen.min_count)
     run.remember_store(source)
     _require_resumable(run)
     logger.info(
@@ -151,9 +150,8 @@ def _provenances(store: Store, names: Sequence[str]) -> dict[str, Provenance]:
 
 def _require_resumable(run: TrainedRun) -> None:
     """An existing run is carried on or left alone, never overwritten."""
-    if not (run.folder / DESCRIPTION).exists() or not any(
-        (run.folder / name).exists() for name in (WEIGHTS, CHECKPOINT)
-    ):
+    present = {name for name in (DESCRIPTION, WEIGHTS, CHECKPOINT) if (run.folder / name).exists()}
+    if DESCRIPTION not in present or len(present) == 1:
         return
     earlier = TrainedRun.read(run.folder)
     before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
@@ -171,7 +169,7 @@ def _require_resumable(run: TrainedRun) -> None:
         differences += [f"{what} changed"] * differs
     if differences:
         raise ReelcacheError(f"{run.folder} holds another run: {'; '.join(differences)}. Choose a new --out.")
-    if not (run.folder / CHECKPOINT).exists():
+    if CHECKPOINT not in present:
         raise ReelcacheError(f"{run.folder} has no {CHECKPOINT} to resume from. Choose a new --out, with --init.")
 
 
@@ -189,12 +187,10 @@ def captioning_task(
     reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
     objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
     if settings.objective != "xe":
-        words = run.vocabulary.tokens_are_words
-        reward = (
-            CiderReward(captions, device)
-            if words
-            else DecodingReward(train, run.vocabulary, settings.max_words, device)
-        )
+        if run.vocabulary.tokens_are_words:
+            reward = CiderReward(captions, device)
+        else:
+            reward = DecodingReward(train, run.vocabulary, settings.max_words, device)
         if reinforce:
             longest = run.vocabulary.max_tokens(settings.max_words)
             objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)

@@ -50,9 +50,7 @@ def caption_files(
     files = [files] if isinstance(files, str | os.PathLike) else files
     paths = list(dict.fromkeys(os.fspath(file) for file in files))
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
-    annotated = [
-        name for name, provenance in trained.provenances.items() if not (provenance.reader or provenance.derived_from)
-    ]
+    annotated = [name for name, made in trained.provenances.items() if not (made.reader or made.derived_from)]
     if annotated and category is None:
         raise UsageError(f"The run reads {', '.join(annotated)}. Give the files' category with --category NAME.")
     readers = {made.reader for made in trained.provenances.values() if made.reader}
@@ -93,6 +91,4 @@ def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:
     for name in weights.keys() - run.provenances.keys():
         raise UsageError("--weights: " + unknown("feature", name, run.provenances))
     kept = {name: str(folder) for name in run.provenances if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}
-    return [
-        spec_of(name, provenance, weights.get(name, kept.get(name))) for name, provenance in run.provenances.items()
-    ]
+    return [spec_of(name, made, weights.get(name, kept.get(name))) for name, made in run.provenances.items()]

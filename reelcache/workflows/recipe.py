@@ -121,15 +121,8 @@ def _scores(steps: Steps, run: TrainedRun, device: str) -> dict[int, dict[str, A
         for number, beam in enumerate(wanted.beams or [run.settings.beam]):
             # The first beam's files lie in the run itself, where `report` and `compare` look.
             out = run.folder / f"beam{beam}" if number else run.folder
-            found = evaluate_run(
-                run.folder,
-                store=steps.store,
-                split=wanted.split,
-                beam=beam,
-                meteor=wanted.meteor,
-                out=out,
-                device=device,
-            )
+            asked: dict[str, Any] = {"store": steps.store, "split": wanted.split, "meteor": wanted.meteor}
+            found = evaluate_run(run.folder, beam=beam, out=out, device=device, **asked)
             counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
             kept["beams"][beam] = found.scores.to_json() if found.scores else counts
         replace_json(path, kept)

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import io
 import os
 import threading
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError, import_extra, unknown
@@ -40,8 +40,7 @@ class RemoteFiles:
         if not self._is_http:
             import_extra("s3fs", extra="s3")
         self._systems: dict[int, Any] = {}
-        self._block = lru_cache(1024)(lambda path, number: self.read(path, number * _BLOCK_BYTES, _BLOCK_BYTES))
-        self._size = lru_cache(1024)(self._fetch_size)
+        self._metadata_file = lru_cache(1024)(self._open)
 
     @contextmanager
     def _request(self, path: str) -> Iterator[Any]:
@@ -77,11 +76,11 @@ class RemoteFiles:
             ) from None
         return [unquote(entry.rstrip("/").rpartition("/")[2]) for entry in entries]
 
-    def _fetch_size(self, path: str) -> int:
+    def _open(self, path: str) -> "_MetadataFile":
         with self._request(path) as system:
             if (size := system.size(path)) is None:
                 raise ReelcacheError(f"The server does not tell the size of {path}. Download the store.")
-            return size
+        return _MetadataFile(self, path, "rb", _BLOCK_BYTES, cache_type="blockcache", size=size)
 
     @contextmanager
     def open_hdf5(self, path: str) -> Iterator[Any]:
@@ -93,28 +92,15 @@ class RemoteFiles:
             collecting = gc.isenabled()
             gc.disable()
             try:
-                with h5py.File(_MetadataFile(self, path), "r") as opened:
+                with h5py.File(self._metadata_file(path), "r") as opened:
                     yield opened
             finally:
                 if collecting:
                     gc.enable()
 
 
-class _MetadataFile(io.RawIOBase):
-    """Serves HDF5's many small reads from cached blocks."""
+class _MetadataFile(AbstractBufferedFile):
+    """Serves HDF5's many small reads from fsspec's cache of blocks."""
 
-    def __init__(self, files: RemoteFiles, path: str) -> None:
-        self._files, self._path, self._size, self._position = files, path, files._size(path), 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start, stop = self._position, min(self._position + len(buffer), self._size)
-        numbers = range(start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES))
-        data = b"".join(self._files._block(self._path, number) for number in numbers)
-        data = data[start % _BLOCK_BYTES :][: max(stop - start, 0)]
-        memoryview(buffer).cast("B")[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self.fs.read(self.path, start, end - start) if end > start else b""

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from distributed import Client, LocalCluster
@@ -50,7 +49,6 @@ def extract_on_cluster(
         fingerprints={feature.name: feature.provenance.fingerprint for feature in features},
         options=options,
     )
-    jobs = [replace(job, item=replace(job.item, clip=_absolute(job.item.clip))) for job in jobs]
     failed: dict[str, set[str]] = {}
 
     def settle(outcome: Outcome) -> None:
@@ -128,10 +126,6 @@ def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: 
         lacking.setdefault(copy.to_id, set()).add(copy.feature)
     due = {item_id: tuple(sorted(missing & asked[item_id])) for item_id, missing in lacking.items()}
     return [Job(items[item_id], missing) for item_id, missing in due.items() if missing]
-
-
-def _absolute(clip: Any) -> Any:
-    return replace(clip, path=os.path.abspath(clip.path))
 
 
 def _with_absolute_weights(spec: Spec) -> Spec:

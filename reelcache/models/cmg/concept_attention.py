@@ -40,12 +40,7 @@ class ConceptAttention(Captioner):
         scale = cells.new_full(cells.shape[-1:], min(1, _UNIT_SCALE_CHANNELS / cells.shape[-1]))
         cells = functional.layer_norm(cells, cells.shape[-1:], scale)
         mean = cells.mean(dim=1)
-        return {
-            "cells": cells,
-            "keys": self.visual(cells),
-            "mean": mean,
-            "initial": self.initial(mean),
-        }
+        return {"cells": cells, "keys": self.visual(cells), "mean": mean, "initial": self.initial(mean)}
 
     def _advance(self, context: Context, state: State, words: Tensor) -> tuple[State, Tensor]:
         """One step of K captions per video; ``words`` is (B, K), and the state (B × K, H)."""

@@ -189,11 +189,8 @@ class _Stages:
             },
             labels={"classes": list(self._classes)},
         )
-        if (
-            MASKS in home
-            and home[MASKS].provenance.type == "masks"
-            and home[MASKS].provenance.fingerprint != provenance.fingerprint
-        ):
+        held = home[MASKS].provenance if MASKS in home else provenance
+        if held.type == "masks" and held.fingerprint != provenance.fingerprint:
             with home.writer() as writer:
                 writer.remove_feature(MASKS)
         class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}

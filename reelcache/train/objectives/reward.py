@@ -46,12 +46,8 @@ class CiderReward:
         self._parts = [torch.from_numpy(part).to(device) for part in in_batches(videos, size)]
         seen = []
         for part in self._parts:
-            keys = (
-                (_ngrams(self._references[part], self._end)[0] * self._real[part][..., None, None])
-                .flatten(1)
-                .sort()
-                .values
-            )
+            keys = _ngrams(self._references[part], self._end)[0] * self._real[part][..., None, None]
+            keys = keys.flatten(1).sort().values
             seen.append(keys[functional.pad(keys[:, 1:] != keys[:, :-1], (1, 0), value=True)])
         self._keys, frequencies = torch.cat(seen).unique(return_counts=True)
         self._log_documents = float(np.log(len(videos)))
