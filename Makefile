@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 PYTEST := pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-quick test-fresh test-lowest lint lock
+.PHONY: demo test test-quick test-full-size test-fresh test-lowest lint lock
 
 demo: .venv/.plain
 	$(BIN)/reelcache demo
@@ -12,7 +12,10 @@ test: lint .venv/.spacy-model
 	$(BIN)/$(PYTEST)
 
 test-quick: lint
-	$(BIN)/$(PYTEST) -m "not slow and not gpu"
+	$(BIN)/$(PYTEST) -m "not slow and not gpu and not full_size"
+
+test-full-size: .venv/.dev
+	$(BIN)/pytest -m full_size
 
 # What a user gets: a plain install into an empty environment, with the versions that pip picks for $(PYTHON).
 test-fresh:
@@ -28,7 +31,7 @@ test-lowest: .venv/.dev
 	$(BIN)/pip install uv
 	$(BIN)/uv venv --clear --python $(PYTHON) .venv-lowest
 	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e ".[test,hf]"
-	.venv-lowest/bin/$(PYTEST) -m "not gpu"
+	.venv-lowest/bin/$(PYTEST) -m "not gpu and not full_size"
 
 # Pins what .venv holds now. To move on, upgrade packages there and run this.
 lock:

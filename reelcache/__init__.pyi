@@ -4,9 +4,12 @@ from .cache_schema.dataset import collate as collate
 from .cache_schema.exchange.exporting import export_features as export_features
 from .cache_schema.exchange.importing import import_features as import_features
 from .cache_schema.maintenance.compact import compact_store as compact_store
-from .cache_schema.maintenance.compact import remove_feature as remove_feature
 from .cache_schema.maintenance.describe import describe_store as describe_store
+from .cache_schema.maintenance.edit import remove_feature as remove_feature
+from .cache_schema.maintenance.edit import remove_items as remove_items
+from .cache_schema.maintenance.edit import rename_feature as rename_feature
 from .cache_schema.maintenance.pack import pack_stores as pack_stores
+from .cache_schema.maintenance.pack import unpack_store as unpack_store
 from .cache_schema.maintenance.verify import verify_store as verify_store
 from .cache_schema.scene_graphs import to_networkx as to_networkx
 from .cache_schema.store import open_store as open_store

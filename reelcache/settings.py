@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import importlib.util
 import os
 import sys
 import typing
@@ -58,10 +59,22 @@ def build(cls: type[T], values: Mapping[str, Any], *, what: str) -> T:
         raise UsageError(f"{what}: {error}") from None
 
 
+def is_installed(module_name: str) -> bool:
+    """Whether its top-level package is found on the import path as that is now."""
+    top = module_name.partition(".")[0]
+    if top in sys.modules:
+        return getattr(sys.modules[top], "__file__", None) is not None
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    return spec is not None and spec.origin is not None
+
+
 def import_class(reference: str) -> type:
     """Import ``module:Class``, looking in the working directory too, as ``python -m`` would."""
     module_name, _, class_name = reference.partition(":")
-    if os.getcwd() not in sys.path:
+    if not module_name or module_name.startswith("."):
+        raise UsageError(f"{reference!r} is not of the form module:Class.")
+    # Only if need be: once there, the working directory can supply any module that some library merely tries.
+    if os.getcwd() not in sys.path and not is_installed(module_name):
         sys.path.append(os.getcwd())
     try:
         module = importlib.import_module(module_name)

@@ -1,8 +1,11 @@
-"""Small stores whose right content is known. The format-1 fixtures were written by ``fill``."""
+"""Small stores whose right content is known. The format-1 fixtures were written by ``fill``, and
+those of format 2 by ``fill_second_format``.
+"""
 
 import numpy as np
 import pytest
 
+from reelcache import compact_store, remove_items
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
@@ -15,6 +18,8 @@ ANNOTATIONS = {
     "video1": Annotation(("a cat",), "train"),
     "video2": Annotation((), "test", None, "vid2"),
 }
+SAID = {"video0": ["héllo, 世界", "", "two\nlines"], "video2": []}
+TIMED = Annotation(("it starts", "all of it"), "train", spans=((0.0, 1.5), None))
 
 
 def recipe(type="vectors", **settings):
@@ -55,6 +60,20 @@ def fill(path, format):
         writer.absent("r18", "silent", source(8), "no audio")
         for id, annotation in ANNOTATIONS.items():
             writer.annotate(id, annotation)
+    return store
+
+
+def fill_second_format(path, format):
+    """What ``fill`` writes, compacted; then a field of text, timed captions and a withdrawal."""
+    store = fill(path, format)
+    compact_store(path)
+    with store.writer() as writer:
+        writer.declare("said", recipe("text"))
+        for id, texts in SAID.items():
+            writer.add("said", id, {"text": np.array(texts, str), "times": np.arange(len(texts)) / 2}, source(0))
+        writer.annotate("video0", TIMED)
+    remove_items(path, ["video1"])
+    store.refresh()
     return store
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 
+from reelcache.atomic import alone_in
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store
 from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
@@ -51,7 +52,17 @@ def annotate(
     """
     caption_files, lists = _read_inputs([files] if isinstance(files, str | PathLike) else files, splits or {})
     store = store if isinstance(store, Store) else create_store(store)
-    store.refresh()
+    with alone_in(store.contents.folder()):  # It writes whole annotations, made from those that it has read.
+        store.refresh()
+        return _annotate(store, caption_files, lists, id_map)
+
+
+def _annotate(
+    store: Store,
+    caption_files: Sequence[CaptionFile],
+    lists: Sequence[tuple[str, str, list[str]]],
+    id_map: str | PathLike[str] | None,
+) -> AnnotationSummary:
     items, featured = _item_ids(store)
     before = store.annotations()
     written = {name for file in caption_files for name in file.entries}.union(*(ids for _, _, ids in lists))
@@ -184,7 +195,8 @@ def _gather(
 
 def _update(old: Annotation, new: Annotation) -> Annotation:
     source_id = old.source_id if new.source_id is None else new.source_id
-    return Annotation(new.captions or old.captions, new.split or old.split, new.category or old.category, source_id)
+    worded = new if new.captions else old
+    return replace(worded, split=new.split or old.split, category=new.category or old.category, source_id=source_id)
 
 
 def _listed_splits(

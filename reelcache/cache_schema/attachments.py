@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcache.atomic import replace_file
-from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX
+from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX, is_safe_name
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.records import DamageError, Source
 from reelcache.cache_schema.store import Store
 
 
@@ -33,10 +32,14 @@ def attach_weights(store: Store, name: str, provenance: Provenance, files: Seque
             writer.add(group, file.name, {"values": np.fromfile(file, np.uint8)}, Source())
 
 
-def restore_weights(store: Store, name: str, folder: Path) -> None:
-    """Write the files that are attached to the feature, if any are."""
-    if _attached(store, name, store[name].provenance):
-        folder.mkdir(parents=True, exist_ok=True)
-        attached = store[name + WEIGHTS_SUFFIX]
-        for file in attached.ids:
-            replace_file(folder / Path(file).name, attached[file]["values"].tobytes())
+def attached_weights(store: Store, name: str) -> dict[str, bytes]:
+    """The files that are attached to the feature, if any are."""
+    if not _attached(store, name, store[name].provenance):
+        return {}
+    attached = store[name + WEIGHTS_SUFFIX]
+    attached.require_undamaged()
+    if unsafe := [file for file in attached.ids if not is_safe_name(file)]:
+        raise DamageError(
+            f"{store.location} has {unsafe[0]!r} among the weights of {name!r}, which cannot name a file."
+        )
+    return {file: attached[file]["values"].tobytes() for file in attached.ids}

@@ -1,7 +1,6 @@
 """Reads the items of one feature, checking each against its checksum."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.segments import LatestRecords, Segment
-from reelcache.cache_schema.container.tables import FieldTypes, field_checksum, offsets_of
+from reelcache.cache_schema.container.items import ItemArrays, item_sizes, read_rows
+from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.segments import Segment
+from reelcache.cache_schema.container.tables import FieldTypes, is_text
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
+from reelcache.cache_schema.records import DAMAGED, FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
 from reelcache.errors import ReelcacheError, unknown
-
-ItemArrays = dict[str, np.ndarray]
-_BATCH_BYTES = 16 * 1024 * 1024
-_GAP_BYTES = 256 * 1024
 
 
 class MissingKeyError(ReelcacheError, KeyError):
@@ -63,60 +60,11 @@ class Records(Mapping[str, Record]):
         return len(self._positions)
 
 
-def item_sizes(segment: Segment, group: str, fields: Iterable[str]) -> np.ndarray:
-    """The bytes that each of a segment's items takes in memory."""
-    sizes = np.zeros(len(segment.column(group, "status")), np.int64)
-    described = segment.fields(group)
-    for name in fields:
-        dtype, shape = described[name]
-        sizes += np.diff(segment.column(group, f"{name}_offsets")) * dtype.itemsize * math.prod(shape)
-    return sizes
-
-
-def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str]) -> list[list[int]]:
-    """Cut sorted rows into runs that are each read at once. A small gap costs less to read through than to skip."""
-    edges = offsets_of(item_sizes(segment, group, fields))
-    gaps = edges[rows[1:]] - edges[rows[:-1] + 1]
-    cuts = np.flatnonzero((gaps > _GAP_BYTES) | (np.diff(edges[rows] // _BATCH_BYTES) != 0)) + 1
-    return [run.tolist() for run in np.split(rows, cuts) if len(run)]
-
-
-def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[ItemArrays]:
-    """Read and check the items of one batch."""
-    items: list[ItemArrays] = [{} for _ in rows]
-    described = segment.fields(group)
-    for name, array in zip(fields, segment.arrays(group, fields), strict=True):
-        offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
-        first = offsets.item(rows[0])
-        with segment.reading():
-            if (array.layout.dtype, array.layout.shape[1:]) != described[name]:
-                raise DamageError(f"{name!r} has the wrong type or shape")
-            block = array.rows(first, offsets.item(rows[-1] + 1))
-        for item, row in zip(items, rows, strict=True):
-            values = block[offsets.item(row) - first : offsets.item(row + 1) - first]
-            if field_checksum(values) != checksums.item(row):
-                raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
-            item[name] = values.copy() if len(rows) > 1 else values
-    return items
-
-
-def scan(
-    latest: LatestRecords, positions: np.ndarray, fields: Sequence[str] | None = None
-) -> Iterator[tuple[str, ItemArrays | DamageError]]:
-    """Read the items at sorted positions, giving the error in place of each one that is damaged."""
-    group = latest.group
-    for segment, rows in latest.by_segment(positions):
-        names = list(segment.fields(group) if fields is None else fields)
-        ids = segment.column(group, "ids")
-        for batch in batches(segment, group, rows, names):
-            try:
-                yield from zip(ids[batch], read_rows(segment, group, batch, names), strict=True)
-            except DamageError:
-                for row in batch:
-                    try:
-                        yield ids[row], read_rows(segment, group, [row], names)[0]
-                    except DamageError as error:
-                        yield ids[row], error
+def _decoded(item: ItemArrays, fields: FieldTypes) -> ItemArrays:
+    for name in item:
+        if is_text(fields[name][0]):
+            item[name] = np.array(item[name].tobytes().decode().split("\0")[:-1], np.dtypes.StringDType())
+    return item
 
 
 class Feature:
@@ -131,7 +79,7 @@ class Feature:
         self._successor: Feature | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._contents.root, self.name, self.provenance.fingerprint)
+        return _unpickle, (self._contents.address, self.name, self.provenance.fingerprint)
 
     def __repr__(self) -> str:
         return f"<Feature {self.name!r}: {len(self)} items of {self.provenance.kind}>"
@@ -167,6 +115,13 @@ class Feature:
     @cached_property
     def fields(self) -> FieldTypes:
         """Each field's dtype and the shape of one row. Empty while no item has been stored."""
+        return {
+            name: (np.dtypes.StringDType() if is_text(dtype) else dtype, shape)
+            for name, (dtype, shape) in self._stored_fields.items()
+        }
+
+    @cached_property
+    def _stored_fields(self) -> FieldTypes:
         return self._contents.fields(self.name)
 
     @cached_property
@@ -196,7 +151,7 @@ class Feature:
         segment, row = self._latest.segments[number], position - int(self._latest.starts[number])
         try:
             names = list(segment.fields(self.name) if fields is None else fields)
-            return read_rows(segment, self.name, [row], names)[0]
+            return _decoded(read_rows(segment, self.name, [row], names)[0], self._stored_fields)
         except DamageError as error:
             return self._after_compaction(id, segment, error).read(id, fields)
 
@@ -204,8 +159,18 @@ class Feature:
         """Read many items in large blocks. Each comes once, in the order in which they are stored."""
         self._require_fields(fields)
         positions = np.unique(np.fromiter(map(self._position, ids), np.int64))
-        for id, item in scan(self._latest, positions, fields):
-            yield id, self.read(id, fields) if isinstance(item, DamageError) else item
+        for id, item in self._latest.scan(positions, fields):
+            yield id, self.read(id, fields) if isinstance(item, DamageError) else _decoded(item, self._stored_fields)
+
+    def require_undamaged(self, ids: Iterable[str] | None = None) -> None:
+        """For results that must not pass over the items that `verify` has found damaged."""
+        failed = self.records.failed_ids()
+        for id in sorted(failed if ids is None else failed.intersection(ids)):
+            if (reason := self.records[id].reason).startswith(DAMAGED):
+                raise DamageError(
+                    f"Item {id!r} of {self.name!r} is {reason}. Finish copying the store, or repeat the `extract` or "
+                    "`import` that made the item, or withdraw it with `reelcache remove --items`."
+                )
 
     def _position(self, id: str) -> int:
         if id in self:
@@ -223,7 +188,7 @@ class Feature:
         """The feature as it is now, if ``segment`` could not be read because it was merged into another."""
         if self._contents.live:
             if self._successor is None or self._successor._relies_on(segment):
-                self._successor = _reopen(self._contents.reopened(), self.name, self.provenance.fingerprint)
+                self._successor = _reopen(self._contents.reopened().whole(), self.name, self.provenance.fingerprint)
             if not self._successor._relies_on(segment):
                 return self._successor
         raise DamageError(
@@ -242,4 +207,4 @@ def _reopen(contents: Contents, name: str, fingerprint: str) -> Feature:
 
 
 def _unpickle(location: str, name: str, fingerprint: str) -> Feature:
-    return _reopen(Contents(location), name, fingerprint)
+    return _reopen(Contents(location).whole(), name, fingerprint)

@@ -52,6 +52,11 @@ class Provenance:
         return self.identity.get("inputs", {})
 
     @property
+    def from_annotations(self) -> bool:
+        """Whether an extractor computed it from the items' captions or categories."""
+        return "spec" in self.notes and not (self.reader or self.derived_from)
+
+    @property
     def has_random_weights(self) -> bool:
         return self.identity.get("weights") == "random"
 
@@ -76,7 +81,7 @@ class Provenance:
         return list(_differences("", self._canonical(), other._canonical()))
 
     def require_same(self, other: "Provenance", *, name: str) -> None:
-        """Refuse to put ``other``'s results under the name that holds this recipe's."""
+        """Refuse to put ``other``'s results under the name that holds this one's."""
         if self.fingerprint != other.fingerprint:
             lines = "".join(f"\n  {line}" for line in self.differences(other))
             raise ReelcacheError(

@@ -49,11 +49,23 @@ class Record:
     tried_with: str = ""
 
 
-@dataclass(frozen=True)
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True, repr=False)
 class Annotation:
-    """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs."""
+    """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs.
+
+    ``spans`` is empty, or has for each caption its start and end in seconds, or ``None`` if it is of the whole item.
+    """
 
     captions: tuple[str, ...] = ()
     split: str | None = None
     category: str | None = None
     source_id: str | int | None = None
+    spans: tuple[Span | None, ...] = ()
+
+    def __repr__(self) -> str:
+        # Features made from annotations go stale with this text, so without spans it is that of format 1.
+        shown = (f"{key}={value!r}" for key, value in vars(self).items() if key != "spans" or value)
+        return f"Annotation({', '.join(shown)})"

@@ -1,24 +1,20 @@
 """Opens and creates stores."""
 
-import json
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import create_once
-from reelcache.cache_schema.container.live import CLAIMS, MARKER, SEGMENTS
+from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
+from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS
+from reelcache.cache_schema.container.manifest import MANIFEST, Manifest
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
-from reelcache.cache_schema.container.tables import ANNOTATIONS, FORMAT_VERSION, WEIGHTS_SUFFIX, require_feature_name
+from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, require_feature_name
 from reelcache.cache_schema.feature import Feature, MissingKeyError
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
-
-logger = logging.getLogger(__name__)
 
 
 class Store:
@@ -31,19 +27,13 @@ class Store:
     def __init__(self, location: str) -> None:
         self._show(Contents(location))
         self.location, self.format, self.live = location, self.contents.format, self.contents.live
-        for reason in self.contents.snapshot.unreadable.values():
-            logger.warning(
-                "%s: %s. Its items are missing, or show older values than they should. Run `reelcache verify`.",
-                location,
-                reason,
-            )
 
     def refresh(self) -> None:
         """See what has been published since. A ``Feature`` taken earlier keeps its view."""
         self._show(self.contents.reopened())
 
     def _show(self, contents: Contents) -> None:
-        self.contents, self._features = contents, {name: Feature(contents, name) for name in contents.claimed}
+        self.contents, self._features = contents.whole(), {name: Feature(contents, name) for name in contents.claimed}
 
     @property
     def features(self) -> list[str]:
@@ -89,7 +79,7 @@ class Store:
         """Does nothing, as a store holds no file open. It is here for code that closes what it opens."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.contents.root,)
+        return Store, (self.contents.address,)
 
     def __repr__(self) -> str:
         return f"<Store {self.location!r}: {', '.join(self.features) or 'no features'}>"
@@ -113,13 +103,13 @@ def create_store(path: str | os.PathLike[str], *, format: Format | None = None) 
     if folder.is_file() or (folder / "zarr.json").exists():
         raise ReelcacheError(
             f"{path} is a file or a packed store, and cannot be added to. "
-            "Write to a new folder; `reelcache pack` can then merge the two."
+            "`reelcache unpack` makes a live store of a packed one."
         )
-    if not (folder / MARKER).exists():
+    require_manifest_if_filled(str(folder))
+    if not (folder / MANIFEST).exists():
         for part in (CLAIMS, SEGMENTS):
             (folder / part).mkdir(parents=True, exist_ok=True)
-        marker = {"reelcache_format": FORMAT_VERSION, "container": format or "hdf5"}
-        create_once(folder / MARKER, json.dumps(marker).encode())
+        Manifest(format or "hdf5").create(folder)
     store = open_store(path)
     if format not in (None, store.format):
         raise ReelcacheError(

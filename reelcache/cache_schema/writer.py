@@ -14,7 +14,6 @@ import numpy as np
 from reelcache.cache_schema.container import live, tables
 from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.files import LocalFiles
-from reelcache.cache_schema.container.segments import publish_segment
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED, OK, TRIED_WITH, Annotation, Source
 from reelcache.errors import ReelcacheError, unknown
@@ -107,7 +106,7 @@ class Writer:
             copies = {key: _own_copy(value) for key, value in arrays.items()}
             fields = tables.fields_of(copies, what=f"Item {id!r} of {name!r}")
             pending = self._declared(name)
-            if pending.fields and fields != pending.fields:
+            if pending.fields and not tables.same_fields(fields, pending.fields):
                 raise ReelcacheError(
                     f"Item {id!r} has {tables.show_fields(fields)}, but the other items of {name!r} have "
                     f"{tables.show_fields(pending.fields)}. Only the number of rows may differ between items."
@@ -133,6 +132,8 @@ class Writer:
         _require_id(id)
         if "\0" in "".join([*annotation.captions, annotation.split or "", str(annotation.category)]):
             raise ReelcacheError(f"The annotation of {id!r} holds a NUL character. Is its file UTF-16, or not text?")
+        if annotation.spans and len(annotation.spans) != len(annotation.captions):
+            raise ReelcacheError(f"The annotation of {id!r} must have a span, or None, for each of its captions.")
         with self._working():
             self._annotations[id] = annotation
 
@@ -204,8 +205,7 @@ class Writer:
             if self._annotations:
                 generations = [generation] * len(self._annotations)
                 groups[tables.ANNOTATIONS] = tables.annotation_table(self._annotations, generations)
-            (self._folder / live.SEGMENTS).mkdir(exist_ok=True)
-            publish_segment(self._folder / live.SEGMENTS, self._contents().format, generation, groups)
+            live.publish_segment(self._folder, self._contents().format, generation, groups)
             for pending in waiting.values():
                 pending.entries = {}
             self._annotations, self._bytes = {}, 0
@@ -217,6 +217,9 @@ class Writer:
 
 def _own_copy(value: np.ndarray) -> np.ndarray:
     array = np.asarray(value)
+    if array.dtype.kind in "UTO" and array.ndim == 1 and all(isinstance(text, str) for text in array.tolist()):
+        texts = (text.replace("\0", " ") + "\0" for text in array.tolist())
+        return np.frombuffer("".join(texts).encode(errors="replace"), tables.TEXT)
     return array.astype(array.dtype.newbyteorder("<"), order="C")
 
 

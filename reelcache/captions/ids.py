@@ -45,18 +45,19 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
     found = {name: name for name in written if name in known}
     if len(found) == len(written) or not known:
         return found
-    by_base = defaultdict(list)
+    by_key, by_ending = defaultdict(list), defaultdict(list)
     for item in known:
-        key = _key(item)
-        by_base[key.rpartition("/")[2]].append((key, item))
+        by_key[key := id_key(item)].append(item)
+        for ending in _endings(key):
+            by_ending[ending].append(item)
     partial = defaultdict(list)
     for name in (name for name in written if name not in known):
-        key = _key(name)
-        near = by_base.get(key.rpartition("/")[2], [])
-        same = [item for other, item in near if other == key]
-        fits = same or [item for other, item in near if other.endswith(key) or key.endswith(other)]
+        same, longer = by_key.get(key := id_key(name), []), by_ending.get(key, [])
+        shorter = [item for ending in _endings(key) for item in by_key.get(ending, ())]
+        fits = same or [*longer[:2], *shorter]
         if len(fits) > 1 and strict:
-            raise ReelcacheError(f"The id {name!r} fits several items: {some(sorted(fits))}. Write it in full.")
+            fits = sorted(same or longer + shorter)
+            raise ReelcacheError(f"The id {name!r} fits several items: {some(fits)}. Write it in full.")
         if len(same) == 1:
             found[name] = same[0]
         elif len(fits) == 1:
@@ -64,7 +65,7 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
     # "train/x" and "test/x" are two videos, so they must not both pass for the item "x".
     taken = set(found.values())
     for item, names in partial.items():
-        if item not in taken and len(set(map(_key, names))) == 1:
+        if item not in taken and len(set(map(id_key, names))) == 1:
             found |= dict.fromkeys(names, item)
         elif item not in taken and strict:
             raise ReelcacheError(
@@ -89,6 +90,12 @@ def match_with_aliases(
     return {name: item for name, item in second.items() if item not in taken} | first
 
 
-def _key(name: str) -> str:
-    # macOS stores accents in file names decomposed. The leading slash makes endswith compare whole components.
-    return "/" + unicodedata.normalize("NFC", plain_id(name)).lstrip("/")
+def id_key(name: str) -> str:
+    """Equal for the spellings of one id. macOS stores accents in file names decomposed."""
+    return unicodedata.normalize("NFC", plain_id(name)).lstrip("/")
+
+
+def _endings(key: str) -> list[str]:
+    """The key without one or more of its leading folders."""
+    parts = key.split("/")
+    return ["/".join(parts[start:]) for start in range(1, len(parts))]

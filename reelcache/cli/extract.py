@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from reelcache.cli.options import Device, Json, Weights
-from reelcache.cli.printing import note, print_json, print_table, size
+from reelcache.cli.printing import note, note_ids, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
@@ -64,6 +64,7 @@ def extract(
             dry_run=dry_run,
             progress=progress,
         )
+    note_ids(summary.vanished, "stored items are not among these sources (`reelcache remove --items` withdraws them)")
     if dry_run:
         _print_plan(summary)
         return

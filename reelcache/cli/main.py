@@ -1,17 +1,19 @@
 """The ``reelcache`` command: registers the subcommands and turns errors into exit statuses."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from reelcache.cli import captions, doctor, exchange, extract, store, train, workflows
 from reelcache.cli.allocator import keep_freed_memory
-from reelcache.cli.printing import note
+from reelcache.cli.printing import note, silence
 from reelcache.cli.progress import show_log
+from reelcache.devices import is_out_of_memory
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.version import VERSION
 
@@ -31,8 +33,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "info": store.info,
     "verify": store.verify,
     "pack": store.pack,
+    "unpack": store.unpack,
     "compact": store.compact,
     "remove": store.remove,
+    "rename": store.rename,
     "import": exchange.import_,
     "export": exchange.export,
     "concepts": train.concepts,
@@ -64,27 +68,65 @@ def _before_any_command(
 
 
 class Interrupted(BaseException):
-    """Unwinds the command, which publishes what it has finished, on Ctrl-C and SIGTERM alike."""
+    """Unwinds the command, which publishes what it has finished, on Ctrl-C, SIGTERM and SIGHUP alike."""
+
+
+_received: list[int] = []
 
 
 def _interrupt(number: int, _frame: FrameType | None) -> None:
     # Job schedulers repeat SIGTERM, which must not cut the publishing short. A second Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for repeated in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(repeated, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    raise Interrupted(number)
+    if number == signal.SIGHUP and not sys.stderr.seekable():  # The terminal has gone.
+        silence(sys.stderr)
+    _received.append(number)
+    raise Interrupted
+
+
+def _prepare_streams() -> None:
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # It was closed, and its number must not go to a file of the store.
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def _fail(error: BaseException) -> NoReturn:
+    if _received:  # A library may have turned the interruption into an error of its own.
+        note("Interrupted. What was finished is saved; the same command carries on from there.")
+        sys.exit(128 + _received[0])
+    if isinstance(error, BrokenPipeError):
+        silence(sys.stdout)
+        sys.exit(128 + signal.SIGPIPE)
+    if isinstance(error, ReelcacheError | OSError):
+        note(f"error: {error}")
+    elif isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and is_out_of_memory(error)):
+        cause = str(error).strip().rpartition("\n")[2][:200] or "no more could be had"
+        note(f"error: Out of memory ({cause}). Use a smaller model, batch or input, or a machine with more.")
+    else:
+        raise error
+    try:
+        sys.stdout.flush()
+    except OSError:
+        silence(sys.stdout)
+    sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def main() -> None:
     keep_freed_memory()
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _prepare_streams()
     show_log()
-    signal.signal(signal.SIGINT, _interrupt)
-    signal.signal(signal.SIGTERM, _interrupt)
     try:
-        app(prog_name="reelcache")
-    except (ReelcacheError, OSError) as error:
-        note(f"error: {error}")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
-    except Interrupted as interruption:
-        note("Interrupted. What was finished is saved; the same command carries on from there.")
-        sys.exit(128 + interruption.args[0])
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, _interrupt)
+        try:
+            app(prog_name="reelcache")
+        except SystemExit:
+            sys.stdout.flush()  # Here an error can still be named.
+            raise
+    except (Exception, Interrupted) as error:
+        _fail(error)

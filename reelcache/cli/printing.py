@@ -1,9 +1,10 @@
 """Output shared by the commands. Results go to standard output and everything else to standard error."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 LISTED = 10
 
@@ -13,7 +14,17 @@ def print_json(value: Any) -> None:
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    """A log that cannot be written, as on a full disk or a closed pipe, must not stop the work."""
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """Let this process and its children write to the stream without an error, and without a reader."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def note_ids(ids: Sequence[str], what: str) -> None:

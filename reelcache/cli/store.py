@@ -1,13 +1,17 @@
 """The commands that inspect, tidy and share a store."""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from reelcache.cli.options import FeatureName, Json, LiveStore, StoreArgument
+from reelcache.cli.options import Json, LiveStore, StoreArgument
 from reelcache.cli.printing import LISTED, note, note_ids, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
+from reelcache.errors import UsageError
+
+if TYPE_CHECKING:
+    from reelcache.cache_schema.maintenance.pack import PackSummary
 
 
 def info(store: StoreArgument, as_json: Json = False) -> None:
@@ -24,7 +28,7 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     if random := [name for name, feature in features.items() if feature["random_weights"]]:
         print(f"RANDOM WEIGHTS in {', '.join(random)}: good for timing, and for nothing else.")
     if found["lost_segments"]:
-        print(f"Segments missing or unreadable: {len(found['lost_segments'])}. Run `reelcache verify`.")
+        note_ids(found["lost_segments"], "segments are missing; finish copying the store, or run `reelcache verify`")
     splits = ", ".join(f"{split} {count:,}" for split, count in annotations["splits"].items())
     counted = f"{annotations['captions']:,} captions for {annotations['items']:,} items; splits: {splits}"
     print(counted if annotations["items"] else "No captions.", end="\n\n")
@@ -71,21 +75,28 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
 def verify(
     store: StoreArgument,
     read_only: Annotated[bool, Option("--read-only", help="Do not record damaged items as failed.")] = False,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Give up for good the files that the store cannot be opened without.")
+    ] = False,
 ) -> None:
     """Check every item against its checksum, and mark damaged ones for the next extract."""
     from reelcache.cache_schema.maintenance.verify import verify_store
 
+    if read_only and accept_loss:
+        raise UsageError("--accept-loss changes the store, so it cannot go with --read-only.")
     with shown_progress() as progress:
-        result = verify_store(store, record=not read_only, progress=progress)
+        result = verify_store(store, record=not read_only, accept_loss=accept_loss, progress=progress)
     for damage in result.damaged:
         print(f"{damage.feature} {damage.id}: {damage.reason}")
     for problem in result.problems:
         print(problem)
-    print(f"Checked {result.checked:,} entries: {'all intact' if result.ok else f'{len(result.damaged):,} damaged'}.")
+    faults = f"{len(result.damaged):,} damaged" + f", and {len(result.problems):,} other faults" * bool(result.problems)
+    print(f"Checked {result.checked:,} entries: {'all intact' if result.ok else faults}.")
     if result.damaged:
         recorded = all(damage.recorded for damage in result.damaged)
         note(
-            "They are recorded as failed. The command that made them (extract or import) now repairs them."
+            "If the store is still being copied, they come back when the copy ends. "
+            "If not, the command that made them (extract or import) now repairs them."
             if recorded
             else "Nothing was changed. Get the store again, or run verify on a live store that you may write to."
         )
@@ -104,6 +115,23 @@ def pack(
 
     with shown_progress() as progress:
         summary = pack_stores(stores, out, features=feature or (), splits=split or (), progress=progress)
+    _print_written(summary, out)
+
+
+def unpack(
+    packed: Annotated[str, Argument(metavar="PACKED", help="A packed .h5 or .zarr, or its URL.")],
+    out: Annotated[str, Option(metavar="STORE", help="The live store to make.")],
+    format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="By default that of the packed store.")] = None,
+) -> None:
+    """Make a live store of a packed one, so that it can be extended."""
+    from reelcache.cache_schema.maintenance.pack import unpack_store
+
+    with shown_progress() as progress:
+        summary = unpack_store(packed, out, format=format, progress=progress)
+    _print_written(summary, out)
+
+
+def _print_written(summary: "PackSummary", out: str) -> None:
     print_table(["feature", "items"], summary.items.items())
     print(f"Wrote {out}: {size(summary.disk_bytes)}, with annotations for {summary.annotated:,} items.")
 
@@ -119,12 +147,37 @@ def compact(store: LiveStore) -> None:
         f"({size(done.bytes_after)}). Leftovers of dead writers cleared: {done.leftovers}."
     )
     if done.damaged:
-        note_ids([f"{one.feature} {one.id}" for one in done.damaged], "damaged, which the next extract repairs")
+        note_ids([f"{one.feature} {one.id}" for one in done.damaged], "cannot be read, so their segments stay")
+        note(f"Such as: {done.damaged[0].reason}. Finish copying the store or extract them, then compact again.")
         raise Exit(1)
 
 
-def remove(store: LiveStore, feature: FeatureName) -> None:
-    """Remove a feature from a live store, and free its name."""
-    from reelcache.cache_schema.maintenance.compact import remove_feature
+def remove(
+    store: LiveStore,
+    feature: Annotated[str | None, Option(metavar="NAME", help="Remove this feature, and free its name.")] = None,
+    items: Annotated[str | None, Option(metavar="FILE", help="Withdraw these items; one id on each line.")] = None,
+) -> None:
+    """Remove a feature from a live store, or withdraw items from all of it."""
+    from reelcache.cache_schema.maintenance.edit import remove_feature, remove_items
 
-    print(f"Removed {feature} ({remove_feature(store, feature):,} items). `reelcache compact` frees the space.")
+    if feature is not None and items is None:
+        print(f"Removed {feature} ({remove_feature(store, feature):,} items). `reelcache compact` frees the space.")
+    elif items is not None and feature is None:
+        done = remove_items(store, items)
+        note_ids(done.unknown, "ids are not in the store")
+        print(f"Withdrew {len(done.removed):,} items. Their bytes stay on the disk until `reelcache compact`.")
+    else:
+        raise UsageError("Give either --feature NAME or --items FILE.")
+
+
+def rename(
+    store: LiveStore,
+    old: Annotated[str, Argument(metavar="OLD", help="The feature's name.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Its new name.")],
+) -> None:
+    """Give a feature of a live store another name."""
+    from reelcache.cache_schema.maintenance.edit import rename_feature
+
+    with shown_progress() as progress:
+        count = rename_feature(store, old, new, progress=progress)
+    print(f"Renamed {old} to {new} ({count:,} items). `reelcache compact` frees the space of the old copy.")

@@ -13,6 +13,7 @@ from reelcache.settings import split_pairs
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The --out of `reelcache train`.")]
 Beam = Annotated[int | None, Option(metavar="N", help="Beam width; 1 is greedy. By default the run's, which is 5.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Allow Python code that came inside the run's folder.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")]
 
 
@@ -62,6 +63,7 @@ def train(
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     settings: Settings = None,
     device: Device = "auto",
+    trust_code: TrustCode = False,
 ) -> None:
     """Train a captioner from a store alone."""
     from reelcache.train.captioner import train_captioner
@@ -76,6 +78,7 @@ def train(
             init=init,
             settings=chosen,
             device=device,
+            trust_code=trust_code,
             progress=progress,
         )
     score = f" (validation CIDEr {100 * summary.best['val_CIDEr']:.1f})" if "val_CIDEr" in summary.best else ""
@@ -94,13 +97,16 @@ def evaluate(
     per_item: Annotated[str | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
     device: Device = "auto",
     as_json: Json = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Caption a split, write the captions as COCO results, and score them."""
     from reelcache.train.evaluate import evaluate_run
 
     if per_item is not None and not per_item.endswith(".csv"):
         raise UsageError(f"--per-item {per_item} must end in .csv.")
-    result = evaluate_run(run, store=store, split=split, beam=beam, meteor=meteor, out=out, device=device)
+    result = evaluate_run(
+        run, store=store, split=split, beam=beam, meteor=meteor, out=out, device=device, trust_code=trust_code
+    )
     if result.scores is not None:
         print_scores(result.scores, as_json=as_json)
         if per_item is not None:
@@ -120,6 +126,7 @@ def caption(
     weights: Weights = None,
     device: Device = "auto",
     as_json: Json = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Caption new files, repeating the run's own extraction."""
     from reelcache.workflows.caption import caption_files
@@ -127,7 +134,14 @@ def caption(
     given = split_pairs(weights or [], what="--weights")
     with shown_progress() as progress:
         result = caption_files(
-            run, files, beam=beam, category=category, weights=given, device=device, progress=progress
+            run,
+            files,
+            beam=beam,
+            category=category,
+            weights=given,
+            device=device,
+            trust_code=trust_code,
+            progress=progress,
         )
     if as_json:
         print_json(result.captions)

@@ -16,6 +16,8 @@ from reelcache.captions.files import read_captions
 from reelcache.captions.ids import apply_id_map, match_with_aliases, plain_id, some
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, unknown
+from reelcache.runs.folder import DESCRIPTION, VOCABULARY, Run
+from reelcache.runs.results import Results
 
 Predictions = str | PathLike[str] | Mapping[str, str]
 ReferenceSource = str | PathLike[str] | Store | Mapping[str, Sequence[str]]
@@ -48,14 +50,24 @@ def canonical_split(split: str) -> str:
 
 
 def run_file(run: str | PathLike[str], what: str, split: str | None) -> Path:
-    """The ``predictions`` or ``references`` that ``evaluate`` wrote into a run's folder."""
+    """The ``predictions`` or ``references`` that ``evaluate`` wrote into a run's folder, if they are current."""
     split = canonical_split(split or "test")
     path = Path(run) / f"{what}-{split}.json"
     if not path.is_file():
         raise ReelcacheError(
             f"{run} has no {path.name}. If it is a run, first do: reelcache evaluate {run} --split {split}"
         )
+    if Path(run, DESCRIPTION).exists() or Path(run, VOCABULARY).exists():
+        Results(Run.read(run), Path(run), split).read()
     return path
+
+
+def run_warnings(source: Predictions, split: str | None) -> list[str]:
+    """What ``evaluate`` found that the run has seen of the split, if ``source`` is a run's folder."""
+    if isinstance(source, Mapping) or not Path(source, DESCRIPTION).exists():
+        return []
+    origin = Results(Run.read(source), Path(source), canonical_split(split or "test")).origin()
+    return origin.warnings if origin else []
 
 
 def load_predictions(source: Predictions, split: str | None) -> CaptionFile:
@@ -99,7 +111,7 @@ def pair(
         split = touched.pop() if len(touched) == 1 else None
     elif not splits:
         split = None
-    elif (split := canonical_split(split)) not in splits:
+    elif (split := canonical_split(split if split in splits else split.partition("@")[0])) not in splits:
         raise ReelcacheError(f"{references.name}: {unknown('split', split, splits)}")
     wanted = {item for item, entry in entries.items() if split in (None, entry.split)}
 

@@ -20,6 +20,7 @@ from reelcache.eval.inputs import (
     load_references,
     pair,
     run_file,
+    run_warnings,
 )
 from reelcache.eval.meteor import Meteor, poolable
 from reelcache.eval.metrics import References
@@ -52,7 +53,7 @@ def score_captions(
     given = load_predictions(predictions, split)
     known = load_references(references)
     pairing = pair(given, known, split, id_map)
-    ids, warnings = list(pairing.captions), _id_warnings(pairing, "")
+    ids, warnings = list(pairing.captions), _id_warnings(pairing, "") + run_warnings(predictions, split)
     (metrics,) = _measure([pairing.captions], known, ids, meteor, warnings)
     return ScoreReport(
         corpus={key: metric.corpus for key, metric in metrics.items()},
@@ -89,6 +90,7 @@ def compare_captions(
     if not ids:
         raise ReelcacheError(f"A ({some(first.captions)}) and B ({some(second.captions)}) have no item in common.")
     warnings = _id_warnings(first, "A: ") + _id_warnings(second, "B: ")
+    warnings += [f"{side}: {text}" for side, source in (("A", a), ("B", b)) for text in run_warnings(source, split)]
     enough = len(ids) >= _FEWEST_TO_COMPARE
     if not enough:
         warnings.append(f"With fewer than {_FEWEST_TO_COMPARE} items in common, no difference is called beyond noise.")

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reelcache.cache_schema.attachments import attach_weights
+from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.faults import reader_versions
-from reelcache.extract.planning.plan import Plan, plan_media
-from reelcache.extract.planning.sources import Item, find_items
+from reelcache.extract.planning.plan import Plan, plan_media, records_of
+from reelcache.extract.planning.sources import Item, find_items, is_collection
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import plan_derived, run_derived
 from reelcache.extract.runtime.engine import POLL_SECONDS
@@ -42,6 +43,7 @@ class ExtractionSummary:
     estimated_bytes: dict[str, int] = field(default_factory=dict)  # dry runs only
     seconds: float = 0.0
     pace: str = ""
+    vanished: list[str] = field(default_factory=list)  # stored items that the given folders and lists no longer have
 
 
 def extract_features(
@@ -78,7 +80,8 @@ def extract_features(
     specs = gather_specs([features] if isinstance(features, str) else features, preset, given)
     index, count = _parse_shard(shard)
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-    items = find_items(sources)[index::count] if sources else None
+    found = find_items(sources)
+    items = found[index::count] if sources else None
     options = PipelineOptions(
         device=device,
         workers=workers,
@@ -91,6 +94,8 @@ def extract_features(
     if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
     plan = extraction.plan(items or [], retry_failed=retry_failed or accept_partial)
+    if any(is_collection(os.fspath(source)) for source in sources):
+        extraction.note_vanished(found, plan)
     if dry_run:
         extraction.estimate(plan, items)
     else:
@@ -131,6 +136,13 @@ class Extraction:
         for outcome in plan.failed_before:
             self._note(outcome)
         return plan
+
+    def note_vanished(self, found: Sequence[Item], plan: Plan) -> None:
+        """Sources that have nothing in common with the store are new ones, and say nothing of the old."""
+        stored = {id for feature in self._media for id in records_of(self._existing, feature.name)}
+        vanished = stored.difference(item.id for item in found)
+        if len(vanished) < len(stored) or plan.copies:
+            self.summary.vanished = sorted(vanished)
 
     def estimate(self, plan: Plan, items: Sequence[Item] | None) -> None:
         from reelcache.extract.planning.estimate import estimate_bytes
@@ -237,10 +249,10 @@ def _ids(items: Sequence[Item] | None) -> set[str] | None:
 def _open_if_there(path: Path) -> Store | None:
     try:
         store = open_store(path)
-    except ReelcacheError:
+    except NoStoreError:
         return None  # create_store says what is wrong, if the path is taken by something else.
     if not store.live:
         raise ReelcacheError(
-            f"{path} is a packed store, which cannot be extended. Extract into a folder, then pack both."
+            f"{path} is a packed store, which cannot be extended. `reelcache unpack` makes a live one of it."
         )
     return store

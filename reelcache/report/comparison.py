@@ -9,8 +9,7 @@ from reelcache.eval.reports import METRIC_LABELS
 from reelcache.report.footage import Footage, source_of
 from reelcache.report.overlays import Strip, plain_strip
 from reelcache.report.plots import Chart, chart
-from reelcache.report.runs import ShownRun
-from reelcache.runs.results import ScoredCaption, ScoredSplit
+from reelcache.report.runs import ScoredCaption, ScoredSplit, ShownRun
 
 EXAMPLES = 3
 _CURVES = {

@@ -15,7 +15,7 @@ from reelcache.report.comparison import runs_section
 from reelcache.report.footage import Footage
 from reelcache.report.runs import read_run
 from reelcache.report.stores import store_section
-from reelcache.runs.folder import DESCRIPTION
+from reelcache.runs.folder import DESCRIPTION, VOCABULARY
 
 Location = str | os.PathLike[str]
 
@@ -32,7 +32,7 @@ def write_report(inputs: Sequence[Location], out: Location, *, videos: Sequence[
     if not locations:
         raise UsageError("Name a store or a run to report on.")
     _require_page(target)
-    is_run = {place: Path(place, DESCRIPTION).is_file() for place in locations}
+    is_run = {place: any(Path(place, name).is_file() for name in (DESCRIPTION, VOCABULARY)) for place in locations}
     stores = {place: _open(place) for place in locations if not is_run[place]}
     names = dict(zip(locations, wording.short_names(locations), strict=True))
     runs = [read_run(Path(place), names[place], list(stores.values())) for place in locations if is_run[place]]

@@ -3,36 +3,97 @@
 import contextlib
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
-from reelcache.runs.folder import Run
-from reelcache.runs.results import ScoredSplit, read_results
+from reelcache.runs.folder import Run, reading
+from reelcache.runs.results import Origin, Results, StaleResults
+
+_UNCHECKED = "An earlier reelcache made these scores, and did not note from which weights and captions."
+
+
+class Score(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class ScoredCaption(NamedTuple):
+    caption: str
+    cider: float
+    references: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredSplit:
+    scores: dict[str, Score]
+    covered: int
+    total: int
+    beam: int
+    store_name: str
+    warnings: list[str]
+    captioned: dict[str, ScoredCaption]
 
 
 class ShownRun(Run):
-    """``argument`` names the run in a command. ``store`` is one that holds the run's features, if any is at hand."""
+    """``argument`` names the run in a command. ``store`` is one that holds the run's features, if any is at hand.
+
+    ``stale`` says which results are left out, and why.
+    """
 
     name: str
     argument: str
     store: Store | None
     splits: dict[str, ScoredSplit]
+    stale: list[str]
 
 
 def read_run(folder: Path, name: str, stores: Sequence[Store]) -> ShownRun:
     run = ShownRun.read(folder)
     run.name, run.argument = name, shlex.quote(folder.name if folder.is_absolute() else str(folder))
-    run.store = _find_store(run, stores)
-    run.splits = read_results(folder, run.store)
+    run.store, run.splits, run.stale = _find_store(run, stores), {}, []
+    for results in Results.all_in(run):
+        try:
+            origin, parts = results.read(stores)
+        except StaleResults as error:
+            run.stale.append(str(error))
+            continue
+        if "scores" in parts:
+            with reading(results.path("scores")):
+                run.splits[results.label] = _scored_split(origin, parts, run.store)
     return run
 
 
 def _find_store(run: Run, given: Sequence[Store]) -> Store | None:
     """The run's own store, or else a given one with the same features. A URL is opened only if it was given."""
-    own: list[Path | Store] = [run.folder.resolve() / place for place in run.stores if "://" not in place]
-    for place in own + list(given):
+    places: list[Path | Store] = [*run.local_paths(run.stores), *given]
+    for place in places:
         with contextlib.suppress(ReelcacheError, OSError):
             run.require_features(store := place if isinstance(place, Store) else open_store(place))
             return store
     return None
+
+
+def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | None) -> ScoredSplit:
+    saved, references = parts["scores"], parts.get("references", {})
+    predicted = {str(entry["image_id"]): entry["caption"] for entry in parts.get("predictions", ())}
+    # Those two files know an item by COCO's number where it has one, and only the store pairs that with its id.
+    annotations = item_annotations(store) if store is not None else {}
+    numbers = {key: str(note.source_id) for key, note in annotations.items() if isinstance(note.source_id, int)}
+    captioned = {}
+    for item_id, caption, cider in zip(*(saved["per_item"][key] for key in ("ids", "captions", "CIDEr")), strict=True):
+        public = next((key for key in (numbers.get(item_id), item_id) if key and predicted.get(key) == caption), None)
+        captioned[item_id] = ScoredCaption(caption, float(cider), list(references.get(public, ())))
+    return ScoredSplit(
+        scores={key: Score(*map(float, (saved[key], *ends))) for key, ends in saved["intervals"].items()},
+        covered=int(saved["items"]),
+        total=int(saved["split_items"]),
+        beam=saved["beam"],
+        store_name=origin.store_name if origin else "",
+        warnings=[*map(str, saved["warnings"]), *([] if origin else [_UNCHECKED])],
+        captioned=captioned,
+    )

@@ -4,20 +4,25 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from reelcache.atomic import replace_json
+from reelcache.atomic import replace_file, replace_json
+from reelcache.cache_schema.container.tables import is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
+from reelcache.runs.learnt import Learnt, parse_learnt
+from reelcache.runs.tensor_files import TensorFile
+from reelcache.seals import digest, sealed, unsealed
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 DESCRIPTION, VOCABULARY, WEIGHTS, FEATURE_WEIGHTS = "run.json", "vocabulary.json", "model.safetensors", "weights"
-CHECKPOINT, METRICS = "checkpoint.safetensors", "metrics.jsonl"
+CHECKPOINT, METRICS, ITEMS, MODEL_SOURCE = "checkpoint.safetensors", "metrics.jsonl", "items.json", "model.py.txt"
+_FIRST_FORMAT = {"format", "model", "settings", "inputs", "recipes", "data", "stores"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +49,18 @@ def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ReelcacheError(
-            f"{path}, or a file that goes with it, is damaged ({error!r}). Copy the run again, or repeat the command "
-            "that wrote it."
-        ) from error
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+        state = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+        raise ReelcacheError(f"{path} is {state}. Copy the run again, or repeat the command that wrote it.") from error
 
 
 @dataclass(kw_only=True)
 class Run:
-    """``provenances`` covers the inputs and what they are derived from. ``data`` identifies the training set."""
+    """``provenances`` covers the inputs and what they are derived from.
+
+    ``data`` identifies the captions that it was trained on, and ``start`` the weights that it began from. ``files``
+    has the checksums of the files that never change. ``key`` ties the weights to the run. Format 1 has only ``data``.
+    """
 
     folder: Path
     model: str
@@ -62,6 +69,9 @@ class Run:
     provenances: dict[str, Provenance]
     data: str
     stores: list[str] = field(default_factory=list)
+    start: str = ""
+    key: str = ""
+    files: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> Self:
@@ -71,32 +81,74 @@ class Run:
                 f"{folder} is not a run: it has no {DESCRIPTION}. Give the --out of `reelcache train`."
             )
         with reading(folder / DESCRIPTION):
-            saved: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
+            saved = json.loads((folder / DESCRIPTION).read_bytes())
             if saved["format"] > RUN_FORMAT:
-                raise ReelcacheError(f"{folder} is a run of format {saved['format']}. Upgrade reelcache to read it.")
-            return cls(
+                raise ReelcacheError(
+                    f"{folder / DESCRIPTION} is of run format {saved['format']}. "
+                    "Upgrade reelcache, unless the file is damaged."
+                )
+            saved = unsealed(saved, first_format=_FIRST_FORMAT)
+            run = cls(
                 folder=folder,
-                model=saved["model"],
+                model=str(saved["model"]),
                 saved_settings=dict(saved["settings"]),
                 inputs=[ModelInput(**entry) for entry in saved["inputs"]],
                 provenances={name: Provenance.from_json(provenance) for name, provenance in saved["recipes"].items()},
                 data=saved["data"],
-                stores=saved["stores"],
+                stores=list(map(str, saved["stores"])),
+                **{key: saved[key] for key in ("start", "key", "files") if key in saved},
             )
+            for name in [*run.provenances, *(part for file in run.files for part in file.split("/"))]:
+                if not is_safe_name(name):
+                    raise ValueError(f"{name!r} cannot name a feature or a file")
+            if not run.features or not run.provenances.keys() >= set(run.features):
+                raise ValueError("it does not say how its features were made")
+        return run
 
-    def write(self, tokens: list[str]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        replace_json(self.folder / VOCABULARY, tokens)
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """The description comes last, and vouches for the ``files``."""
+        for name, content in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if not (self.folder / name).parent.resolve().is_relative_to(self.folder.resolve()):
+                raise ReelcacheError(f"{(self.folder / name).parent} is a link that leads out of the run. Remove it.")
+            replace_file(self.folder / name, content)
+        self.files = {name: digest(content) for name, content in files.items()}
         description = {
             "format": RUN_FORMAT,
             "model": self.model,
             "settings": self.saved_settings,
             "inputs": [dataclasses.asdict(entry) for entry in self.inputs],
             "recipes": {name: provenance.to_json() for name, provenance in self.provenances.items()},
-            "data": self.data,
-            "stores": self.stores,
+            **{key: getattr(self, key) for key in ("data", "stores", "start", "key", "files")},
         }
-        replace_json(self.folder / DESCRIPTION, description)
+        replace_json(self.folder / DESCRIPTION, sealed(description))
+
+    def file(self, name: str) -> bytes:
+        """The checked content of a file that never changes."""
+        with reading(path := self.folder / name):
+            content = path.read_bytes()
+            if name in self.files and digest(content) != self.files[name]:
+                raise ValueError("it does not match its checksum")
+        return content
+
+    @cached_property
+    def weights(self) -> TensorFile:
+        """Read once, so that a score and its record are of the same weights even while training goes on."""
+        if not (path := self.folder / WEIGHTS).exists():
+            raise ReelcacheError(
+                f"{self.folder} has no weights: {WEIGHTS} is missing. Copy it again, or run the `reelcache train` "
+                "command again to resume."
+            )
+        file = TensorFile.read(path)
+        with reading(path):
+            if self.key and file.record.get("run", self.key) != self.key:
+                raise ReelcacheError(f"{path} belongs to another run than {DESCRIPTION} does. Copy the run again.")
+        return file
+
+    @cached_property
+    def learnt(self) -> Learnt | None:
+        """``None`` for a run of format 1, which did not note it."""
+        return parse_learnt(json.loads(self.file(ITEMS))) if ITEMS in self.files else None
 
     @property
     def features(self) -> list[str]:
@@ -104,12 +156,19 @@ class Run:
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
-        """Each epoch's metrics."""
-        with reading(path := self.folder / METRICS):
-            lines = path.read_bytes().splitlines() if path.exists() else []
+        """Each epoch's metrics, up to the last one that was saved. The weights vouch for them."""
+        path, saved = self.folder / METRICS, (self.folder / WEIGHTS).exists()
+        if self.key and not saved and not (self.folder / CHECKPOINT).exists():
+            return []
+        record = self.weights.record if self.key else {}
+        with reading(path):
+            lines = path.read_bytes().splitlines() if path.exists() or "history" in record else []
+            epochs = list(map(json.loads, filter(bytes.strip, lines)))[: record.get("epochs")]
+            if record.get("history") not in (None, digest(epochs)):
+                raise ValueError("it does not match its checksum")
             return [
                 {key: float(value) for key, value in line.items() if value is not None} | {"epoch": int(line["epoch"])}
-                for line in map(json.loads, filter(bytes.strip, lines))
+                for line in epochs
             ]
 
     @property
@@ -124,21 +183,24 @@ class Run:
 
     def read_tokens(self) -> list[str]:
         with reading(self.folder / VOCABULARY):
-            return list(json.loads((self.folder / VOCABULARY).read_bytes()))
+            return list(json.loads(self.file(VOCABULARY)))
 
-    def remember_store(self, store: Store) -> None:
+    def places_of(self, store: Store) -> list[str]:
         """Both relative to the run and absolute, so that it is found whether they move together or not."""
         if "://" in store.location:
-            self.stores = [store.location]
-        else:
-            path = Path(store.location).expanduser().resolve()
-            self.stores = [os.path.relpath(path, self.folder.resolve()), str(path)]
+            return [store.location]
+        path = Path(store.location).expanduser().resolve()
+        return [os.path.relpath(path, self.folder.resolve()), str(path)]
+
+    def local_paths(self, places: list[str]) -> list[Path]:
+        paths = (Path(os.path.normpath(self.folder.resolve() / place)) for place in places if "://" not in place)
+        return list(filter(os.path.exists, paths))
 
     def open_store(self, location: str | os.PathLike[str] | None) -> Store:
         """The given store, or else the one that the run was trained on."""
         if location is None:
-            local = (os.path.normpath(self.folder.resolve() / place) for place in self.stores)
-            location = self.stores[0] if "://" in "".join(self.stores) else next(filter(os.path.exists, local), None)
+            urls = (url for url in self.stores if "://" in url)
+            location = next(iter(self.local_paths(self.stores)), None) or next(urls, None)
             if location is None:
                 raise ReelcacheError(f"The store that {self.folder} was trained on has moved. Name it with --store.")
         store = open_store(location)
@@ -149,8 +211,10 @@ class Run:
         for name in self.features:
             wanted = self.provenances[name]
             if name not in store:
+                same = [other for other in store if store[other].provenance.fingerprint == wanted.fingerprint]
+                hint = f" It has it as {same[0]!r}, which `reelcache rename` can change." if same else ""
                 raise ReelcacheError(
-                    f"{store.location} lacks the feature {name!r} ({wanted.kind}), which the run reads."
+                    f"{store.location} lacks the feature {name!r} ({wanted.kind}), which the run reads.{hint}"
                 )
             if store[name].provenance.fingerprint != wanted.fingerprint:
                 raise ReelcacheError(

@@ -1,50 +1,39 @@
 """``train_captioner``: trains any captioner from a store alone."""
 
 import dataclasses
+import json
 import logging
-import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 import xxhash
 
-from reelcache.cache_schema.attachments import restore_weights
+from reelcache.atomic import alone_in, clear_drafts
+from reelcache.cache_schema.attachments import attached_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.devices import choose_device
-from reelcache.errors import ReelcacheError, UsageError
-from reelcache.eval.metrics import References
-from reelcache.models.captioner import Captioner
+from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class, foreign_keys
 from reelcache.models.settings import CaptionerSettings, GraphSettings, TrainSettings
 from reelcache.progress import Progress, silent
-from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, FEATURE_WEIGHTS, WEIGHTS, epoch_rank
+from reelcache.runs.folder import FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
+from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
 from reelcache.settings import build, option_names
-from reelcache.train.data.caption_table import CaptionTable, in_batches
+from reelcache.train.captioning_task import captioning_task
+from reelcache.train.continuing import grown_vocabulary, learnt_by, resumed_run, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
-from reelcache.train.data.maps import to_device
-from reelcache.train.data.roles import choose_inputs
-from reelcache.train.data.videos import Statistics, VideoTable
-from reelcache.train.loop.checkpoint import save_tensors
-from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
-from reelcache.train.loop.stepper import Batch
-from reelcache.train.objectives.losses import cross_entropy, self_critical
-from reelcache.train.objectives.reward import CiderReward, DecodingReward
-from reelcache.train.predict import search_table
-from reelcache.train.trained import TrainedRun
+from reelcache.train.data.roles import choose_inputs, made_from_captions
+from reelcache.train.loop.fit import Fit, training_on
+from reelcache.train.trained import TrainedRun, own_source
 
 logger = logging.getLogger(__name__)
 
-_BATCH_VIDEOS = 32
 _SELF_CRITICAL_DEFAULTS = {"learning_rate": 5e-5, "epochs": 30}
-_FREE_ON_RESUME = ("epochs", "patience", "cuda_graphs", "tensorboard")
 _FREE_AFTER_INIT = ("dropout", "graph_dropout")
 
 
@@ -66,16 +55,20 @@ def train_captioner(
     init: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
+    trust_code: bool = False,
     progress: Progress = silent,
 ) -> TrainingSummary:
     """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch of best validation CIDEr.
 
     ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
-    ``init`` starts from another run's weights, vocabulary and features. ``settings`` are those of ``--set``.
-    The same call resumes an interrupted run.
+    ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
+    that run. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
     """
-    start = None if init is None else TrainedRun.read(init)
-    chosen = _settings(model, settings or {}, start)
+    start = None if init is None else TrainedRun.open(init, trust_code=trust_code)
+    if start is not None and start.model != model:
+        raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
+    code = start.code if start else model
+    chosen = _settings(code, settings or {}, start)
     target, source = choose_device(device), open_store(store)
     if start is not None:
         if features and set(features) != set(start.features):
@@ -87,28 +80,55 @@ def train_captioner(
     run = TrainedRun(
         folder=Path(out),
         model=model,
-        saved_settings=dataclasses.asdict(chosen),
+        saved_settings=json.loads(json.dumps(dataclasses.asdict(chosen))),
         inputs=inputs,
         provenances=(start.provenances if start else {}) | _provenances(source, names),
         data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
+        start=start.weights.digest if start else "",
     )
-    run.settings = chosen
-    counted = captioner_class(model).Vocabulary.count
-    run.vocabulary = start.vocabulary if start else counted(train.flat, chosen.min_count)
-    run.remember_store(source)
-    _require_resumable(run)
-    logger.info(
-        "Training %s on %s: %d items with %d captions, %d for validation, %d words, on %s",
-        *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
-    )
-    with training_on(target, chosen.seed):
-        network, statistics = start.load(target, chosen) if start else (run.build().to(target), None)
-        fit = Fit(captioning_task(run, source, network, statistics, train, val), chosen, run.folder, progress)
-        run.write(run.vocabulary.words)
-        for name in names:
-            restore_weights(source, name, run.folder / FEATURE_WEIGHTS / name)
-        best = fit.run()
+    run.code, run.settings, run.stores = code, chosen, run.places_of(source)
+    learnt = _learnt(source, names, train, val, start)
+    if start is None:
+        run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.min_count)
+    run.folder.mkdir(parents=True, exist_ok=True)
+    with alone_in(run.folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
+        clear_drafts(run.folder)
+        if earlier := resumed_run(run, learnt):
+            run.vocabulary = earlier.vocabulary
+        elif start is not None:
+            run.vocabulary = grown_vocabulary(start, train.flat, chosen.min_count)
+        run.key = earlier.key if earlier and earlier.key else run_key(run, learnt)
+        logger.info(
+            "Training %s on %s: %d items with %d captions, %d for validation, %d words, on %s",
+            *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
+        )
+        with training_on(target, chosen.seed):
+            network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
+            fit = Fit(captioning_task(run, source, network, statistics, train, val), chosen, run.folder, progress)
+            run.write(_fixed_files(run, source, learnt))
+            best = fit.run()
     return TrainingSummary(run.folder, len(fit.history), best)
+
+
+def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
+    prints = item_prints(store, names, [*train.ids, *val.ids])
+    own = {"train": prints[: len(train.ids)], "val": prints[len(train.ids) :]}
+    if start is None:
+        return own
+    earlier = learnt_by(start, store)
+    return with_earlier(own, earlier or {}) | ({UNKNOWN_START: []} if not earlier or UNKNOWN_START in earlier else {})
+
+
+def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt) -> dict[str, bytes]:
+    files = {
+        VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
+        ITEMS: json.dumps(learnt).encode(),
+    }
+    if source := own_source(run.code):
+        files[MODEL_SOURCE] = source
+    for name in run.features:
+        files |= {f"{FEATURE_WEIGHTS}/{name}/{file}": data for file, data in attached_weights(store, name).items()}
+    return files
 
 
 def checked_settings(model: str, given: Mapping[str, Any]) -> CaptionerSettings:
@@ -129,8 +149,6 @@ def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) ->
         defaults |= _SELF_CRITICAL_DEFAULTS
     if start is None:
         return checked_settings(model, {**defaults, **given})
-    if start.model != model:
-        raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     free = set(option_names(TrainSettings)) - set(option_names(GraphSettings))
     shape = [key for key in option_names(kind.Settings) if key not in free]
     inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty"]}
@@ -145,99 +163,7 @@ def _provenances(store: Store, names: Sequence[str]) -> dict[str, Provenance]:
     for name, provenance in provenances.items():
         if provenance.has_random_weights:
             logger.warning("%s was extracted with RANDOM WEIGHTS, so this run's captions will mean little", name)
+    for name in names:
+        if made_from_captions(store, name):
+            logger.warning("%s is made from the annotations, so it may give the captions away", name)
     return provenances
-
-
-def _require_resumable(run: TrainedRun) -> None:
-    """An existing run is carried on or left alone, never overwritten."""
-    present = {name for name in (DESCRIPTION, WEIGHTS, CHECKPOINT) if (run.folder / name).exists()}
-    if DESCRIPTION not in present or len(present) == 1:
-        return
-    earlier = TrainedRun.read(run.folder)
-    before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
-    differences = [
-        f"{key} was {before.get(key)}, now {value}"
-        for key, value in now.items()
-        if before.get(key) != value and key not in _FREE_ON_RESUME
-    ]
-    fingerprints = [{name: each.provenances[name].fingerprint for name in each.features} for each in (earlier, run)]
-    for what, differs in (
-        ("the model", earlier.model != run.model),
-        ("the features", fingerprints[0] != fingerprints[1] or earlier.inputs != run.inputs),
-        ("the captions, splits or starting run", earlier.data != run.data),
-    ):
-        differences += [f"{what} changed"] * differs
-    if differences:
-        raise ReelcacheError(f"{run.folder} holds another run: {'; '.join(differences)}. Choose a new --out.")
-    if CHECKPOINT not in present:
-        raise ReelcacheError(f"{run.folder} has no {CHECKPOINT} to resume from. Choose a new --out, with --init.")
-
-
-def captioning_task(
-    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus
-) -> Task:
-    settings, device = run.settings, next(model.parameters()).device
-    videos = VideoTable(store, run.inputs, train.ids, settings, device)
-    if statistics is None:
-        statistics = videos.statistics() if settings.standardise else {}
-    videos.standardise(statistics)
-    captions = CaptionTable(train, run.vocabulary, settings.max_words)
-    # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
-    size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
-    reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
-    objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
-    if settings.objective != "xe":
-        if run.vocabulary.tokens_are_words:
-            reward = CiderReward(captions, device)
-        else:
-            reward = DecodingReward(train, run.vocabulary, settings.max_words, device)
-        if reinforce:
-            longest = run.vocabulary.max_tokens(settings.max_words)
-            objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)
-        else:
-            captions.weights = reward.consensus()
-
-    def batches(random: np.random.Generator) -> Iterator[Batch]:
-        parts = in_batches(random.permutation(len(train.ids)), size)
-        for rows, batch in zip(parts, videos.batches(parts), strict=True):
-            text = (
-                {"rows": to_device(rows, device)} if reinforce else captions.batch(rows, device, steady_shapes=steady)
-            )
-            yield {"videos": batch, **text}
-
-    return Task(
-        name=run.model,
-        model=model,
-        objective=objective,
-        figure="reward" if reinforce else "loss",
-        steps_per_epoch=math.ceil(len(train.ids) / size),
-        batches=batches,
-        validate=_Validation(run, store, model, statistics, val, device) if val.ids else None,
-        rank=epoch_rank,
-        keep=lambda weights, best: save_tensors(
-            run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, best
-        ),
-    )
-
-
-class _Validation:
-    def __init__(
-        self, run: TrainedRun, store: Store, model: Captioner, statistics: Statistics, val: Corpus, device: torch.device
-    ) -> None:
-        self._run, self._model = run, model
-        self._videos = VideoTable(store, run.inputs, val.ids, run.settings, device)
-        self._videos.standardise(statistics)
-        self._captions = CaptionTable(val, run.vocabulary, run.settings.max_words)
-        self._references = References(dict(zip(val.ids, val.captions, strict=True)))
-
-    def __call__(self) -> Metrics:
-        videos = self._videos
-        parts = in_batches(np.arange(len(videos.ids)), _BATCH_VIDEOS * (4 if videos.device.type == "cuda" else 1))
-        total = torch.zeros((), device=videos.device)
-        for rows, batch in zip(parts, videos.batches(parts), strict=True):
-            text = self._captions.batch(rows, videos.device, steady_shapes=False)
-            total += cross_entropy(self._model, {"videos": batch, **text})[0] * len(text["targets"])
-        found = search_table(self._run, self._model, videos, self._run.settings.beam)
-        scores = self._references.score(dict(zip(videos.ids, found, strict=True))).corpus
-        loss = total.item() / int(self._captions.lengths.sum())
-        return {"val_loss": loss} | {f"val_{key}": float(value) for key, value in scores.items()}

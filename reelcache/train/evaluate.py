@@ -1,22 +1,30 @@
 """``evaluate_run``: captions a split with a trained run, and scores the result."""
 
 import dataclasses
+import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from reelcache.atomic import replace_json
+from reelcache.atomic import alone_in
 from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import ScoreReport
 from reelcache.eval.scoring import score_captions
+from reelcache.runs.learnt import item_prints, overlap_warnings
+from reelcache.runs.results import EVERYTHING, Origin, Results, split_digest, split_members
+from reelcache.train.continuing import learnt_by
 from reelcache.train.data.corpus import usable_ids
+from reelcache.train.data.roles import made_from_captions
 from reelcache.train.predict import choose_beam, predict
 from reelcache.train.trained import TrainedRun
 
-EVERYTHING = "all"
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,23 +46,22 @@ def evaluate_run(
     meteor: bool = True,
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
+    trust_code: bool = False,
 ) -> Evaluation:
     """Caption the items of ``split`` (``all`` is every item) in ``store``, by default the one the run was trained on.
 
     ``predictions-SPLIT.json`` and, where there are references, ``references-SPLIT.json`` and ``scores-SPLIT.json``
-    are written to the folder ``out``, by default the run's own. ``beam`` defaults to the run's setting.
+    are written to the folder ``out``, by default the run's own. Those of another store are never replaced: the names
+    then end in the store's. ``beam`` defaults to the run's setting. ``trust_code`` allows code that came with the run.
     """
-    trained = TrainedRun.read(run)
+    trained = TrainedRun.open(run, trust_code=trust_code)
     beam, split = choose_beam(trained, beam), canonical_split(split)
     source = trained.open_store(store)
     annotations = item_annotations(source)
     splits = {entry.split for entry in annotations.values() if entry.split}
-    if split in splits:
-        members = [item_id for item_id, entry in annotations.items() if entry.split == split]
-    elif split == EVERYTHING:
-        members = sorted({*annotations, *source[trained.features[0]].ids})
-    else:
+    if split not in (*splits, EVERYTHING):
         raise ReelcacheError(unknown("split", split, [*splits, EVERYTHING]))
+    members = split_members(source, trained, split)
     ids = usable_ids(source, trained.features, members)
     if not ids:
         raise ReelcacheError(
@@ -70,18 +77,30 @@ def evaluate_run(
     public = {
         item_id: note.source_id if isinstance(note.source_id, int) else item_id for item_id, note in notes.items()
     }
-    paths = {
-        what: folder / f"{what}-{split.replace('/', '_')}.json" for what in ("predictions", "references", "scores")
-    }
-    for path in paths.values():
-        path.unlink(missing_ok=True)
-    replace_json(paths["predictions"], [{"image_id": public[key], "caption": text} for key, text in captions.items()])
+    origin = _origin(trained, source, split, ids)
+    parts: dict[str, Any] = {"predictions": [{"image_id": public[key], "caption": captions[key]} for key in captions]}
     references = {item_id: list(note.captions) for item_id, note in notes.items() if note.captions}
     scores = None
     if references.keys() & captions.keys():
-        replace_json(paths["references"], {public[item_id]: texts for item_id, texts in references.items()})
+        parts["references"] = {public[item_id]: texts for item_id, texts in references.items()}
         scores = score_captions(captions, references, meteor=meteor)
-        scores = dataclasses.replace(scores, split=split, split_items=len(members))
+        warnings = [*origin.warnings, *scores.warnings]
+        scores = dataclasses.replace(scores, split=split, split_items=len(members), warnings=warnings)
         per_item = {"ids": scores.ids, "captions": scores.captions, "CIDEr": scores.per_item["CIDEr"].tolist()}
-        replace_json(paths["scores"], scores.to_json() | {"beam": beam, "per_item": per_item})
-    return Evaluation(captions, len(members), scores, paths["predictions"])
+        made = {"beam": beam, "weights": origin.weights, "store": origin.store_name}
+        parts["scores"] = scores.to_json() | made | {"per_item": per_item}
+    else:
+        for warning in origin.warnings:
+            logger.warning("%s", warning)
+    with alone_in(folder, lock=".results.lock"):
+        results = Results.place_for(trained, folder, origin)
+        results.write(origin, parts)
+    return Evaluation(captions, len(members), scores, results.path("predictions"))
+
+
+def _origin(run: TrainedRun, store: Store, split: str, ids: Sequence[str]) -> Origin:
+    warnings = overlap_warnings(learnt_by(run, store), item_prints(store, run.features, ids), split=split)
+    if leaky := [name for name in run.features if made_from_captions(store, name)]:
+        warnings.append(f"The run reads {', '.join(leaky)}, which is made from the annotations that it is scored on.")
+    data = split_digest(store, run, split)
+    return Origin(weights=run.weights.digest, split=split, stores=run.places_of(store), data=data, warnings=warnings)

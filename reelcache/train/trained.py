@@ -1,6 +1,12 @@
 """A run together with the code of its captioner."""
 
+import logging
+import os
+import sys
+import sysconfig
 from functools import cached_property
+from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -9,37 +15,81 @@ from reelcache.models.captioner import Captioner
 from reelcache.models.registry import build_captioner, captioner_class, foreign_keys
 from reelcache.models.settings import CaptionerSettings
 from reelcache.models.vocabulary import Vocabulary
-from reelcache.runs.folder import DESCRIPTION, WEIGHTS, Run, reading
+from reelcache.runs.code import module_places, require_trusted
+from reelcache.runs.folder import DESCRIPTION, MODEL_SOURCE, Run, reading
+from reelcache.seals import digest
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
 
+logger = logging.getLogger(__name__)
+
+
+def own_source(model: str) -> bytes | None:
+    """The file that defines a ``module:Class`` that has been imported, unless it is an installed package's."""
+    file = getattr(sys.modules.get(model.partition(":")[0]), "__file__", None) if ":" in model else None
+    if not file or not file.endswith((".py", MODEL_SOURCE)) or not os.path.isfile(file):
+        return None
+    installed = Path(file).is_relative_to(sysconfig.get_path("purelib"))
+    return None if installed or model.startswith(("reelcache.", "__main__:")) else Path(file).read_bytes()
+
 
 class TrainedRun(Run):
+    trust_code = False
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], *, trust_code: bool) -> "TrainedRun":
+        run = cls.read(folder)
+        run.trust_code = trust_code
+        return run
+
+    @cached_property
+    def code(self) -> str:
+        """The name under which its captioner is found in this process. All use of that class goes through here."""
+        module, colon, name = self.model.partition(":")
+        if not colon:
+            return self.model
+        if self.trust_code and MODEL_SOURCE in self.files:
+            carried = ModuleType(f"reelcache_carried_{self.files[MODEL_SOURCE]}")
+            carried.__file__ = str(self.folder / MODEL_SOURCE)
+            source = self.file(MODEL_SOURCE)
+            sys.modules[carried.__name__] = carried
+            exec(compile(source, carried.__file__, "exec", dont_inherit=True), vars(carried))
+            return f"{carried.__name__}:{name}"
+        require_trusted(self, self.model, trust_code=self.trust_code)
+        if MODEL_SOURCE in self.files:
+            if module not in sys.modules and not any(module_places(module)):
+                raise ReelcacheError(
+                    f"The run's model, {self.model}, is in {self.folder / MODEL_SOURCE}. It would run with all your "
+                    "rights. If you trust its sender, add --trust-code."
+                )
+            captioner_class(self.model)
+            if (source_here := own_source(self.model)) and digest(source_here) != self.files[MODEL_SOURCE]:
+                logger.warning(
+                    "%s differs from the file that the run was trained with; --trust-code takes that", module
+                )
+        return self.model
+
     @cached_property
     def settings(self) -> CaptionerSettings:
-        cls = captioner_class(self.model).Settings
+        cls = captioner_class(self.code).Settings
         with reading(self.folder / DESCRIPTION):
             return cls(**{key: value for key, value in self.saved_settings.items() if key not in foreign_keys(cls)})
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return captioner_class(self.model).Vocabulary(self.read_tokens())
+        return captioner_class(self.code).Vocabulary(self.read_tokens())
 
     def build(self, settings: CaptionerSettings | None = None) -> Captioner:
-        return build_captioner(self.model, self.inputs, settings or self.settings, self.vocabulary)
+        return build_captioner(self.code, self.inputs, settings or self.settings, self.vocabulary)
 
     def load(self, device: torch.device, settings: CaptionerSettings | None = None) -> tuple[Captioner, Statistics]:
         """The best epoch's model, ready to caption, and the statistics that standardise its inputs."""
-        if not (self.folder / WEIGHTS).exists():
-            raise ReelcacheError(
-                f"{self.folder} has no weights yet. Run its `reelcache train` command again to resume."
-            )
-        groups, _ = load_tensors(self.folder / WEIGHTS)
+        groups, _ = load_tensors(self.weights)
         model = self.build(settings)
         try:
             model.load_state_dict(groups["model"])
-        except RuntimeError as error:
+        except (RuntimeError, KeyError) as error:
             raise ReelcacheError(
-                f"The weights in {self.folder} do not fit {self.model} as it is now: {error}"
+                f"The weights in {self.weights.path} do not fit {self.model} as it is now: {error}"
             ) from error
         return model.to(device).eval(), groups.get("statistics", {})

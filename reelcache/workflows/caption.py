@@ -13,9 +13,10 @@ from reelcache.extract.binding import spec_of
 from reelcache.extract.extraction import Extraction
 from reelcache.extract.media.events import Clip
 from reelcache.extract.planning.sources import Item
-from reelcache.extract.registry import Spec
+from reelcache.extract.registry import Spec, kinds
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
+from reelcache.runs.code import require_trusted
 from reelcache.runs.folder import FEATURE_WEIGHTS
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
@@ -38,14 +39,15 @@ def caption_files(
     category: str | None = None,
     weights: Mapping[str, str | os.PathLike[str]] | None = None,
     device: str = "auto",
+    trust_code: bool = False,
     progress: Progress = silent,
 ) -> Captioned:
     """Extract from ``files`` exactly the features that ``run`` was trained on, and caption them.
 
     ``weights`` locates the weights of features that were extracted from a local file; they must be the same ones.
-    ``category`` is needed by a run that reads category vectors.
+    ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that came with the run.
     """
-    trained = TrainedRun.read(run)
+    trained = TrainedRun.open(run, trust_code=trust_code)
     beam = choose_beam(trained, beam)
     files = [files] if isinstance(files, str | os.PathLike) else files
     paths = list(dict.fromkeys(os.fspath(file) for file in files))
@@ -90,5 +92,12 @@ def caption_files(
 def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:
     for name in weights.keys() - run.provenances.keys():
         raise UsageError("--weights: " + unknown("feature", name, run.provenances))
+    for made in run.provenances.values():
+        if ":" in made.kind and made.kind.partition(":")[0] + ":" not in kinds():
+            require_trusted(run, made.kind, trust_code=run.trust_code)
+        if "weights" in made.settings:
+            raise ReelcacheError(f"{run.folder} names a file of weights for {made.kind}, which no run of ours does.")
+    for file in run.files:
+        run.file(file)
     kept = {name: str(folder) for name in run.provenances if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}
     return [spec_of(name, made, weights.get(name, kept.get(name))) for name, made in run.provenances.items()]

@@ -1,5 +1,6 @@
 """``run_recipe``: carries out the steps of a TOML file, from extraction to a table of scores."""
 
+import contextlib
 import json
 import logging
 import os
@@ -7,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from reelcache.atomic import replace_json
 from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
+from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.extract.extraction import ExtractionSummary, extract_features
 from reelcache.progress import Progress, silent
-from reelcache.runs.folder import WEIGHTS
+from reelcache.runs.results import split_digest
+from reelcache.seals import digest, sealed, unsealed
 from reelcache.train.captioner import train_captioner
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
@@ -112,20 +113,20 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
 def _scores(steps: Steps, run: TrainedRun, device: str) -> dict[int, dict[str, Any]]:
     """Each beam's scores, kept in the run until its weights, the store's content or the request changes."""
     store, wanted, path = open_store(steps.store), steps.evaluate, run.folder / _SCORED
-    checksums = [sorted((key, record.checksum) for key, record in store[name].records.items()) for name in run.features]
-    inputs = xxhash.xxh3_64(repr((wanted, store.annotations(), checksums)).encode())
-    inputs.update((run.folder / WEIGHTS).read_bytes())
-    kept = json.loads(path.read_bytes()) if path.exists() else {}
-    if kept.get("inputs") != inputs.hexdigest():
-        kept = {"inputs": inputs.hexdigest(), "beams": {}}
+    inputs = digest([repr(wanted), run.weights.digest, split_digest(store, run, canonical_split(wanted.split))])
+    kept: dict[str, Any] = {}
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+        kept = unsealed(json.loads(path.read_bytes()))
+    if kept.get("inputs") != inputs:
+        kept = {"inputs": inputs, "beams": {}}
         for number, beam in enumerate(wanted.beams or [run.settings.beam]):
             # The first beam's files lie in the run itself, where `report` and `compare` look.
             out = run.folder / f"beam{beam}" if number else run.folder
             asked: dict[str, Any] = {"store": steps.store, "split": wanted.split, "meteor": wanted.meteor}
             found = evaluate_run(run.folder, beam=beam, out=out, device=device, **asked)
             counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
-            kept["beams"][beam] = found.scores.to_json() if found.scores else counts
-        replace_json(path, kept)
+            kept["beams"][str(beam)] = found.scores.to_json() if found.scores else counts
+        replace_json(path, sealed(kept))
     for warning in dict.fromkeys(warning for scored in kept["beams"].values() for warning in scored["warnings"]):
         logger.warning("%s", warning)
     return {int(beam): scored for beam, scored in kept["beams"].items()}

@@ -21,8 +21,7 @@ from store_samples import (
     source,
 )
 
-from reelcache.cache_schema import feature
-from reelcache.cache_schema.container import zarr_v3
+from reelcache.cache_schema.container import items, zarr_v3
 from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.store import create_store, open_store
@@ -95,7 +94,7 @@ def test_refusals_leave_no_output_and_replace_nothing(tmp_path):
 
 
 def test_many_shards_are_written_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(feature, "_BATCH_BYTES", 500_000)
+    monkeypatch.setattr(items, "_BATCH_BYTES", 500_000)
     monkeypatch.setattr(zarr_v3, "_SHARD_BYTES", 3_000_000)
     values = np.random.default_rng(0).random((100, 25, 2000), np.float32)
     with create_store(tmp_path / "s").writer() as writer:

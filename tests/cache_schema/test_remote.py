@@ -1,5 +1,7 @@
+import itertools
 import multiprocessing
 import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -9,11 +11,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from store_samples import assert_filled, fill, recipe, source
 
+from reelcache.cache_schema.container import remote
 from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.maintenance.verify import verify_store
 from reelcache.cache_schema.store import open_store
@@ -113,6 +117,105 @@ def test_a_shard_cut_short_on_the_server_is_damage(shared, tmp_path):
         assert [damage.feature for damage in verify_store(f"{url}/p.zarr").damaged] == ["r18"] * 4
 
 
+SIGNED = "name=inline%3B+file*%3DUTF-8%27%27f.h5&Signature=a%2Fb~"
+
+
+class Signed(Ranged):
+    """Sends every request on to a place that wants its query spelt exactly."""
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        if not path.startswith("/cdn/"):
+            self.send_response(302 if query == "token=x%2By" else 403)
+            self.send_header("Location", f"/cdn{path}?{SIGNED}")
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
+        self.path = path.removeprefix("/cdn")
+        return super().do_GET() if query == SIGNED else self.send_error(403)
+
+    def do_HEAD(self):
+        self.send_error(403)  # A signature holds for one method.
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_queries_and_signed_redirects_arrive_as_they_were_spelt(shared, name):
+    with serving(shared, Signed) as (url, _):
+        assert_filled(pickle.loads(pickle.dumps(open_store(f"{url}/{name}?token=x%2By"))))
+        with pytest.raises(ReelcacheError, match=r"^Cannot fetch [^?]*: the server answers 403"):
+            open_store(f"{url}/{name}?token=wrong")
+
+
+def test_the_proxy_of_the_environment_is_used(shared, monkeypatch):
+    class Proxy(Ranged):
+        def translate_path(self, path):
+            return super().translate_path(urlsplit(path).path)
+
+    with serving(shared / "nothing") as (url, _), serving(shared, Proxy) as (proxy, _):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("http_proxy", proxy)
+        assert_filled(open_store(f"{url}/p.h5"))
+
+
+@pytest.mark.parametrize("name", ["p.h5", "p.zarr"])
+def test_passing_trouble_is_tried_again_up_to_a_bound(shared, monkeypatch, name):
+    class Flaky(Ranged):
+        def do_GET(self):
+            if not (trouble := next(troubles)):
+                return super().do_GET()
+            self.send_response(206 if trouble == "cut" else trouble)
+            self.send_header("Content-Length", "9" if trouble == "cut" else "0")
+            return self.end_headers()
+
+        def do_HEAD(self):
+            self.send_error(503)
+
+    monkeypatch.setattr(remote, "_PAUSES_SECONDS", (0, 0, 0))
+    with serving(shared, Flaky) as (url, _):
+        troubles = (
+            itertools.cycle([503, None, 429, "cut", None, None]) if "zarr" in name else itertools.cycle([503, None])
+        )
+        assert_filled(open_store(f"{url}/{name}"))
+        troubles = iter([503] * 4 + [None] * 100)
+        with pytest.raises(ReelcacheError, match=r"^Cannot fetch .* answers 503"):
+            open_store(f"{url}/{name}")
+
+
+def use_s3_at(monkeypatch, url):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_ENDPOINT_URL": url,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [(400, "InvalidToken", "Check your AWS credentials"), (416, "InvalidRange", "cut short")],
+)
+def test_only_a_range_past_the_end_is_damage_on_s3(tmp_path, monkeypatch, status, code, message):
+    class Refusing(Plain):
+        def do_GET(self):
+            body = f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode()
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    pytest.importorskip("s3fs")
+    with serving(tmp_path, Refusing) as (url, _):
+        use_s3_at(monkeypatch, url)
+        with pytest.raises(ReelcacheError, match=message):
+            open_store("s3://bucket/p.h5")
+
+
 @pytest.fixture
 def s3(tmp_path, monkeypatch):
     s3fs = pytest.importorskip("s3fs")
@@ -121,18 +224,7 @@ def s3(tmp_path, monkeypatch):
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     with ExitStack() as stack:
         ports = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
-        monkeypatch.setenv(name, value)
+    use_s3_at(monkeypatch, f"http://127.0.0.1:{ports['s3.port']}")
     command = ["weed", f"-logdir={tmp_path}", "server", "-s3", f"-dir={tmp_path}", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
     command += ["-master.volumeSizeLimitMB=16", "-volume.max=32", *(f"-{name}={port}" for name, port in ports.items())]

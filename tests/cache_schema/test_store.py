@@ -144,7 +144,7 @@ def test_threads_share_a_writer_and_a_reader_that_holds_no_handle(tmp_path, form
     ("id", "arrays", "message"),
     [
         ("a", item("r18", 0) | {"values": np.zeros((1, 7), "f4")}, "Only the number of rows may differ"),
-        ("a", {"values": np.array(["text"])}, "rows of real numbers"),
+        ("a", {"values": np.array([["text"]])}, "rows of real numbers"),
         ("a", {"values": np.float32(1)}, "rows of real numbers"),
         ("a", {"ids": np.zeros(1)}, "cannot name a field"),
         ("", item("r18", 0), "cannot be an item's id"),
@@ -176,7 +176,7 @@ def test_opening_says_what_is_wrong(tmp_path):
         create_store(tmp_path / "s", format="zarr")
     with pytest.raises(ReelcacheError, match="packed store"):
         open_store(FIXTURES / "packed.h5").writer()
-    (tmp_path / "s/reelcache.json").write_text(json.dumps({"reelcache_format": 2}))
+    (tmp_path / "s/reelcache.json").write_text(json.dumps({"reelcache_format": 3}))
     with pytest.raises(ReelcacheError, match="Upgrade"):
         open_store(tmp_path / "s")
 

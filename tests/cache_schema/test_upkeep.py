@@ -25,7 +25,8 @@ from store_samples import (
 
 from reelcache.cache_schema.container.files import delete, temporary_name
 from reelcache.cache_schema.maintenance import compact
-from reelcache.cache_schema.maintenance.compact import compact_store, remove_feature
+from reelcache.cache_schema.maintenance.compact import compact_store
+from reelcache.cache_schema.maintenance.edit import remove_feature
 from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.maintenance.verify import verify_store
 from reelcache.cache_schema.records import DamageError
@@ -76,17 +77,17 @@ def test_a_lost_segment_names_its_items_and_never_uncovers_older_values(tmp_path
     assert open_store(tmp_path).annotations() == ANNOTATIONS and len(list(tmp_path.glob("segments/*"))) == 2
 
 
-def test_a_segment_lost_with_its_index_is_never_passed_over_in_silence(tmp_path, caplog):
-    fill(tmp_path / "s", "hdf5")
-    newest = segments(tmp_path / "s")[1]
+def test_a_segment_lost_with_its_index_is_never_passed_over_until_the_loss_is_accepted(tmp_path):
+    fill(store := tmp_path / "s", "hdf5")
+    newest = segments(store)[1]
     newest.write_bytes(b"junk")
     newest.with_suffix(".index").write_bytes(b"junk")
-    open_store(tmp_path / "s")
-    assert "older values" in caplog.text
-    compact_store(tmp_path / "s")
-    assert newest.name in verify_store(tmp_path / "s").problems[0]
-    with pytest.raises(DamageError, match="Nothing was packed"):
-        pack_stores([tmp_path / "s"], tmp_path / "p.h5")
+    for call in (open_store, create_store, compact_store, lambda store: pack_stores([store], tmp_path / "p.h5")):
+        with pytest.raises(DamageError, match=f"{newest.name}.*--accept-loss"):
+            call(store)
+    assert newest.name in verify_store(store).problems[0]
+    assert verify_store(store, accept_loss=True).ok
+    assert open_store(store)["r18"].ids == ["video0", "video1"] and not newest.exists()
 
 
 @both_formats

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,10 +34,15 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", 0, "--scheduler-file", file := tmp_path / "scheduler.json")
+        scheduler = start("scheduler", "--port", 0, "--scheduler-file", file := tmp_path / "scheduler.json")
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         address = json.loads(file.read_text())["address"]
-        yield address, lambda: start("worker", address, "--no-nanny", "--nthreads", 1)
+
+        def start_worker():
+            return start("worker", address, "--no-nanny", "--nthreads", 1)
+
+        start_worker.scheduler = scheduler
+        yield address, start_worker
 
 
 def assert_same_items(store, expected):
@@ -120,3 +126,35 @@ def test_a_worker_whose_gpu_breaks_gets_no_more_work(videos, tmp_path, monkeypat
         with pytest.raises(ReelcacheError, match="uncorrectable ECC"):
             extract_features(videos, tmp_path / "store", "n=own_extractors:BreaksGpu91")
     assert caplog.text.count("gets no more work") == (1 if "90" in gpus else 2)
+
+
+def test_a_dead_scheduler_is_named_and_finished_items_are_kept(cluster, tmp_path):
+    address, start_worker = cluster
+    files = [write_clip(tmp_path / f"{number}.mp4", range(number, number + 5)) for number in range(30)]
+    worker, done = start_worker(), []
+    with ThreadPoolExecutor(1) as pool:
+        options = {"scheduler": address, "progress": lambda *args: done.append(args[1])}
+        run = pool.submit(extract_features, files, tmp_path / "store", SLOW, **options)
+        wait_until(lambda: run.done() or len(done) > 1)
+        start_worker.scheduler.kill()
+        with pytest.raises(ReelcacheError, match="The Dask scheduler has gone"):
+            run.result(timeout=120)
+    worker.wait(60)
+    assert len(open_store(tmp_path / "store")["n"]) >= done[-1] > 0
+
+
+def test_a_worker_is_never_idle_in_dasks_eyes_while_it_holds_an_item(cluster, tmp_path):
+    """An adaptive cluster retires the workers that ``workers_to_close`` names at three looks in a row."""
+    from distributed import Client
+
+    address, start_worker = cluster
+    worker, file = start_worker(), write_clip(tmp_path / "a.mp4", range(5))
+    with ThreadPoolExecutor(1) as pool, Client(address, set_as_default=False) as client:
+        spec = "n=own_extractors:Numbers,pause_seconds=5"
+        run = pool.submit(extract_features, file, tmp_path / "store", spec, scheduler=address)
+        wait_until(lambda: run.done() or psutil.Process(worker.pid).children())
+        idle = []
+        for _ in range(8):
+            time.sleep(0.4)
+            idle += client.sync(client.scheduler.workers_to_close, target=0)
+        assert not run.result(timeout=120).failures and len(idle) <= 1

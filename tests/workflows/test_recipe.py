@@ -102,7 +102,7 @@ def test_a_shipped_recipe_is_valid_and_has_its_own_folder(path):
     assert read_recipe(path).out == f"runs/{path.stem}"
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 @pytest.mark.parametrize("name", ["msrvtt", "msvd"])
 def test_the_papers_recipes_run_through_at_their_real_sizes(name, real_data, tmp_path, monkeypatch):
     """On three real clips cut to two seconds and given a tone, with random weights and one epoch of each stage."""

@@ -24,6 +24,7 @@ ZLIB, GZIP = 15, 31
 _CHUNK_BYTES = 64 * 1024
 _LARGE_ROW_BYTES = 16 * 1024
 _COLUMN_CHUNK_BYTES = 1024 * 1024
+_MOST_TEXT_BYTES = 1024**3
 _THREADS = min(8, os.cpu_count() or 1)
 
 Extent = tuple[str, int, int]
@@ -41,7 +42,7 @@ def from_utf8(data: bytes) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """An array's type and chunking. Text has the dtype ``S<longest>``."""
+    """An array's type and chunking. A column of text has a dtype of kind ``S``."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -57,9 +58,9 @@ class Layout:
         return cls(dtype, shape, max(1, min(rows, shape[0])), compressed)
 
     @classmethod
-    def of_column(cls, column: np.ndarray) -> "Layout":
+    def of_column(cls, dtype: np.dtype, count: int) -> "Layout":
         """Columns are always compressed, which also gives them a checksum."""
-        return cls(column.dtype, column.shape, max(1, min(_COLUMN_CHUNK_BYTES // column.itemsize, len(column))), True)
+        return cls(dtype, (count,), max(1, min(_COLUMN_CHUNK_BYTES // dtype.itemsize, count)), True)
 
     @property
     def is_text(self) -> bool:
@@ -99,18 +100,13 @@ def _cut(layout: Layout, pieces: Iterable[np.ndarray | bytes]) -> Iterator[np.nd
         yield chunk
 
 
-def encode_chunks(
-    layout: Layout,
-    pieces: Iterable[np.ndarray | bytes],
-    framing: int,
-    serialise: Callable[[np.ndarray], bytes] = np.ndarray.tobytes,
-) -> Iterator[bytes]:
-    """Turn runs of rows into stored chunks. A piece given as bytes is a finished one-row chunk, and passes through."""
+def encode_chunks(layout: Layout, pieces: Iterable[np.ndarray | bytes], framing: int) -> Iterator[bytes]:
+    """Turn runs of rows into stored chunks. A piece given as bytes is a finished chunk, and passes through."""
 
     def encode(chunk: np.ndarray | bytes) -> bytes:
         if isinstance(chunk, bytes):
             return chunk
-        return zlib.compress(serialise(chunk), 1, framing) if layout.compressed else serialise(chunk)
+        return zlib.compress(chunk.tobytes(), 1, framing) if layout.compressed else chunk.tobytes()
 
     if not layout.compressed or layout.num_chunks < _THREADS:
         yield from map(encode, _cut(layout, pieces))
@@ -138,7 +134,7 @@ class StoredArray:
         """The stored bytes of chunks ``first`` to ``stop``. Neighbours are fetched in one read."""
         runs: list[list[Extent]] = []
         for path, offset, size in map(self.locate, range(first, stop)):
-            if not 0 < size <= 2 * self.layout.chunk_bytes + 1024 and not self.layout.is_text:
+            if not 0 < size <= (_MOST_TEXT_BYTES if self.layout.is_text else 2 * self.layout.chunk_bytes + 1024):
                 raise DamageError("a chunk is missing")
             if not runs or runs[-1][-1][0] != path or sum(runs[-1][-1][1:]) != offset:
                 runs.append([])

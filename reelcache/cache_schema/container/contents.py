@@ -1,17 +1,33 @@
 """A store's inside at one moment: what features, writers and the maintenance commands work on."""
 
 import copy
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from reelcache.cache_schema.container.files import Files, LocalFiles
-from reelcache.cache_schema.container.live import MARKER, Snapshot, read_snapshot
-from reelcache.cache_schema.container.segments import SUFFIXES, Format, LatestRecords, Segment
-from reelcache.cache_schema.container.tables import ANNOTATIONS, FieldTypes, require_known_format
+from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.live import CLAIMS, Claim, Snapshot, damaged_claim, read_snapshot, segment_files
+from reelcache.cache_schema.container.manifest import HOW_TO_RESTORE, MANIFEST, Manifest
+from reelcache.cache_schema.container.segments import Format, Segment
+from reelcache.cache_schema.container.tables import (
+    ANNOTATIONS,
+    LEDGER,
+    WEIGHTS_SUFFIX,
+    FieldTypes,
+    require_known_format,
+)
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
+
+
+class NoStoreError(ReelcacheError):
+    """Nothing at this place is, or was, a store."""
+
+
+def require_manifest_if_filled(folder: str) -> None:
+    if os.path.isdir(folder) and segment_files(LocalFiles(), folder) and not os.path.exists(f"{folder}/{MANIFEST}"):
+        raise DamageError(f"{folder}/{MANIFEST} is missing. {HOW_TO_RESTORE}")
 
 
 class Contents:
@@ -24,9 +40,10 @@ class Contents:
         if self.remote:
             from reelcache.cache_schema.container.remote import RemoteFiles
 
-            self.files, self.root = RemoteFiles(location), location.rstrip("/")
+            self.files, self.root = RemoteFiles(location), location.partition("?")[0].rstrip("/")
         else:
             self.files, self.root = LocalFiles(), os.path.abspath(os.path.expanduser(location))
+        self.address = location if self.remote else self.root
         self.format, self.live = self._recognise()
         self._read(known=[])
 
@@ -37,30 +54,27 @@ class Contents:
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 return None
 
-        if self.root.partition("?")[0].endswith((".h5", ".hdf5")) and content(self.root, 4) == b"\x89HDF":
+        if self.root.endswith((".h5", ".hdf5")) and content(self.root, 4) == b"\x89HDF":
             return "hdf5", False
         # Going by the name first spares a request that some servers would answer with "forbidden".
         if self.root.endswith(".zarr") and content(f"{self.root}/zarr.json", 1):
             return "zarr", False
-        if (marker := content(f"{self.root}/{MARKER}")) is not None:
-            try:
-                settings = json.loads(marker)
-                require_known_format(settings["reelcache_format"], self.location)
-                return {format: format for format in SUFFIXES}[settings["container"]], True
-            except (ValueError, LookupError, TypeError) as error:
-                raise DamageError(f"{self.location}/{MARKER} is damaged. Copy it from another live store.") from error
+        if content(f"{self.root}/{MANIFEST}") is not None:
+            return Manifest.read(self.files, self.root).format, True
         if content(f"{self.root}/zarr.json", 1) is not None:
             return "zarr", False
         if content(self.root, 4) == b"\x89HDF":
             return "hdf5", False
-        raise ReelcacheError(
+        require_manifest_if_filled(self.root)
+        raise NoStoreError(
             f"There is no store at {self.location}. "
             "Give a folder made by `reelcache extract`, or an .h5 or .zarr made by `reelcache pack`."
         )
 
     def _read(self, known: Sequence[Segment]) -> None:
         if self.live:
-            self.snapshot = read_snapshot(self.files, self.root, self.format, known)
+            manifest = Manifest.read(self.files, self.root)
+            self.snapshot, self.version = read_snapshot(self.files, self.root, manifest, known), manifest.version
         else:
             segment = Segment(self.files, self.root, self.format)
             if segment.version is None:
@@ -68,11 +82,26 @@ class Contents:
                     f"{self.location} is not a reelcache store. `reelcache import` reads other tools' feature files."
                 )
             require_known_format(segment.version, self.location)
-            self.snapshot = Snapshot([segment])
+            self.snapshot, self.version = Snapshot([segment]), segment.version
             self.snapshot.adopt_provenances()
         claims = sorted(self.snapshot.claims.items())
         self.claimed = {name: claim.provenance for name, claim in claims if claim.provenance}
         self._latest: dict[str, LatestRecords] = {}
+        ledger = LatestRecords(LEDGER, self.holders(LEDGER), {})
+        self.withdrawn = {key: ledger.column("generations").item(at) for key, at in ledger.positions.items()}
+        for name in {name for segment in self.snapshot.segments for name in self.snapshot.foreign_groups(segment)}:
+            if not self.holders(name):  # A claim of format 1 has no checksum, and this is how its damage shows.
+                raise damaged_claim(f"{self.location}/{CLAIMS}/{name}.{self.snapshot.claims[name].number}.json")
+
+    def whole(self) -> "Contents":
+        """Itself, unless it lacks a file, and so might show older values, captions or splits than it should."""
+        if lacking := list(self.snapshot.lacking.values()):
+            more = f", and {len(lacking) - 1:,} more files are missing or damaged" * (len(lacking) > 1)
+            raise DamageError(
+                f"{self.location} is not whole: {lacking[0]}{more}. Finish copying the store. "
+                "If there is no other copy, `reelcache verify --accept-loss` goes on with what is left."
+            )
+        return self
 
     def reopened(self) -> "Contents":
         later = copy.copy(self)
@@ -81,21 +110,22 @@ class Contents:
 
     def was_compacted(self, later: "Contents") -> bool:
         """Whether segments have been merged away since, so that a failed read need not mean damage."""
-        remaining = {segment.name for segment in later.snapshot.segments} | later.snapshot.unreadable.keys()
-        return any(segment.name not in remaining for segment in self.snapshot.segments)
+        remaining = {segment.name for segment in later.snapshot.segments}
+        return not later.snapshot.lacking and any(segment.name not in remaining for segment in self.snapshot.segments)
 
-    def holders(self, group: str) -> list[Segment]:
-        """The segments that have records of the group, as its name is used now."""
+    def holders(self, group: str, claim: Claim | None = None) -> list[Segment]:
+        """The segments that have records of the group, as its name is used now or was under ``claim``."""
         holders = [segment for segment in self.snapshot.segments if group in segment.groups]
-        if group == ANNOTATIONS:
+        if group in (ANNOTATIONS, LEDGER):
             return holders
-        claim = self.snapshot.claims[group]
+        claim = claim or self.snapshot.claims[group]
         wanted = claim.number, claim.fingerprint
         return [one for one in holders if (one.groups[group]["claim"], one.groups[group]["fingerprint"]) == wanted]
 
     def latest(self, group: str) -> LatestRecords:
         if group not in self._latest:
-            self._latest[group] = LatestRecords(group, self.holders(group))
+            withdrawn = {} if group.endswith(WEIGHTS_SUFFIX) else self.withdrawn
+            self._latest[group] = LatestRecords(group, self.holders(group), withdrawn)
         return self._latest[group]
 
     def fields(self, group: str) -> FieldTypes:
@@ -106,6 +136,6 @@ class Contents:
         if not self.live or self.remote:
             raise ReelcacheError(
                 f"{self.location} is {'remote' if self.live else 'a packed store'}, and cannot be changed. "
-                "Write to a local live store; `reelcache pack` can then merge the two."
+                "`reelcache unpack` makes a local live store of it."
             )
         return Path(self.root)

@@ -3,13 +3,19 @@
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.container.arrays import ZLIB, Extent, Layout, StoredArray, encode_chunks
+from reelcache.cache_schema.container.arrays import ZLIB, Extent, Layout, StoredArray, encode_chunks, split_text
 from reelcache.cache_schema.container.files import Files
+from reelcache.cache_schema.records import DamageError
+from reelcache.seals import SEAL, digest
+
+# Text is padded to its longest string, unless that would take more than both of these.
+_MOST_PADDED_BYTES, _MOST_PADDING_FACTOR = 16 * 1024 * 1024, 32
 
 
 class _PatientFile(io.FileIO):
@@ -60,14 +66,27 @@ class Hdf5Writer:
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path, attributes: Mapping[str, Any]) -> Iterator["Hdf5Writer"]:
+    def create(cls, path: Path) -> Iterator["Hdf5Writer"]:
         # The 1.10 format checksums its metadata, and keeps an array's chunk index in one place.
         with new_hdf5(path, libver=("v110", "v110")) as (root, check_disk):
-            root.attrs.update(attributes)
             yield cls(root, check_disk)
 
     def group(self, name: str, attributes: Mapping[str, Any]) -> None:
-        self._root.create_group(name).attrs.update(attributes)
+        """The root has the empty name."""
+        (self._root.create_group(name) if name else self._root).attrs.update(attributes)
+
+    def text(self, path: str, axis: str, texts: list[bytes]) -> None:
+        import h5py
+
+        width = max([1, *map(len, texts)])
+        if width * len(texts) > max(_MOST_PADDED_BYTES, _MOST_PADDING_FACTOR * sum(map(len, texts))):
+            # HDF5 keeps strings of varying length outside the chunks, and with no checksum of its own.
+            dataset = self._root.create_dataset(path, data=np.array(texts, object), dtype=h5py.string_dtype())
+            dataset.attrs[SEAL] = digest(b"\0".join(texts))
+            return
+        layout = Layout.of_column(np.dtype(f"S{width}"), len(texts))
+        starts = range(0, len(texts), layout.chunk_rows)
+        self.array(path, layout, axis, (np.array(texts[at : at + layout.chunk_rows], layout.dtype) for at in starts))
 
     def array(self, path: str, layout: Layout, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
         import h5py
@@ -101,6 +120,23 @@ class Hdf5Reader:
     def arrays(self, paths: Iterable[str]) -> list[StoredArray]:
         with self._files.open_hdf5(self._path) as root:
             return [self._describe(root[path]) for path in paths]
+
+    def columns(self, paths: Iterable[str]) -> list[Callable[[], np.ndarray]]:
+        with self._files.open_hdf5(self._path) as root:
+            return [
+                partial(self._ragged_text, path) if root[path].dtype == object else self._describe(root[path]).column
+                for path in paths
+            ]
+
+    def copies_damage(self) -> str:
+        return ""
+
+    def _ragged_text(self, path: str) -> np.ndarray:
+        with self._files.open_hdf5(self._path) as root:
+            data = b"\0".join(root[path][:])
+            if digest(data) != root[path].attrs[SEAL]:
+                raise DamageError(f"{path} does not match its checksum")
+            return split_text(data, len(root[path]))
 
     def _describe(self, dataset: Any) -> StoredArray:
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1

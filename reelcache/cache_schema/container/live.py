@@ -1,21 +1,23 @@
-"""The folder of a live store: its marker, its claims on feature names, and its segments."""
+"""The folder of a live store: its claims on feature names, and its segments."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from reelcache.cache_schema.container.files import Files, LocalFiles, create_once
-from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment
-from reelcache.cache_schema.container.tables import ANNOTATIONS
+from reelcache.cache_schema.container.manifest import Manifest
+from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment, write_segment
+from reelcache.cache_schema.container.tables import GroupData, is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
+from reelcache.seals import sealed, unsealed
 
-MARKER, CLAIMS, SEGMENTS = "reelcache.json", "claims", "segments"
+CLAIMS, SEGMENTS = "claims", "segments"
 _SEGMENT_FILE = re.compile(r"\d{10}-[0-9a-f]{32}\.(h5|zarr|index)")
 _CLAIM_FILE = re.compile(r"(\w.*)\.(\d+)\.json")
 
@@ -34,11 +36,16 @@ class Claim:
 
 @dataclass
 class Snapshot:
-    """A store at one moment. ``unreadable`` gives the reason for each segment whose items cannot even be named."""
+    """A store at one moment.
+
+    ``lacking`` gives the reason for each file without which it is not known what the store holds. ``spent`` are the
+    stems of segments that cannot be read, but that have been merged into others.
+    """
 
     segments: list[Segment] = field(default_factory=list)
     claims: dict[str, Claim] = field(default_factory=dict)
-    unreadable: dict[str, str] = field(default_factory=dict)
+    lacking: dict[str, str] = field(default_factory=dict)
+    spent: list[str] = field(default_factory=list)
 
     def foreign_groups(self, segment: Segment) -> list[str]:
         """Features that are neither current nor removed, which happens when a segment is copied from another store."""
@@ -53,9 +60,10 @@ class Snapshot:
     def adopt_provenances(self) -> None:
         """Take from the segments the claims that no file gives, which in a packed store is all of them."""
         for segment in self.segments:
-            for name, attributes in segment.groups.items():
+            for name in segment.features:
+                attributes = segment.groups[name]
                 with segment.reading():
-                    if name != ANNOTATIONS and attributes["claim"] > self.claims.get(name, Claim(-1, None)).number:
+                    if attributes["claim"] > self.claims.get(name, Claim(-1, None)).number:
                         provenance = Provenance.from_json(json.loads(attributes["recipe"]))
                         if provenance.fingerprint != attributes["fingerprint"]:
                             raise DamageError(f"the provenance of {name!r} does not match its fingerprint")
@@ -83,13 +91,17 @@ def newest_generation(names: Iterable[str]) -> int:
     return max((int(name[:10]) for name in names), default=0)
 
 
-def read_snapshot(files: Files, root: str, format: Format, known: Iterable[Segment] = ()) -> Snapshot:
-    """Read a live store. Segments never change, so the ``known`` ones are not read again."""
+def stems_of(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.partition(".")[0] for name in names)
+
+
+def read_snapshot(files: Files, root: str, manifest: Manifest, known: Iterable[Segment] = ()) -> Snapshot:
+    """Read a live store, after its manifest. Segments never change, so the ``known`` ones are not read again."""
     read = {segment.name: segment for segment in known if segment.indexed}
-    names = segment_files(files, root)
+    names, format = segment_files(files, root), manifest.format
     while True:
-        snapshot = Snapshot()
-        for stem in sorted({name.partition(".")[0] for name in names}):
+        snapshot, reasons = Snapshot(), {stem: f"{stem}{SUFFIXES[format]} is missing" for stem in manifest.segments}
+        for stem in sorted(stems_of(names)):
             name, path = stem + SUFFIXES[format], f"{root}/{SEGMENTS}/{stem}"
             try:
                 if name not in read or read[name].present != (name in names):
@@ -99,30 +111,68 @@ def read_snapshot(files: Files, root: str, format: Format, known: Iterable[Segme
                     read[name] = Segment(files, path + SUFFIXES[format], format, index=index, present=name in names)
                     if not read[name].indexed:
                         read[name].load_columns()
+                if read[name].version is None:
+                    raise DamageError(f"{name} is not a segment")
                 snapshot.segments.append(read[name])
+                reasons.pop(stem, None)
             except DamageError as error:
                 read.pop(name, None)
-                snapshot.unreadable[name] = str(error)
-        before, names = names, segment_files(files, root) if snapshot.unreadable else names
-        if before <= names:  # Otherwise a compaction took files away meanwhile.
+                reasons[stem] = str(error)
+        replaced = {stem for segment in snapshot.segments for stem in segment.replaces}
+        snapshot.lacking = {f"{SEGMENTS}/{stem}": why for stem, why in sorted(reasons.items()) if stem not in replaced}
+        snapshot.spent = sorted(reasons.keys() & replaced & stems_of(names))
+        before, names = names, segment_files(files, root) if snapshot.lacking else names
+        if before == names:  # Otherwise a compaction may have taken files away meanwhile.
             break
     snapshot.claims = read_claims(files, root)
     snapshot.adopt_provenances()
+    for name, number in manifest.claims.items():
+        if name not in snapshot.claims or snapshot.claims[name].number < number:
+            snapshot.lacking[f"{CLAIMS}/{name}.{number}"] = f"{CLAIMS}/{name}.{number}.json is missing"
     return snapshot
+
+
+def claim_numbers(files: Files, root: str) -> dict[str, int]:
+    matches = filter(None, map(_CLAIM_FILE.fullmatch, _names(files, f"{root}/{CLAIMS}")))
+    return dict(sorted((match[1], int(match[2])) for match in matches if is_safe_name(match[1])))
 
 
 def read_claims(files: Files, root: str) -> dict[str, Claim]:
     """The latest claim on each name."""
-    matches = filter(None, map(_CLAIM_FILE.fullmatch, _names(files, f"{root}/{CLAIMS}")))
     claims = {}
-    for name, number in dict(sorted((match[1], int(match[2])) for match in matches)).items():
+    for name, number in claim_numbers(files, root).items():
         path = f"{root}/{CLAIMS}/{name}.{number}.json"
         try:
-            provenance = json.loads(files.read(path))["recipe"]
+            provenance = unsealed(json.loads(files.read(path)), first_format={"recipe"})["recipe"]
             claims[name] = Claim(number, provenance and Provenance.from_json(provenance))
         except (ValueError, LookupError, TypeError) as error:
-            raise DamageError(f"{path} is damaged. Delete it: the segments hold a copy of the provenance.") from error
+            raise damaged_claim(path) from error
     return claims
+
+
+def damaged_claim(path: str) -> DamageError:
+    return DamageError(f"{path} is damaged. Copy it again, or delete it: the segments hold a copy of the provenance.")
+
+
+def note_files(root: Path, *, gone: Iterable[str] = ()) -> None:
+    """Add the folder's files to the manifest. A job whose update a rival may have overwritten with less looks again."""
+    files, written = LocalFiles(), None
+    while True:
+        manifest, stems = Manifest.read(files, str(root)), stems_of(segment_files(files, str(root)))
+        claims = dict(sorted([*manifest.claims.items(), *claim_numbers(files, str(root)).items()]))
+        wanted = Manifest(manifest.format, manifest.segments.difference(gone) | stems, claims)
+        if wanted in (manifest, written):
+            return
+        wanted.write(root)
+        written = wanted
+
+
+def publish_segment(root: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
+    if Manifest.read(LocalFiles(), str(root)).version == 1:
+        note_files(root)  # Software that knows only that format must refuse the store before it meets this segment.
+    (root / SEGMENTS).mkdir(exist_ok=True)
+    write_segment(root / SEGMENTS, format, generation, tables)
+    note_files(root)
 
 
 def claim_name(root: Path, name: str, provenance: Provenance | None, known: dict[str, Claim]) -> Claim:
@@ -138,6 +188,7 @@ def claim_name(root: Path, name: str, provenance: Provenance | None, known: dict
         if latest.provenance and provenance:
             latest.provenance.require_same(provenance, name=name)
             return latest
-        content = json.dumps({"recipe": provenance and provenance.to_json()}, indent=1).encode()
+        content = json.dumps(sealed({"recipe": provenance and provenance.to_json()}), indent=1).encode()
         if create_once(root / CLAIMS / f"{name}.{latest.number + 1}.json", content):
+            note_files(root)
             return Claim(latest.number + 1, provenance)

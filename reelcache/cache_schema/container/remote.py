@@ -1,23 +1,39 @@
 """Reads a store over http(s) or s3, by byte range, so that only the features in use are fetched."""
 
-import errno
 import gc
 import os
+import re
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
+import aiohttp
 import fsspec
+import yarl
 from fsspec.spec import AbstractBufferedFile
 
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError, import_extra, unknown
 
+T = TypeVar("T")
+
 _PROTOCOLS = ("http", "https", "s3")
 _BLOCK_BYTES = 16 * 1024
+_PAUSES_SECONDS = (0.25, 0.5, 1, 2, 4)
+_LONGEST_PAUSE_SECONDS = 30
+_HTTP_OPTIONS = {
+    # A signature is of the URL exactly as it was spelt, also after a redirect.
+    "encoded": True,
+    "client_kwargs": {
+        "trust_env": True,
+        "requote_redirect_url": False,
+        "timeout": aiohttp.ClientTimeout(sock_connect=20, sock_read=60),
+    },
+}
 _hdf5_lock = threading.Lock()
 
 
@@ -26,12 +42,27 @@ async def _require_range(response: Any) -> None:
     if response.status == 200 and "Range" in response.request_info.headers:
         response.close()
         raise ReelcacheError(
-            f"The server of {response.url} does not support range requests. "
+            f"The server of {response.url.with_query(None)} does not support range requests. "
             "Download the store, or serve it with one that does, such as nginx."
         )
 
 
+def _may_pass(error: BaseException) -> bool:
+    """For HTTP. s3fs tries again by itself."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.status in (408, 429, 500, 502, 503, 504)
+    lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError)
+    return lost and not isinstance(error, aiohttp.ClientSSLError)
+
+
+def _is_past_the_end(error: BaseException) -> bool:
+    s3_code = (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+    return getattr(error, "status", None) == 416 or s3_code == "InvalidRange"
+
+
 class RemoteFiles:
+    """Paths are URLs without their query, which is that of ``location`` for all files of a store."""
+
     def __init__(self, location: str) -> None:
         self._protocol = location.partition("://")[0]
         if self._protocol not in _PROTOCOLS:
@@ -39,47 +70,67 @@ class RemoteFiles:
         self._is_http = self._protocol != "s3"
         if not self._is_http:
             import_extra("s3fs", extra="s3")
+        self._query = "".join(location.partition("?")[1:])
         self._systems: dict[int, Any] = {}
         self._metadata_file = lru_cache(1024)(self._open)
 
-    @contextmanager
-    def _request(self, path: str) -> Iterator[Any]:
-        try:
-            if os.getpid() not in self._systems:  # A fork cannot use its parent's connections.
-                system = fsspec.filesystem(self._protocol, use_listings_cache=False, skip_instance_cache=True)
-                self._systems[os.getpid()] = system
-            yield self._systems[os.getpid()]
-        except (FileNotFoundError, ReelcacheError):
-            raise
-        except Exception as error:  # aiohttp's and botocore's errors share no other base.
-            if getattr(error, "status", None) == 416 or getattr(error, "errno", None) == errno.EINVAL:
-                raise DamageError(f"{path} is cut short") from error
-            hint = "" if self._is_http else " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
-            raise ReelcacheError(f"Cannot fetch {path}: {error or type(error).__name__}.{hint}") from error
+    def _url(self, path: str) -> str:
+        if self._is_http and not re.fullmatch(r"[!-~]*", path):
+            path = str(yarl.URL(path))  # Spaces and accents, as typed.
+        return path + self._query
+
+    def _request(self, path: str, ask: Callable[[Any, str], T]) -> T:
+        if os.getpid() not in self._systems:  # A fork cannot use its parent's connections.
+            options = _HTTP_OPTIONS if self._is_http else {}
+            self._systems[os.getpid()] = fsspec.filesystem(
+                self._protocol, use_listings_cache=False, skip_instance_cache=True, **options
+            )
+        pauses = iter(_PAUSES_SECONDS)
+        while True:
+            try:
+                return ask(self._systems[os.getpid()], self._url(path))
+            except ReelcacheError:
+                raise
+            except Exception as raised:  # aiohttp's and botocore's errors share no other base.
+                # fsspec calls a file missing whatever kept it from learning the size.
+                error = raised.__cause__ or raised if self._is_http and type(raised) is FileNotFoundError else raised
+                if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 404:
+                    raise FileNotFoundError(path) from raised
+                if _is_past_the_end(error):
+                    raise DamageError(f"{path} is cut short") from raised
+                if not (self._is_http and _may_pass(error)) or (pause := next(pauses, None)) is None:
+                    raise self._refusal(path, error) from raised
+                asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+                time.sleep(min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else pause)
+
+    def _refusal(self, path: str, error: BaseException) -> ReelcacheError:
+        why = str(error) or type(error).__name__
+        if isinstance(error, aiohttp.ClientResponseError):  # Its own text would show the URL's signature.
+            why = f"the server answers {error.status} {error.message}"
+        hint = "" if self._is_http else " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
+        return ReelcacheError(f"Cannot fetch {path}: {why.rstrip('.')}.{hint}")
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
-        with self._request(path) as system:
-            if size is None:
-                return system.cat_file(path)[start:]
-            options = {"raise_for_status": _require_range} if self._is_http else {}
-            return system.cat_file(path, start=start, end=start + size, **options)
+        if size is None:
+            return self._request(path, lambda system, url: system.cat_file(url))[start:]
+        options = {"raise_for_status": _require_range} if self._is_http else {}
+        return self._request(path, lambda system, url: system.cat_file(url, start=start, end=start + size, **options))
 
     def names(self, folder: str) -> list[str]:
-        try:
-            with self._request(folder) as system:
-                entries = system.ls(f"{folder}/", detail=False)
-        except FileNotFoundError:
-            if not self._is_http:
-                raise
-            raise ReelcacheError(
-                f"The server does not list {folder}/, as a live store needs. Share the result of `reelcache pack`."
-            ) from None
+        if not self._is_http:
+            entries = self._request(f"{folder}/", lambda system, url: system.ls(url, detail=False))
+        else:
+            try:
+                entries = re.findall(r"""href=["']([^"'?#]+)""", self.read(f"{folder}/").decode(errors="replace"), re.I)
+            except FileNotFoundError:
+                raise ReelcacheError(
+                    f"The server does not list {folder}/, as a live store needs. Share the result of `reelcache pack`."
+                ) from None
         return [unquote(entry.rstrip("/").rpartition("/")[2]) for entry in entries]
 
     def _open(self, path: str) -> "_MetadataFile":
-        with self._request(path) as system:
-            if (size := system.size(path)) is None:
-                raise ReelcacheError(f"The server does not tell the size of {path}. Download the store.")
+        if (size := self._request(path, lambda system, url: system.size(url))) is None:
+            raise ReelcacheError(f"The server does not tell the size of {path}. Download the store.")
         return _MetadataFile(self, path, "rb", _BLOCK_BYTES, cache_type="blockcache", size=size)
 
     @contextmanager

@@ -8,7 +8,7 @@ import errno
 import json
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -24,36 +24,47 @@ from reelcache.cache_schema.container.tables import (
     ANNOTATION_COLUMNS,
     ANNOTATIONS,
     FORMAT_VERSION,
+    LEDGER,
+    SPAN_COLUMNS,
     FieldTypes,
     GroupData,
     feature_columns,
+    is_safe_name,
     parse_annotations,
     parse_fields,
 )
 from reelcache.cache_schema.container.zarr_v3 import ZarrReader, ZarrWriter
-from reelcache.cache_schema.records import OK, Annotation, DamageError
+from reelcache.cache_schema.records import Annotation, DamageError
+from reelcache.seals import SEAL, digest
 
 Format = Literal["hdf5", "zarr"]
 SUFFIXES: dict[Format, str] = {"hdf5": ".h5", "zarr": ".zarr"}
 INDEX_SUFFIX = ".index"
+_BAD_CONTENT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
+_BY_CAPTION = ("captions", *SPAN_COLUMNS)
 
 
 def write_container(path: Path, format: Format, tables: Iterable[tuple[str, GroupData]]) -> None:
     """Write groups to a new file or folder, which appears at ``path`` once it is whole and on the disk."""
     create = Hdf5Writer.create if format == "hdf5" else ZarrWriter.create
-    with publishing(path) as temporary, create(temporary, {"reelcache_format": FORMAT_VERSION}) as container:
+    with publishing(path) as temporary, create(temporary) as container:
+        groups: dict[str, dict[str, Any]] = {}
         for group, table in tables:
-            container.group(group, table.attributes)
+            container.group(group, groups.setdefault(group, table.attributes))
             for name, column in table.columns.items():
-                stored = np.array([to_utf8(text) for text in column], "S") if column.dtype == object else column
-                axis = "caption" if name == "captions" else "item_edge" if name.endswith("_offsets") else "item"
-                container.array(f"{group}/{name}", Layout.of_column(stored), axis, [stored])
+                axis = "item_edge" if name.endswith("_offsets") else "item"
+                axis = "caption" if group == ANNOTATIONS and name in _BY_CAPTION else axis
+                if column.dtype == object:
+                    container.text(f"{group}/{name}", axis, list(map(to_utf8, column)))
+                else:
+                    container.array(f"{group}/{name}", Layout.of_column(column.dtype, len(column)), axis, [column])
             for name, (dtype, shape) in table.fields.items():
-                layout = Layout.of_field(dtype, (int(table.columns[f"{name}_offsets"][-1]), *shape))
+                layout = Layout.of_field(np.dtype(dtype.str), (int(table.columns[f"{name}_offsets"][-1]), *shape))
                 container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, layout, container.framing))
+        container.group("", {"reelcache_format": FORMAT_VERSION, SEAL: digest(groups)})
 
 
-def publish_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
+def write_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
     stem = folder / f"{generation:010d}-{uuid.uuid4().hex}"
     index = _index_bytes(tables)
     write_container(stem.with_suffix(SUFFIXES[format]), format, tables.items())
@@ -82,8 +93,9 @@ def _reporting_damage(name: str) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise DamageError(f"{name} is missing, or a part of it is") from error
-    except (DamageError, OSError, zlib.error, ValueError, LookupError, TypeError, RuntimeError) as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.ESTALE):  # ESTALE is NFS's "deleted".
+    except (DamageError, OSError, zlib.error, *_BAD_CONTENT) as error:
+        # ESTALE is NFS's "deleted", and EINVAL comes of seeking to an offset that is nonsense.
+        if isinstance(error, OSError) and error.errno not in (None, errno.ESTALE, errno.EINVAL):
             raise
         raise DamageError(f"{name} cannot be read: {error}") from error
 
@@ -93,23 +105,42 @@ class Segment:
 
     def __init__(self, files: Files, path: str, format: Format, *, index: bytes = b"", present: bool = True) -> None:
         self.name = path.rsplit("/", 1)[-1]
+        self.stem = self.name.partition(".")[0]
         self.present = present
         self.has_index_file = bool(index)
         self._address = files, path, format
         self._reader = (Hdf5Reader if format == "hdf5" else ZarrReader)(files, path)
         self._arrays: dict[str, StoredArray] = {}
         self._columns: dict[tuple[str, str], np.ndarray] = {}
+        self._loaders: dict[str, dict[str, Callable[[], np.ndarray]]] = {}
         checksum, _, content = index.partition(b"\n")
         self.indexed = checksum == xxhash.xxh3_64_hexdigest(content).encode()
-        if self.indexed:
-            header, _, self._body = content.partition(b"\n")
-            self._header = json.loads(header)
-            self.groups = {name: group["attributes"] for name, group in self._header.items()}
-            self.version = next((group["reelcache_format"] for group in self.groups.values()), FORMAT_VERSION)
-        else:
-            with self.reading():
+        with self.reading():
+            if self.indexed:
+                header, _, self._body = content.partition(b"\n")
+                self._header = json.loads(header)
+                self.groups = {name: group["attributes"] for name, group in self._header.items()}
+                self.version = next((group["reelcache_format"] for group in self.groups.values()), FORMAT_VERSION)
+            else:
                 self.groups = self._reader.attributes()
-            self.version = self.groups.pop("", {}).get("reelcache_format")
+                root = self.groups.pop("", {})
+                self.version = root.get("reelcache_format")
+                if root not in ({}, {"reelcache_format": 1}) and root.get(SEAL) != digest(self.groups):
+                    raise DamageError("its attributes do not match their checksum")
+            for name in self.features:
+                if not is_safe_name(name):
+                    raise DamageError(f"{name!r} cannot name a feature")
+
+    @property
+    def features(self) -> list[str]:
+        """The groups that have records and fields, which attached weights have too."""
+        return [name for name in self.groups if name not in (ANNOTATIONS, LEDGER)]
+
+    @cached_property
+    def replaces(self) -> list[str]:
+        """The stems of all segments that have been merged into this one."""
+        with self.reading():
+            return list(map(str, json.loads(self.groups[LEDGER]["replaces"]))) if LEDGER in self.groups else []
 
     def reading(self) -> Any:
         return _reporting_damage(self.name)
@@ -123,92 +154,66 @@ class Segment:
 
     def column(self, group: str, name: str) -> np.ndarray:
         if (group, name) not in self._columns:
-            self._columns[group, name] = self._read_column(group, name)
+            read = self._index_column if self.indexed else self._container_column
+            self._columns[group, name] = read(group, name)
         return self._columns[group, name]
 
     def metadata_damage(self) -> str:
         """What is wrong with the container's attributes and columns, or with their copy in the index file."""
-        if not self.indexed:
-            return f"the index file of {self.name} is damaged" if self.has_index_file else ""
         try:
-            own = Segment(*self._address)
+            own = Segment(*self._address) if self.indexed else self
             own.load_columns()
         except DamageError as error:
             return str(error)
+        if copies := own._reader.copies_damage():
+            return f"{self.name}/{copies}"
+        if not self.indexed:
+            return f"the index file of {self.name} is damaged" if self.has_index_file else ""
         same = own.groups == self.groups and all(
-            np.array_equal(column, self.column(*key)) for key, column in own._columns.items()
+            np.array_equal(column, self.column(*key), equal_nan=column.dtype.kind == "f")
+            for key, column in own._columns.items()
         )
         return "" if same else f"{self.name} does not agree with its index file"
 
     def load_columns(self) -> None:
         """Read every column now, in case a compaction takes the container away."""
         for group in self.groups:
-            names = self.column_names(group)
-            self.arrays(group, names)
-            for name in names:
+            for name in self.column_names(group):
                 self.column(group, name)
 
     def column_names(self, group: str) -> list[str]:
-        return list(ANNOTATION_COLUMNS) if group == ANNOTATIONS else feature_columns(self.fields(group))
+        if group == ANNOTATIONS:
+            return [*ANNOTATION_COLUMNS, *(SPAN_COLUMNS if self.groups[group].get("timed") else ())]
+        return ["ids", "generations"] if group == LEDGER else feature_columns(self.fields(group))
 
     def fields(self, group: str) -> FieldTypes:
         with self.reading():
             return dict(parse_fields(self.groups[group]["fields"]))
 
     def annotations(self, rows: np.ndarray) -> dict[str, Annotation]:
-        every = parse_annotations(lambda name: self.column(ANNOTATIONS, name))
+        columns = {name: self.column(ANNOTATIONS, name) for name in self.column_names(ANNOTATIONS)}
+        with self.reading():
+            every = parse_annotations(columns.__getitem__, timed=SPAN_COLUMNS[0] in columns)
         return {id: every[row] for id, row in zip(self.column(ANNOTATIONS, "ids")[rows], rows.tolist(), strict=True)}
 
-    def _read_column(self, group: str, name: str) -> np.ndarray:
-        if self.indexed:
+    def _index_column(self, group: str, name: str) -> np.ndarray:
+        with self.reading():
             kind, count, start, size = self._header[group]["columns"][name]
             data = zlib.decompress(self._body[start : start + size])
             return split_text(data, count) if kind == "text" else np.frombuffer(data, kind)
-        (array,) = self.arrays(group, [name])
+
+    def _container_column(self, group: str, name: str) -> np.ndarray:
+        """Zarr's metadata has no checksum, so the columns must agree on their length."""
+        names, count = self.column_names(group), None
+        if group == ANNOTATIONS and name in _BY_CAPTION:
+            count = self.column(group, "captions_offsets")[-1]
+        elif name != "generations":
+            count = len(self.column(group, "generations")) + name.endswith("_offsets")
         with self.reading():
-            return array.column()
-
-
-class LatestRecords:
-    """The newest record of each id in one group, over all the segments that have the group.
-
-    A *position* counts the records of these segments laid end to end, which is also their order on the disk.
-    """
-
-    def __init__(self, group: str, segments: list[Segment]) -> None:
-        self.group, self.segments = group, segments
-        # Among equal generations the lowest value wins, so an item beats a failure, and a whole one a partial one.
-        tie_break = ["checksums"] if group == ANNOTATIONS else ["status", "partial", "checksums"]
-        self.deciding_columns = ["generations", *tie_break]
-        self._columns: dict[str, np.ndarray] = {}
-        counts = [len(segment.column(group, "generations")) for segment in segments]
-        self.starts = np.cumsum([0, *counts])
-        # Compaction copies records, so one can be in two segments. A copy whose segment is there goes first.
-        self.present = np.repeat(np.array([segment.present for segment in segments], bool), counts)
-        ties = [~self.column(name) for name in reversed(tie_break)]
-        order = np.lexsort([self.present, *ties, self.column("generations")])
-        self.positions: dict[str, int] = dict(zip(self.column("ids")[order].tolist(), order.tolist(), strict=True))
-
-    def column(self, name: str) -> np.ndarray:
-        if name not in self._columns:
-            parts = [segment.column(self.group, name) for segment in self.segments]
-            self._columns[name] = np.concatenate(parts) if parts else np.empty(0, np.int64)
-        return self._columns[name]
-
-    def in_order(self) -> np.ndarray:
-        return np.sort(np.fromiter(self.positions.values(), np.int64, len(self.positions)))
-
-    def with_status(self, status: int) -> np.ndarray:
-        positions = self.in_order()
-        return positions[self.column("status")[positions] == status]
-
-    @cached_property
-    def stored(self) -> np.ndarray:
-        """The positions of the items that have values."""
-        return self.with_status(OK)
-
-    def by_segment(self, positions: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
-        """Split sorted positions into each segment's rows."""
-        cuts = np.searchsorted(positions, self.starts)
-        for number in np.flatnonzero(np.diff(cuts)):
-            yield self.segments[number], positions[cuts[number] : cuts[number + 1]] - self.starts[number]
+            if group not in self._loaders:
+                loaders = self._reader.columns(f"{group}/{each}" for each in names)
+                self._loaders[group] = dict(zip(names, loaders, strict=True))
+            column = self._loaders[group][name]()
+            if count not in (None, len(column)):
+                raise DamageError(f"{group}/{name} has the wrong length")
+        return column

@@ -1,6 +1,7 @@
 """The groups of a container, as columns with one row for each item."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,12 @@ from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.errors import ReelcacheError, UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_SUFFIX = ".weights"  # Ends the name of a group that holds a feature's weights rather than items.
 ANNOTATIONS = "annotations"
+LEDGER = "@ledger"  # A live store's withdrawals, and the segments that compaction has merged away.
+TEXT = np.dtype("u1", metadata={"text": True})
+"""A field of strings is stored as their UTF-8 bytes, with a NUL after each."""
 RECORD_COLUMNS = {
     "ids": "O",
     "status": "u1",
@@ -37,6 +41,7 @@ ANNOTATION_COLUMNS = (
     "captions",
     "captions_offsets",
 )
+SPAN_COLUMNS = ("caption_starts", "caption_ends")
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
 
@@ -61,16 +66,41 @@ def require_feature_name(name: str) -> None:
         raise UsageError(f"A feature's name cannot end in {WEIGHTS_SUFFIX}, as {name!r} does.")
 
 
+def is_safe_name(name: str) -> bool:
+    """Whether it can be a feature's or a field's, and so one plain part of a path."""
+    return bool(_SAFE_NAME.fullmatch(name)) and name.lower() != "zarr.json"
+
+
 def require_safe_name(name: str) -> None:
-    if not _SAFE_NAME.fullmatch(name) or name.lower() in (ANNOTATIONS, "zarr.json"):
+    if not is_safe_name(name) or name.lower() == ANNOTATIONS:
         raise UsageError(f"{name!r} cannot name a feature. {_NAME_RULE}; {ANNOTATIONS!r} is taken.")
 
 
 def require_known_format(version: Any, location: str) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ReelcacheError(
-            f"{location} has store format {version}, and this reelcache reads format {FORMAT_VERSION}. Upgrade it."
+            f"{location} has store format {version}, and this reelcache reads 1 to {FORMAT_VERSION}. "
+            "Upgrade it, unless the store is damaged."
         )
+
+
+def is_text(dtype: np.dtype) -> bool:
+    return dtype.metadata == TEXT.metadata
+
+
+def type_name(dtype: np.dtype) -> str:
+    return "text" if is_text(dtype) else dtype.name
+
+
+def id_digest(id: str) -> str:
+    """What the ledger keeps of a withdrawn item."""
+    return xxhash.xxh3_128_hexdigest(to_utf8(id))
+
+
+def ledger_table(withdrawn: Mapping[str, int], replaced: Iterable[str] = ()) -> GroupData:
+    """``withdrawn`` maps each id's digest to the generation of its withdrawal."""
+    columns = {"ids": np.array(list(withdrawn), object), "generations": np.array(list(withdrawn.values()), np.int64)}
+    return GroupData({"reelcache_format": FORMAT_VERSION, "replaces": json.dumps(sorted(replaced))}, columns)
 
 
 def feature_columns(fields: Iterable[str]) -> list[str]:
@@ -87,14 +117,20 @@ def fields_of(arrays: Mapping[str, np.ndarray], *, what: str) -> FieldTypes:
             raise ReelcacheError(f"{what}: {name!r} cannot name a field. {_NAME_RULE}; not {', '.join(sorted(taken))}.")
         if array.dtype.kind not in "biuf" or array.itemsize > 8 or not array.ndim or 0 in array.shape[1:]:
             raise ReelcacheError(
-                f"{what}: field {name!r} is {array.dtype} of shape {array.shape}. A field is rows of real numbers."
+                f"{what}: field {name!r} is {array.dtype} of shape {array.shape}. A field is rows of real numbers, "
+                "or a string for each row."
             )
     return {name: (arrays[name].dtype, arrays[name].shape[1:]) for name in sorted(arrays)}
 
 
+def same_fields(ours: FieldTypes, theirs: FieldTypes) -> bool:
+    return ours == theirs and all(is_text(ours[name][0]) == is_text(theirs[name][0]) for name in ours)
+
+
 def show_fields(fields: FieldTypes) -> str:
     return ", ".join(
-        f"{name} {dtype} ({', '.join(['rows', *map(str, shape)])})" for name, (dtype, shape) in fields.items()
+        f"{name} {type_name(dtype)} ({', '.join(['rows', *map(str, shape)])})"
+        for name, (dtype, shape) in fields.items()
     )
 
 
@@ -104,13 +140,18 @@ def feature_attributes(provenance: Provenance, fields: FieldTypes, claim: int) -
         "recipe": json.dumps(provenance.to_json()),
         "fingerprint": provenance.fingerprint,
         "claim": claim,
-        "fields": json.dumps({name: [dtype.name, shape] for name, (dtype, shape) in fields.items()}),
+        "fields": json.dumps({name: [type_name(dtype), shape] for name, (dtype, shape) in fields.items()}),
     }
 
 
 @lru_cache(256)
 def parse_fields(text: str) -> FieldTypes:
-    return {name: (np.dtype(dtype), tuple(shape)) for name, (dtype, shape) in json.loads(text).items()}
+    fields = {}
+    for name, (dtype, shape) in json.loads(text).items():
+        fields[name] = TEXT if dtype == "text" else np.dtype(dtype), tuple(map(int, shape))
+        if not is_safe_name(name) or fields[name][0].kind not in "biuf":
+            raise ValueError(f"{name!r} of type {dtype!r} cannot be a field")
+    return fields
 
 
 def field_checksum(array: np.ndarray) -> int:
@@ -140,19 +181,30 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
         "source_ids": ["" if note.source_id is None else json.dumps(note.source_id) for note in notes],
         "captions": [caption for note in notes for caption in note.captions],
     }
-    contents = (json.dumps([note.captions, note.split, note.category, note.source_id]) for note in notes)
+    contents = (json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans]) for note in notes)
     columns = {name: np.array(values, object) for name, values in texts.items()} | {
         "generations": np.array(generations, np.int64),
         "checksums": np.array([xxhash.xxh3_64_intdigest(to_utf8(text)) for text in contents], np.uint64),
         "captions_offsets": offsets_of([len(note.captions) for note in notes]),
     }
-    return GroupData({"reelcache_format": FORMAT_VERSION}, columns)
+    if timed := any(note.spans for note in notes):
+        spans = [span or (np.nan, np.nan) for note in notes for span in note.spans or [None] * len(note.captions)]
+        columns |= dict(zip(SPAN_COLUMNS, np.array(spans, np.float64).T.copy(), strict=True))
+    return GroupData({"reelcache_format": FORMAT_VERSION, "timed": int(timed)}, columns)
 
 
-def parse_annotations(column: Callable[[str], np.ndarray]) -> list[Annotation]:
+def parse_annotations(column: Callable[[str], np.ndarray], *, timed: bool) -> list[Annotation]:
     captions, offsets = column("captions").tolist(), column("captions_offsets").tolist()
+    times = zip(*(column(name).tolist() for name in SPAN_COLUMNS), strict=True) if timed else ()
+    spans = [None if math.isnan(start) else (start, end) for start, end in times]
     rows = zip(offsets, offsets[1:], column("splits"), column("categories"), column("source_ids"), strict=False)
     return [
-        Annotation(tuple(captions[start:stop]), split or None, category or None, json.loads(known) if known else None)
+        Annotation(
+            tuple(captions[start:stop]),
+            split or None,
+            category or None,
+            json.loads(known) if known else None,
+            tuple(spans[start:stop]) if any(spans[start:stop]) else (),
+        )
         for start, stop, split, category, known in rows
     ]

@@ -6,7 +6,8 @@ The files are written and read directly. zarr-python is slow on small reads, and
 import itertools
 import json
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,14 +20,17 @@ from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.records import DamageError
 
 _SHARD_BYTES = 256 * 1024 * 1024
+_TEXTS_IN_A_CHUNK = 16384
 _NO_CHUNK = 2**64 - 1
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
 _GZIP = {"name": "gzip", "configuration": {"level": 1}}
 
 
-def _pack_text(chunk: np.ndarray) -> bytes:
-    return struct.pack("<I", len(chunk)) + b"".join(struct.pack("<I", len(text)) + text for text in chunk.tolist())
+def _pack_text(texts: list[bytes], rows: int) -> bytes:
+    padded = itertools.chain(texts, [b""] * (rows - len(texts)))
+    packed = struct.pack("<I", rows) + b"".join(struct.pack("<I", len(text)) + text for text in padded)
+    return zlib.compress(packed, 1, GZIP)
 
 
 def _unpack_text(data: bytes) -> list[bytes]:
@@ -51,16 +55,19 @@ class ZarrWriter:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._attributes: Mapping[str, Any] = {}
         self._nodes: dict[str, dict[str, Any]] = {}
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path, attributes: Mapping[str, Any]) -> Iterator["ZarrWriter"]:
+    def create(cls, path: Path) -> Iterator["ZarrWriter"]:
         path.mkdir()
         writer = cls(path)
         yield writer
         consolidated = {"kind": "inline", "must_understand": False, "metadata": writer._nodes}
-        (path / "zarr.json").write_text(json.dumps(_group(attributes) | {"consolidated_metadata": consolidated}))
+        (path / "zarr.json").write_text(
+            json.dumps(_group(writer._attributes) | {"consolidated_metadata": consolidated})
+        )
 
     def _node(self, path: str, metadata: dict[str, Any]) -> None:
         (self._root / path).mkdir()
@@ -68,7 +75,16 @@ class ZarrWriter:
         self._nodes[path] = metadata
 
     def group(self, name: str, attributes: Mapping[str, Any]) -> None:
-        self._node(name, _group(attributes))
+        """The root has the empty name."""
+        if name:
+            self._node(name, _group(attributes))
+        else:
+            self._attributes = attributes
+
+    def text(self, path: str, axis: str, texts: list[bytes]) -> None:
+        rows = max(1, min(_TEXTS_IN_A_CHUNK, len(texts)))
+        chunks = (_pack_text(texts[at : at + rows], rows) for at in range(0, len(texts), rows))
+        self.array(path, Layout(np.dtype("S1"), (len(texts),), rows, True), axis, chunks)
 
     def array(self, path: str, layout: Layout, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
         per_shard = max(1, min(_SHARD_BYTES // layout.chunk_bytes, layout.num_chunks))
@@ -92,7 +108,7 @@ class ZarrWriter:
             "dimension_names": [axis, *(f"{Path(path).name}_axis{n}" for n in range(1, len(layout.shape)))],
         }
         self._node(path, metadata)
-        chunks = encode_chunks(layout, pieces, GZIP, _pack_text if layout.is_text else np.ndarray.tobytes)
+        chunks = encode_chunks(layout, pieces, GZIP)
         for number, first in enumerate(chunks):
             index = np.full((per_shard, 2), _NO_CHUNK, "<u8")
             with (self._root / path / _shard_name(number, layout)).open("wb") as file:
@@ -113,7 +129,10 @@ class ZarrReader:
         root = json.loads(self._files.read(f"{self._path}/zarr.json"))
         if "reelcache_format" not in root.get("attributes", {}):
             return {}
-        return {"": root, **root["consolidated_metadata"]["metadata"]}
+        nodes = root["consolidated_metadata"]["metadata"]
+        if any({"", ".", ".."} & set(path.split("/")) for path in nodes):
+            raise DamageError("it names a part outside itself")
+        return {"": root, **nodes}
 
     def attributes(self) -> dict[str, dict[str, Any]]:
         """The attributes of each group, with the root's under the empty name."""
@@ -121,6 +140,20 @@ class ZarrReader:
 
     def arrays(self, paths: Iterable[str]) -> list[StoredArray]:
         return [self._describe(path) for path in paths]
+
+    def columns(self, paths: Iterable[str]) -> list[Callable[[], np.ndarray]]:
+        return [array.column for array in self.arrays(paths)]
+
+    def copies_damage(self) -> str:
+        """Other Zarr readers may take each node's own ``zarr.json``, where we take the root's copy of it."""
+        for path, node in self._nodes.items():
+            try:
+                if not path or json.loads(self._files.read(f"{self._path}/{path}/zarr.json")) == node:
+                    continue
+            except (FileNotFoundError, ValueError):
+                pass
+            return f"{path}/zarr.json is missing or damaged"
+        return ""
 
     def _describe(self, path: str) -> StoredArray:
         node = self._nodes[path]

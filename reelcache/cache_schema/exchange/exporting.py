@@ -57,6 +57,9 @@ def export_features(
     if target.exists() and not (layout == "npy" and target.is_dir() and not any(target.iterdir())):
         raise ReelcacheError(f"{out} already exists. Move it away, or choose another name.")
     source = open_store(store)[feature]
+    source.require_undamaged()
+    if field in source.fields and source.fields[field][0].kind == "T":
+        raise ReelcacheError(f"{field!r} is text, and these layouts hold numbers. Read it with reelcache.open_store.")
     if not len(source):
         raise ReelcacheError(f"{feature!r} has no items to export.")
     keys, unmatched = _keys(source.ids, id_map, bare_numbers, suffix)

@@ -14,7 +14,7 @@ import xxhash
 from reelcache.cache_schema.annotate import source_aliases
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
-from reelcache.cache_schema.container.live import MARKER
+from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
 from reelcache.cache_schema.exchange.foreign import ForeignArray, hdf5_entries, npy_entries
 from reelcache.cache_schema.provenance import Provenance
@@ -108,7 +108,7 @@ def import_features(
 
 def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, str]]:
     """The store's items, and the other names that its caption files gave them."""
-    if not (Path(location).expanduser() / MARKER).exists():
+    if not (Path(location).expanduser() / MANIFEST).exists():
         return set(), {}
     store = open_store(location)
     annotations = store.annotations()

@@ -1,4 +1,4 @@
-"""Tidies a live store: merges its segments, drops dead records and removes features.
+"""Tidies a live store: merges its segments and drops dead records.
 
 It is safe beside writers, readers and other compactions, and under a kill, by one rule: a segment is deleted only
 after each of its records is either beaten by a newer one or copied to a segment that is already published.
@@ -11,11 +11,13 @@ from functools import partial
 
 import numpy as np
 
+from reelcache.cache_schema.container import live
+from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.files import clear_leftovers, discard, disk_usage
-from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, newest_generation
-from reelcache.cache_schema.container.segments import INDEX_SUFFIX, LatestRecords, Segment, publish_segment
-from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX
-from reelcache.cache_schema.feature import item_sizes
+from reelcache.cache_schema.container.items import item_sizes
+from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Segment
+from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, ledger_table
 from reelcache.cache_schema.maintenance.merge import Parts, merged_annotations, merged_feature
 from reelcache.cache_schema.maintenance.verify import Damage, verify_store
 from reelcache.cache_schema.records import DamageError
@@ -29,7 +31,7 @@ _FULL_ITEMS = 10_000
 
 @dataclass(frozen=True)
 class Compaction:
-    """``damaged`` lists the items that could not be copied, and are now recorded as failed."""
+    """``damaged`` lists the items that could not be copied. They are marked, and their segments left as they are."""
 
     files_before: int
     files_after: int
@@ -39,43 +41,37 @@ class Compaction:
     damaged: list[Damage]
 
 
-def remove_feature(location: str | os.PathLike[str], name: str) -> int:
-    """Remove a feature, freeing its name, and give its number of items. Compaction frees the space."""
-    store = open_store(location)
-    with store.writer() as writer:
-        count = len(store[name])
-        writer.remove_feature(name)
-        if name + WEIGHTS_SUFFIX in store:
-            writer.remove_feature(name + WEIGHTS_SUFFIX)
-    return count
-
-
 def compact_store(location: str | os.PathLike[str], *, progress: Progress = silent) -> Compaction:
     """Merge a live store's segments into a few large ones, and clear what dead writers left behind."""
     store = open_store(location)
     folder = store.contents.folder()
     files_before, bytes_before = disk_usage(folder)
-    leftovers = sum(clear_leftovers(folder / part) for part in ("", CLAIMS, SEGMENTS))
-    damaged: list[Damage] = []
+    leftovers = sum(clear_leftovers(folder / part) for part in ("", live.CLAIMS, live.SEGMENTS))
     while True:
         try:
             _compact(store, progress)
             break
         except DamageError:
-            if not store.contents.was_compacted(store.contents.reopened()):
-                before, damaged = damaged, verify_store(location, progress=progress).damaged
-                if len(damaged) == len(before) and not store.contents.was_compacted(store.contents.reopened()):
-                    raise
+            before = store.contents
+            if not before.was_compacted(before.reopened()):
+                verify_store(location, progress=progress)
             store.refresh()
+            if not before.was_compacted(store.contents) and _marked(before) == _marked(store.contents):
+                raise
     files_after, bytes_after = disk_usage(folder)
+    damaged = [Damage(name, id, store[name].records[id].reason, True) for name, id in _marked(store.contents)]
     return Compaction(files_before, files_after, bytes_before, bytes_after, leftovers, damaged)
 
 
+def _marked(contents: Contents) -> list[tuple[str, str]]:
+    return [(name, id) for name in contents.claimed for id in sorted(contents.latest(name).hidden)]
+
+
 def _compact(store: Store, progress: Progress) -> None:
-    folder = store.contents.folder() / SEGMENTS
-    overall = {group: store.contents.latest(group) for group in [*store.contents.claimed, ANNOTATIONS]}
-    for batch in _batches(store):
-        kept = {group: parts for group, latest in overall.items() if (parts := _survivors(latest, batch))}
+    contents, folder = store.contents, store.contents.folder()
+    overall = {group: contents.latest(group) for group in [*contents.claimed, ANNOTATIONS]}
+    for batch in _batches(contents):
+        kept = {group: parts for group, latest in overall.items() if (parts := _survivors(latest, set(batch)))}
         count = sum(len(rows) for parts in kept.values() for _, rows in parts)
         if len(batch) == 1 and batch[0].indexed and count == sum(_counts(batch[0])) and not batch[0].metadata_damage():
             continue
@@ -83,7 +79,7 @@ def _compact(store: Store, progress: Progress) -> None:
             name: merged_feature(
                 name,
                 store[name].provenance,
-                store.contents.snapshot.claims[name].number,
+                contents.snapshot.claims[name].number,
                 parts,
                 partial(progress, f"merging {name}"),
             )
@@ -91,27 +87,42 @@ def _compact(store: Store, progress: Progress) -> None:
             else merged_annotations(parts)
             for name, parts in kept.items()
         }
-        if groups:
-            publish_segment(folder, store.format, newest_generation(segment.name for segment in batch), groups)
-        for segment in batch:
-            # The index file goes first: alone, it would mean that the segment was lost.
-            (folder / segment.name).with_suffix(INDEX_SUFFIX).unlink(missing_ok=True)
-            discard(folder / segment.name)
+        stems = [segment.stem for segment in batch]
+        # Withdrawals are kept for ever, in case an older segment comes back from a copy or a rival compaction.
+        groups[LEDGER] = ledger_table(contents.withdrawn, {*stems, *(old for one in batch for old in one.replaces)})
+        live.publish_segment(folder, store.format, live.newest_generation(stems), groups)
+        _delete(contents, stems)
+    _delete(contents, contents.snapshot.spent)
+
+
+def _delete(contents: Contents, stems: list[str]) -> None:
+    folder = contents.folder()
+    for stem in stems:
+        # The index file goes first: alone, it would mean that the segment was lost.
+        (folder / live.SEGMENTS / (stem + INDEX_SUFFIX)).unlink(missing_ok=True)
+        discard(folder / live.SEGMENTS / (stem + SUFFIXES[contents.format]))
+    if stems:
+        live.note_files(folder, gone=stems)
 
 
 def _counts(segment: Segment) -> list[int]:
-    return [len(segment.column(group, "generations")) for group in segment.groups]
+    return [len(segment.column(group, "generations")) for group in segment.groups if group != LEDGER]
 
 
-def _batches(store: Store) -> Iterator[list[Segment]]:
+def _batches(contents: Contents) -> Iterator[list[Segment]]:
+    """A segment whose values cannot be read is left alone, since the rest of it may yet arrive."""
+    waiting = {
+        segment
+        for latest in map(contents.latest, contents.claimed)
+        for segment, _ in latest.by_segment(np.sort(np.fromiter(latest.hidden.values(), np.int64)))
+    }
     batch: list[Segment] = []
     size = items = 0
-    for segment in store.contents.snapshot.segments:
-        if store.contents.snapshot.foreign_groups(segment):
+    for segment in contents.snapshot.segments:
+        if segment in waiting or contents.snapshot.foreign_groups(segment):
             continue
         batch.append(segment)
-        features = segment.groups.keys() - {ANNOTATIONS}
-        size += sum(item_sizes(segment, name, segment.fields(name)).sum() for name in features)
+        size += sum(item_sizes(segment, name, segment.fields(name)).sum() for name in segment.features)
         items += max(_counts(segment), default=0)
         if size >= _FULL_BYTES and items >= _FULL_ITEMS:
             yield batch
@@ -120,14 +131,15 @@ def _batches(store: Store) -> Iterator[list[Segment]]:
         yield batch
 
 
-def _survivors(overall: LatestRecords, batch: list[Segment]) -> Parts:
+def _survivors(overall: LatestRecords, batch: set[Segment]) -> Parts:
     """The batch's records that nothing beats. A copy outside the batch does not count: it may be deleted next."""
-    local = LatestRecords(overall.group, [segment for segment in batch if segment in overall.segments])
-    positions = local.in_order()
-    rivals = np.fromiter((overall.positions[id] for id in local.column("ids")[positions]), np.int64)
-    unbeaten = np.ones(len(positions), bool)
-    for name in local.deciding_columns:
-        unbeaten &= local.column(name)[positions] == overall.column(name)[rivals]
+    positions = np.flatnonzero(np.repeat([segment in batch for segment in overall.segments], np.diff(overall.starts)))
+    ids = overall.column("ids")[positions]
+    rivals = np.fromiter(map(overall.positions.get, ids.tolist(), [-1] * len(ids)), np.int64, len(ids))
+    unbeaten = rivals >= 0
+    for name in overall.deciding_columns:
+        unbeaten &= overall.column(name)[positions] == overall.column(name)[rivals]
     # An index file can outlive its segment, when a compaction takes the segment before its writer has finished.
-    unbeaten &= local.present[positions] | ~overall.present[rivals]
-    return list(local.by_segment(positions[unbeaten]))
+    unbeaten &= overall.present[positions] | ~overall.present[rivals]
+    once = np.unique(rivals[unbeaten], return_index=True)[1]
+    return list(overall.by_segment(np.sort(positions[unbeaten][once])))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.container.files import disk_usage
-from reelcache.cache_schema.container.tables import FORMAT_VERSION
+from reelcache.cache_schema.container.tables import type_name
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED
@@ -27,10 +27,10 @@ def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
     return {
         "location": store.location,
         "format": store.format,
-        "format_version": FORMAT_VERSION,
+        "format_version": store.contents.version,
         "live": store.live,
         "segments": len(store.contents.snapshot.segments),
-        "lost_segments": sorted([*lost, *store.contents.snapshot.unreadable]),
+        "lost_segments": lost,
         "disk_bytes": None if "://" in store.location else disk_usage(Path(store.contents.root))[1],
         "features": {name: _describe_feature(store, store[name], by_split) for name in store},
         "annotations": {
@@ -49,11 +49,11 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
     partial = latest.stored[latest.column("partial")[latest.stored] != 0]
     stored = set(ids[latest.stored].tolist()) if by_split else set()
     fields = {}
-    for name, (dtype, shape) in feature.fields.items():
+    for name, (dtype, shape) in store.contents.fields(feature.name).items():
         parts = latest.by_segment(latest.stored)
         lengths = [np.diff(segment.column(feature.name, f"{name}_offsets"))[rows] for segment, rows in parts]
         rows = np.concatenate(lengths) if lengths else np.zeros(1)
-        fields[name] = {"dtype": dtype.name, "row_shape": list(shape), "rows": [int(rows.min()), int(rows.max())]}
+        fields[name] = {"dtype": type_name(dtype), "row_shape": list(shape), "rows": [int(rows.min()), int(rows.max())]}
     return {
         "fingerprint": feature.provenance.fingerprint,
         "recipe": feature.provenance.to_json(),

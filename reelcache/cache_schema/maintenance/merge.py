@@ -7,8 +7,8 @@ import xxhash
 
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import Layout, StoredArray
+from reelcache.cache_schema.container.items import batches, read_rows
 from reelcache.cache_schema.container.segments import Segment
-from reelcache.cache_schema.feature import batches, read_rows
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import OK, Annotation, DamageError
 from reelcache.errors import ReelcacheError
@@ -38,17 +38,19 @@ def merged_feature(
     stored = [(segment, rows) for segment, rows in stored if len(rows)]
     fields = stored[0][0].fields(name) if stored else {}
     for segment, _ in stored:
-        if segment.fields(name) != fields:
+        if not tables.same_fields(segment.fields(name), fields):
             raise ReelcacheError(
                 f"Some items of {name!r} have {tables.show_fields(fields)}, and others "
                 f"{tables.show_fields(segment.fields(name))}. Remove the feature and extract it again."
             )
 
+    with_values = {segment for segment, _ in stored}
+
     def joined(column: str, dtype: str, change: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
         # A segment that holds only failures has no columns for the fields.
         pieces = [
             change(segment.column(name, column))[rows]
-            if column in segment.column_names(name)
+            if column in tables.RECORD_COLUMNS or segment in with_values
             else np.zeros(len(rows), dtype)
             for segment, rows in parts
         ]

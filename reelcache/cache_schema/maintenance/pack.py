@@ -1,4 +1,4 @@
-"""Merges stores into the one file or folder that is shared."""
+"""Merges stores into the one file or folder that is shared, and makes a live store of that again."""
 
 import logging
 import os
@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcache.cache_schema.container.files import clear_leftovers, disk_usage
+from reelcache.cache_schema.container.files import clear_leftovers, disk_usage, publishing
+from reelcache.cache_schema.container.live import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
-from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, GroupData, annotation_table
+from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, GroupData, annotation_table, id_digest
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError, Record
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.progress import Progress, silent
@@ -59,6 +60,37 @@ def pack_stores(
                 store.refresh()
 
 
+def unpack_store(
+    packed: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    format: Format | None = None,
+    progress: Progress = silent,
+) -> PackSummary:
+    """Copy a store, which may be packed or at a URL, into a new live store that can be extended.
+
+    ``format`` defaults to that of ``packed``. Every item is checked, and ``out`` appears only when whole.
+    """
+    source, target = open_store(packed), Path(out).expanduser().absolute()
+    if "://" in os.fspath(out) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
+        raise ReelcacheError(f"Cannot unpack into {out}. Give a local folder that is new or empty.")
+    groups, annotations = {}, source.annotations()
+    for name in source.contents.claimed:
+        parts = _choose_rows(name, [source], None)
+        groups[name] = merged_feature(name, source[name].provenance, 0, parts, partial(progress, f"unpacking {name}"))
+        groups[name].columns["generations"][:] = 1
+    if annotations:
+        groups[ANNOTATIONS] = annotation_table(annotations, [1] * len(annotations))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    clear_leftovers(target.parent)
+    with publishing(target) as temporary:
+        store = create_store(temporary, format=format or source.format)
+        for name, provenance in source.contents.claimed.items():
+            claim_name(temporary, name, provenance, {})
+        publish_segment(temporary, store.format, 1, groups)
+    return PackSummary({name: len(source[name]) for name in source}, len(annotations), disk_usage(target)[1])
+
+
 def _checked_target(out: str | os.PathLike[str]) -> Path:
     target = Path(out).expanduser()
     if target.suffix not in _FORMATS or "://" in os.fspath(out):
@@ -77,9 +109,6 @@ def _checked_target(out: str | os.PathLike[str]) -> Path:
 def _pack(
     stores: list[Store], target: Path, features: Sequence[str], splits: Sequence[str], progress: Progress
 ) -> PackSummary:
-    for store in stores:
-        for reason in store.contents.snapshot.unreadable.values():
-            raise DamageError(reason)
     available = sorted({name for store in stores for name in store})
     for name in features:
         if name not in available:
@@ -94,13 +123,13 @@ def _pack(
                     + "\nOne name cannot hold both. Leave it out with --feature, or extract one of them again."
                 )
     for name, owners in list(holders.items()):
-        if attached := [store for store in owners if name + WEIGHTS_SUFFIX in store]:
-            holders[name + WEIGHTS_SUFFIX] = attached[-1:]
+        if keepers := [store for store in owners if name + WEIGHTS_SUFFIX in store]:
+            holders[name + WEIGHTS_SUFFIX] = keepers[-1:]
     annotations: dict[str, Annotation] = {}
     for store in stores:
         newer = store.annotations()
         _warn_of_conflicts("annotations", store, [id for id in newer if annotations.get(id, newer[id]) != newer[id]])
-        annotations |= newer
+        annotations = {id: note for id, note in annotations.items() if not _withdrew(store, id)} | newer
     known = {note.split for note in annotations.values() if note.split}
     for split in splits:
         if split not in known:
@@ -110,8 +139,10 @@ def _pack(
 
     def groups() -> Iterator[tuple[str, GroupData]]:
         for name, sources in holders.items():
-            whole = not splits or name.endswith(WEIGHTS_SUFFIX)
-            parts = _choose_rows(name, sources, None if whole else set(annotations))
+            attached = name.endswith(WEIGHTS_SUFFIX)
+            parts = _choose_rows(
+                name, sources if attached else stores, None if attached or not splits else set(annotations)
+            )
             provenance = sources[0][name].provenance.with_notes_of(source[name].provenance for source in sources)
             yield name, merged_feature(name, provenance, 0, parts, partial(progress, f"packing {name}"))
         if annotations:
@@ -126,6 +157,9 @@ def _pack(
 def _choose_rows(name: str, stores: list[Store], wanted: set[str] | None) -> list[tuple[Segment, np.ndarray]]:
     owners: dict[str, Store] = {}
     for store in stores:
+        owners = {id: owner for id, owner in owners.items() if not _withdrew(store, id)}
+        if name not in store:
+            continue
         conflicts = []
         for id in store[name].records:
             if id in owners:
@@ -138,11 +172,16 @@ def _choose_rows(name: str, stores: list[Store], wanted: set[str] | None) -> lis
                 owners[id] = store
         _warn_of_conflicts(f"source files for {name!r}", store, conflicts)
     parts: list[tuple[Segment, np.ndarray]] = []
-    for store in stores:
+    for store in (store for store in stores if name in store):
+        store[name].require_undamaged(id for id, owner in owners.items() if owner is store)
         latest = store.contents.latest(name)
         positions = [position for id, position in latest.positions.items() if owners.get(id) is store]
         parts += latest.by_segment(np.sort(np.array(positions, np.int64)))
     return parts
+
+
+def _withdrew(store: Store, id: str) -> bool:
+    return bool(store.contents.withdrawn) and id_digest(id) in store.contents.withdrawn
 
 
 def _content(record: Record) -> tuple[str, float | None, float | None]:

@@ -2,13 +2,17 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.live import SEGMENTS
+from reelcache.cache_schema.container.files import LocalFiles, discard
+from reelcache.cache_schema.container.live import SEGMENTS, note_files, read_snapshot, segment_files
+from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.tables import ANNOTATIONS
-from reelcache.cache_schema.feature import Records, scan
-from reelcache.cache_schema.records import DAMAGED, FAILED, Annotation, DamageError
+from reelcache.cache_schema.feature import Records
+from reelcache.cache_schema.records import DAMAGED, FAILED, DamageError
 from reelcache.cache_schema.store import Store, open_store
+from reelcache.errors import ReelcacheError
 from reelcache.progress import Progress, silent
 
 
@@ -35,29 +39,36 @@ class Verification:
         return not (self.damaged or self.problems)
 
 
-def verify_store(location: str | os.PathLike[str], *, record: bool = True, progress: Progress = silent) -> Verification:
-    """Check every item. With ``record``, a writable live store notes each damaged one as failed; nothing is deleted."""
-    store = open_store(location)
+def verify_store(
+    location: str | os.PathLike[str], *, record: bool = True, accept_loss: bool = False, progress: Progress = silent
+) -> Verification:
+    """Check every file and item. With ``record``, a writable live store marks each damaged item for extraction.
+
+    A mark lapses if the item becomes readable, as when a copy finishes. Nothing is deleted, unless ``accept_loss``
+    gives up for good the files that a live store cannot be opened without.
+    """
+    if accept_loss:
+        _give_up_lacking_files(Path(location).expanduser())
+    contents = Contents(os.fspath(location))
     while True:
-        result, endangered = _check(store.contents, progress)
-        if result.ok or not store.live:
+        result = _check(contents, progress)
+        if result.ok or not contents.live:
             return result
-        checked = store.contents
-        store.refresh()
-        if not checked.was_compacted(store.contents):
+        checked, contents = contents, contents.reopened()
+        if not checked.was_compacted(contents):
             break
-    if record and not checked.remote and os.access(checked.folder() / SEGMENTS, os.W_OK):
-        _record(result, endangered, checked, store)
+    whole = not (checked.snapshot.lacking or contents.snapshot.lacking)
+    if record and whole and not checked.remote and os.access(checked.folder() / SEGMENTS, os.W_OK):
+        _record(result, checked, open_store(location))
     return result
 
 
-def _check(contents: Contents, progress: Progress) -> tuple[Verification, dict[str, Annotation]]:
-    """Also gives the annotations that survive only in an index file."""
+def _check(contents: Contents, progress: Progress) -> Verification:
     result, in_use = Verification(), set()
     total = sum(len(contents.latest(name).stored) for name in contents.claimed)
     for name in contents.claimed:
         latest = contents.latest(name)
-        for id, item in scan(latest, latest.stored):
+        for id, item in latest.scan(latest.stored):
             if isinstance(item, DamageError):
                 result.damaged.append(Damage(name, id, f"{DAMAGED}: {item}"))
             result.checked += 1
@@ -69,29 +80,27 @@ def _check(contents: Contents, progress: Progress) -> tuple[Verification, dict[s
             if reason.startswith(DAMAGED):
                 result.damaged.append(Damage(name, id, reason, recorded=True))
     latest = contents.latest(ANNOTATIONS)
-    annotated = dict(latest.by_segment(latest.in_order()))
-    endangered: dict[str, Annotation] = {}
+    annotated = {segment for segment, _ in latest.by_segment(latest.in_order())}
+    # A segment whose values have all been made again is no loss, if its index file still has the rest.
+    in_use |= {segment for segment in annotated if not (segment.indexed and segment.features)}
+    remedy = "Finish copying the store, or run `reelcache compact`." if contents.live else "Get the store again."
     for segment in contents.snapshot.segments:
-        if not contents.live:
-            segment.load_columns()
-        elif (segment in in_use or segment in annotated) and (damage := segment.metadata_damage()):
-            result.problems.append(f"{damage}. `reelcache compact` rewrites what is intact.")
-            endangered |= segment.annotations(annotated[segment]) if segment in annotated else {}
+        if (segment in in_use or not contents.live) and (damage := segment.metadata_damage()):
+            result.problems.append(f"{damage}. {remedy}")
         for name in contents.snapshot.foreign_groups(segment):
             result.problems.append(
                 f"{segment.name} holds {name!r} with other settings than this store's, which is ignored. "
                 "Move it back to the store that it came from."
             )
-    for reason in contents.snapshot.unreadable.values():
+    for reason in contents.snapshot.lacking.values():
         result.problems.append(
-            f"{reason}. Its index file is lost too, so its items cannot be named. "
-            f"Run `extract` and `annotate` again, then delete it from {SEGMENTS}/."
+            f"{reason}, so it is not known what the store should hold. Finish copying the store. "
+            "If there is no other copy, `reelcache verify --accept-loss` goes on with what is left."
         )
-    return result, endangered
+    return result
 
 
-def _record(result: Verification, endangered: dict[str, Annotation], checked: Contents, fresh: Store) -> None:
-    current = fresh.annotations() if endangered else {}
+def _record(result: Verification, checked: Contents, fresh: Store) -> None:
     declared, seen = set(), {name: Records(checked.latest(name)) for name in checked.claimed}
     with fresh.writer() as writer:
         for at, damage in enumerate(result.damaged):
@@ -104,5 +113,19 @@ def _record(result: Verification, endangered: dict[str, Annotation], checked: Co
                     declared.add(name)
                 writer.fail(name, id, record.source, damage.reason)
                 result.damaged[at] = Damage(name, id, damage.reason, recorded=True)
-        for id in endangered:
-            writer.annotate(id, current[id])
+
+
+def _give_up_lacking_files(root: Path) -> None:
+    """Make the manifest anew from the files that can be read, and delete the segments that cannot."""
+    names = segment_files(LocalFiles(), str(root)) if root.is_dir() else set()
+    try:
+        format = Manifest.read(LocalFiles(), str(root)).format
+    except (DamageError, FileNotFoundError, NotADirectoryError):
+        if not names:
+            raise ReelcacheError(f"--accept-loss is for a local live store with segments, not {root}.") from None
+        format = "zarr" if any(name.endswith(".zarr") for name in names) else "hdf5"
+    for stem in read_snapshot(LocalFiles(), str(root), Manifest(format)).lacking:
+        for path in root.glob(f"{stem}.*"):
+            discard(path)
+    Manifest(format).write(root)
+    note_files(root)

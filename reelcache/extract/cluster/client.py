@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 from distributed import Client, LocalCluster
+from distributed.comm import CommClosedError
 
 from reelcache.cache_schema.store import Store
 from reelcache.devices import usable_cores, visible_gpus
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
-from reelcache.extract.cluster.dispatch import Dispatcher
+from reelcache.extract.cluster.dispatch import SCHEDULER_GONE, Dispatcher
 from reelcache.extract.cluster.worker import Assignment, ExtractionPlugin
 from reelcache.extract.planning.plan import plan_media
 from reelcache.extract.registry import Spec
@@ -104,16 +105,25 @@ def local_cluster(gpus: Sequence[str]) -> Iterator[tuple[str, list[subprocess.Po
                 worker.wait()
 
 
-def _connect(address: str) -> Client:
+@contextlib.contextmanager
+def _connect(address: str) -> Iterator[Client]:
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ReelcacheError(f"No Dask scheduler answers at {address}: {error}") from error
+    with client:
+        try:
+            yield client
+        except Exception as error:  # Dask has a different error for each call that the loss can interrupt.
+            if isinstance(error, CommClosedError) or client.status != "running":
+                raise ReelcacheError(SCHEDULER_GONE) from error
+            raise
 
 
 def _dismiss(client: Client, name: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # The scheduler or a worker may have gone.
-        client.unregister_worker_plugin(name)
+        if client.status == "running":
+            client.unregister_worker_plugin(name)
 
 
 def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: dict[str, set[str]]) -> list[Job]:

@@ -6,18 +6,20 @@ import subprocess
 import time
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from distributed import Client, wait
 
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
-from reelcache.extract.cluster.worker import BrokenWorker, drain, feed
+from reelcache.extract.cluster.worker import drain, feed, hold
 from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled
 
 logger = logging.getLogger(__name__)
 
 _MAX_JOBS_PER_TASK = 16
+SCHEDULER_GONE = "The Dask scheduler has gone. What was finished is stored; run the command again."
 
 
 class Dispatcher:
@@ -31,26 +33,35 @@ class Dispatcher:
         """Keep two tasks out for each worker, so that one that joins late gets its share."""
         waiting, announced = deque(jobs), False
         out: dict[Any, set[str]] = {}  # Each task, with the workers that it is confined to.
-        while waiting or out:
+        holds: dict[Any, str] = {}
+        fed: set[str] = set()  # The workers that have been fed since their last hold began.
+        while waiting or out or fed:
             healthy = self._healthy()
+            fed &= healthy
+            for worker in fed - set(holds.values()):
+                future = self._client.submit(hold, self._name, pure=False, workers=[worker], priority=1)
+                out[future], holds[future] = {worker}, worker
+                fed.remove(worker)
             if not (healthy or self._local or announced):
                 logger.info("Waiting for a worker to join")
                 announced = True
-            while waiting and len(out) < 2 * max(len(healthy), not self._broken):
+            while waiting and len(out) - len(holds) < 2 * max(len(healthy), not self._broken):
                 size = max(1, min(_MAX_JOBS_PER_TASK, len(waiting) // (4 * max(1, len(healthy)))))
                 share, allowed = [waiting.popleft() for _ in range(size)], healthy if self._broken else set()
                 out[self._client.submit(feed, self._name, share, pure=False, workers=list(allowed) or None)] = allowed
             if not out:  # The only healthy workers are still starting.
-                time.sleep(1)
+                time.sleep(1 if waiting else 0)
                 continue
-            with contextlib.suppress(TimeoutError), self._client.as_current():
+            with contextlib.suppress(TimeoutError, CancelledError), self._client.as_current():
                 wait(list(out), timeout=1, return_when="FIRST_COMPLETED")
             for future, allowed in list(out.items()):
                 if future.done():
-                    self._take(future)
+                    worker = self._take(future)
+                    fed |= {worker} if worker and future not in holds else set()
                 elif not allowed or allowed & healthy:
                     continue
                 del out[future]
+                holds.pop(future, None)
                 future.release()
 
     def drain(self) -> dict[str, BusyShares]:
@@ -66,9 +77,12 @@ class Dispatcher:
                     self._settle(outcome)
         return paces
 
-    def _healthy(self) -> set[str]:
+    def _require_scheduler(self) -> None:
         if self._client.status != "running":
-            raise ReelcacheError("The Dask scheduler has gone. What was finished is stored; run the command again.")
+            raise ReelcacheError(SCHEDULER_GONE)
+
+    def _healthy(self) -> set[str]:
+        self._require_scheduler()
         present = set(self._client.nthreads())
         starting = sum(process.poll() is None for process in self._local) > len(present)
         if self._broken and present <= self._broken.keys() and not starting:
@@ -77,19 +91,21 @@ class Dispatcher:
             raise ReelcacheError("Every GPU worker has died. What was finished is stored; run the command again.")
         return present - self._broken.keys()
 
-    def _take(self, future: Any) -> None:
+    def _take(self, future: Any) -> str:
+        """Settle a finished task's outcomes, and give its worker's address, which is empty if the task was lost."""
         try:
-            result = future.result()
+            report = future.result()
         except ReelcacheError:
             raise
         except Exception as error:  # A dead or departing worker, in any of Dask's ways of saying so.
+            self._require_scheduler()
             logger.warning("A task was lost and its items will be tried again: %r", error)
-            return
-        if isinstance(result, BrokenWorker):
-            self._give_up_on(result.address, result.fault)
-        else:
-            for outcome in result:
-                self._settle(outcome)
+            return ""
+        if report.fault:
+            self._give_up_on(report.address, report.fault)
+        for outcome in report.outcomes:
+            self._settle(outcome)
+        return report.address
 
     def _give_up_on(self, worker: str, fault: DeviceFault) -> None:
         if worker not in self._broken:

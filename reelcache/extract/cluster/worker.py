@@ -5,11 +5,11 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distributed import WorkerPlugin, get_worker
+from distributed import WorkerPlugin, get_worker, secede
 
 from reelcache.cache_schema.store import open_store
 from reelcache.devices import DeviceFault
@@ -77,11 +77,15 @@ class _Session:
             self._wait()
         return self._collect()
 
-    def drain(self) -> tuple[list[Outcome], BusyShares]:
+    def finish(self) -> list[Outcome]:
         while not self._in_flight.empty():
             self._wait()
+        return self._collect()
+
+    def drain(self) -> tuple[list[Outcome], BusyShares]:
+        outcomes = self.finish()
         self._writer.flush()
-        return self._collect(), self._pipeline.pace()
+        return outcomes, self._pipeline.pace()
 
     def close(self) -> None:
         self._closed.set()
@@ -117,18 +121,31 @@ class ExtractionPlugin(WorkerPlugin):
 
 
 @dataclass(frozen=True)
-class BrokenWorker:
+class Report:
+    """What a task brings back from the worker at ``address``."""
+
     address: str
-    fault: DeviceFault
+    outcomes: Sequence[Outcome] = ()
+    fault: DeviceFault | None = None
 
 
-def feed(name: str, jobs: Sequence[Job]) -> list[Outcome] | BrokenWorker:
-    """The task. Running it twice only writes the same values again."""
+def _reporting(name: str, work: Callable[[_Session], list[Outcome]]) -> Report:
     worker: Any = get_worker()
     try:
-        return worker.plugins[name].started().feed(jobs)
+        return Report(worker.address, work(worker.plugins[name].started()))
     except DeviceFault as fault:
-        return BrokenWorker(worker.address, fault)
+        return Report(worker.address, fault=fault)
+
+
+def feed(name: str, jobs: Sequence[Job]) -> Report:
+    """The task. Running it twice only writes the same values again."""
+    return _reporting(name, lambda session: session.feed(jobs))
+
+
+def hold(name: str) -> Report:
+    """Lasts while the worker has items, without taking a thread. An adaptive cluster retires a worker with no task."""
+    secede()
+    return _reporting(name, _Session.finish)
 
 
 async def drain(name: str, dask_worker: Any) -> tuple[list[Outcome], BusyShares] | None:

@@ -19,6 +19,7 @@ _COLUMNS = {
     "end": ("end", "endtime", "endseconds", "endsec", "ends", "stop", "to"),
     "duration": ("duration", "length"),
 }
+_LISTS = (".txt", ".csv", ".tsv")
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):(?=[0-5]?\d(?!\d)))?((?:\d{1,9}\.?\d*|\.\d+)(?:[eE][-+]?0?\d)?) ?s?")
 
 
@@ -53,13 +54,18 @@ def find_items(sources: Sequence[str | PathLike[str]]) -> list[Item]:
     return [found[key] for key in sorted(found)]
 
 
+def is_collection(source: str) -> bool:
+    """Whether it is a folder or a list, rather than one media file."""
+    return os.path.isdir(source) or source.lower().endswith(_LISTS)
+
+
 def _source_items(source: str) -> Iterator[Item]:
     path = os.path.abspath(source)
     if not os.path.exists(source):
         raise ReelcacheError(f"{_printable(source)!r} does not exist. Name a media file, a folder or a list of files.")
     if os.path.isdir(path):
         yield from _folder_items(path, "", frozenset())
-    elif path.lower().endswith((".txt", ".csv", ".tsv")):
+    elif path.lower().endswith(_LISTS):
         yield from _list_items(source)
     else:
         name = _printable(os.path.basename(path))

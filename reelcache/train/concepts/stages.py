@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 import xxhash
 
-from reelcache.atomic import replace_file, replace_json
+from reelcache.atomic import alone_in, replace_file, replace_json
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
@@ -84,12 +84,13 @@ def train_concepts(
         )
     corpora = [corpus for corpus in training_corpora(source, [maps.name]) if corpus.ids]
     folder.mkdir(parents=True, exist_ok=True)
-    found = _classes(folder, corpora[0], chosen.classes, classes)
-    logger.info("%d concepts: %s", len(found), ", ".join(found))
-    with training_on(target, chosen.seed):
-        stages = _Stages(source, maps, corpora, found, folder, chosen, target, progress)
-        model, attention = stages.attention()
-        localizer = stages.localizer(stages.masks(model, attention))
+    with alone_in(folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
+        found = _classes(folder, corpora[0], chosen.classes, classes)
+        logger.info("%d concepts: %s", len(found), ", ".join(found))
+        with training_on(target, chosen.seed):
+            stages = _Stages(source, maps, corpora, found, folder, chosen, target, progress)
+            model, attention = stages.attention()
+            localizer = stages.localizer(stages.masks(model, attention))
     return ConceptSummary(list(found), attention, localizer)
 
 

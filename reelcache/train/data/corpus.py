@@ -38,6 +38,8 @@ def usable_ids(store: Store, names: Sequence[str], ids: Sequence[str]) -> list[s
 
     An item whose features no longer belong together is an error, as training on it would go wrong silently.
     """
+    for name in names:
+        store[name].require_undamaged(ids)
     records = {name: store[name].records for name in names}
     inputs = {name: [key for key in store[name].provenance.derived_from if key in store] for name in names}
     from_media = [name for name in names if store[name].provenance.reader]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.models.registry import captioner_class
@@ -17,12 +18,23 @@ _HOW_TO_GET = {
 }
 
 
+def made_from_captions(store: Store, name: str) -> bool:
+    """Whether it may hold the very words that a captioner is to predict. ``category`` reads only the category."""
+    return any(made.from_annotations and made.kind != "category" for made in lineage_of(store, name).values())
+
+
+def _default_features(store: Store) -> list[str]:
+    return [name for name in store.features if not made_from_captions(store, name)]
+
+
 def of_type(store: Store, type: str, named: Sequence[str]) -> list[str]:
-    """The named features of that type or, when none is named, all that the store has."""
+    """The named features of that type or, when none is named, all that are not made from the captions."""
     found = [name for name in named if store[name].provenance.type == type]
-    found = found or [name for name in store.features if store[name].provenance.type == type]
+    found = found or [name for name in _default_features(store) if store[name].provenance.type == type]
     if not found:
-        raise ReelcacheError(f"{store.location} has no feature of type {type}. {_HOW_TO_GET[type]}")
+        passed = [name for name in store.features if store[name].provenance.type == type]
+        but = f" but {', '.join(passed)}, which is made from the captions" if passed else ""
+        raise ReelcacheError(f"{store.location} has no feature of type {type}{but}. {_HOW_TO_GET[type]}")
     return found
 
 
@@ -40,7 +52,7 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
             raise ReelcacheError(f"--model {model} cannot read {name!r}, which is of type {type}.")
     context = [name for name in named if types[name] in ("vectors", "maps")]
     if not context:
-        present = {store[name].provenance.type for name in store.features}
+        present = {store[name].provenance.type for name in _default_features(store)}
         only_maps = "maps" in present and "vectors" not in present
         context = [the_one(of_type(store, "maps", ()), "the context")] if only_maps else of_type(store, "vectors", ())
         # A feature that every item lacks, such as the sound of silent videos, has not even a width.

@@ -10,7 +10,8 @@ import safetensors.torch
 from torch import Tensor
 
 from reelcache.atomic import replace_file
-from reelcache.errors import ReelcacheError
+from reelcache.runs.tensor_files import BLANK_SEAL, TensorFile, damaged_tensors, with_seal
+from reelcache.seals import SEAL
 
 Groups = Mapping[str, Mapping[str, Tensor]]
 
@@ -21,18 +22,16 @@ def save_tensors(path: Path, groups: Groups, record: Any = None) -> None:
         for group, tensors in groups.items()
         for key, value in tensors.items()
     }
-    replace_file(path, safetensors.torch.save(flat, {"record": json.dumps(record)}))
+    replace_file(path, with_seal(safetensors.torch.save(flat, {"record": json.dumps(record), SEAL: BLANK_SEAL})))
 
 
-def load_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], Any]:
+def load_tensors(file: Path | TensorFile) -> tuple[dict[str, dict[str, Tensor]], Any]:
+    file = TensorFile.read(file) if isinstance(file, Path) else file
     groups: dict[str, dict[str, Tensor]] = {}
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            for name in file.keys():  # noqa: SIM118
-                group, _, key = name.partition("/")
-                groups.setdefault(group, {})[key] = file.get_tensor(name).clone()
-            return groups, json.loads(file.metadata()["record"])
-    except (safetensors.SafetensorError, TypeError, KeyError) as error:
-        raise ReelcacheError(
-            f"{path} is damaged ({error}). Copy it again, or train afresh in another folder."
-        ) from error
+        for name, tensor in safetensors.torch.load(file.content).items():
+            group, _, key = name.partition("/")
+            groups.setdefault(group, {})[key] = tensor
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise damaged_tensors(file.path, error) from error
+    return groups, file.record

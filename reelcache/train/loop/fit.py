@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from reelcache.errors import ReelcacheError, import_extra
 from reelcache.models.settings import FitSettings
 from reelcache.progress import Progress
 from reelcache.runs.folder import CHECKPOINT, METRICS
+from reelcache.seals import digest
 from reelcache.train.loop.checkpoint import load_tensors, save_tensors
 from reelcache.train.loop.stepper import Batch, Objective, Stepper
 
@@ -37,7 +39,10 @@ _SAVING_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """``rank`` orders the epochs by their metrics. ``keep`` gets the best weights and epoch at each save."""
+    """``rank`` orders the epochs by their metrics.
+
+    ``keep`` gets the best weights at each save, and a record of the epochs. ``key`` ties the saved files to their run.
+    """
 
     name: str
     model: nn.Module
@@ -47,7 +52,8 @@ class Task:
     batches: Callable[[np.random.Generator], Iterable[Batch]]
     validate: Callable[[], Metrics] | None
     rank: Callable[[Metrics], tuple[float, ...]]
-    keep: Callable[[Weights, Metrics], None] = lambda weights, metrics: None
+    key: str = ""
+    keep: Callable[[Weights, dict[str, Any]], None] = lambda weights, record: None
 
 
 @contextlib.contextmanager
@@ -102,6 +108,7 @@ class Fit:
         save_after = 0.0
         while not self._is_done():
             metrics = self._epoch(len(self.history) + 1)
+            self._write_metrics()
             if self._is_done() or time.monotonic() >= save_after:
                 started = time.monotonic()
                 self._save()
@@ -184,7 +191,6 @@ class Fit:
         if self._board is not None:
             for key, value in figures.items():
                 self._board.add_scalar(key, value, metrics["epoch"])
-        self._write_metrics()
 
     def _write_metrics(self) -> None:
         replace_file(self._folder / METRICS, "".join(json.dumps(line) + "\n" for line in self.history).encode())
@@ -197,11 +203,16 @@ class Fit:
             "average": {str(index): value for index, value in enumerate(self._average)},
             "optimizer": {f"{index}/{key}": value for index, state in moments.items() for key, value in state.items()},
         }
-        save_tensors(self._folder / CHECKPOINT, groups, self.history)
-        self._task.keep(self._best, self.best)
+        save_tensors(self._folder / CHECKPOINT, groups, {"run": self._task.key, "history": self.history})
+        self._keep()
+
+    def _keep(self) -> None:
+        record = {"run": self._task.key, "epochs": len(self.history), "history": digest(self.history)}
+        self._task.keep(self._best, self.best | record)
 
     def _restore(self) -> None:
-        groups, self.history = load_tensors(self._folder / CHECKPOINT)
+        groups, record = load_tensors(self._folder / CHECKPOINT)
+        self.history = record["history"] if isinstance(record, dict) else record  # Format 1 has the history alone.
         self._task.model.load_state_dict(groups["model"])
         self._best = groups["best"]
         for index, value in enumerate(self._average):
@@ -210,5 +221,5 @@ class Fit:
             number, _, key = name.partition("/")
             parameter = self._stepper.parameters[int(number)]
             self._stepper.optimizer.state[parameter][key] = value.to(parameter.device)
-        self._task.keep(self._best, self.best)  # A kill may have come between the two files.
         self._write_metrics()
+        self._keep()  # A kill may have come between the checkpoint and the weights.

@@ -1,0 +1,67 @@
+"""Reads the items of a segment in batches, and checks each against its checksum."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from reelcache.cache_schema.container.segments import Segment
+from reelcache.cache_schema.container.tables import field_checksum, offsets_of
+from reelcache.cache_schema.records import DamageError
+
+ItemArrays = dict[str, np.ndarray]
+_BATCH_BYTES = 16 * 1024 * 1024
+_GAP_BYTES = 256 * 1024
+
+
+def item_sizes(segment: Segment, group: str, fields: Iterable[str]) -> np.ndarray:
+    """The bytes that each of a segment's items takes in memory."""
+    sizes = np.zeros(len(segment.column(group, "status")), np.int64)
+    described = segment.fields(group)
+    for name in fields:
+        dtype, shape = described[name]
+        sizes += np.diff(segment.column(group, f"{name}_offsets")) * dtype.itemsize * math.prod(shape)
+    return sizes
+
+
+def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str]) -> list[list[int]]:
+    """Cut sorted rows into runs that are each read at once. A small gap costs less to read through than to skip."""
+    edges = offsets_of(item_sizes(segment, group, fields))
+    gaps = edges[rows[1:]] - edges[rows[:-1] + 1]
+    cuts = np.flatnonzero((gaps > _GAP_BYTES) | (np.diff(edges[rows] // _BATCH_BYTES) != 0)) + 1
+    return [run.tolist() for run in np.split(rows, cuts) if len(run)]
+
+
+def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[ItemArrays]:
+    """Read and check the items of one batch."""
+    items: list[ItemArrays] = [{} for _ in rows]
+    described = segment.fields(group)
+    for name, array in zip(fields, segment.arrays(group, fields), strict=True):
+        offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
+        first = offsets.item(rows[0])
+        with segment.reading():
+            if (array.layout.dtype, array.layout.shape[1:]) != described[name]:
+                raise DamageError(f"{name!r} has the wrong type or shape")
+            block = array.rows(first, offsets.item(rows[-1] + 1))
+        for item, row in zip(items, rows, strict=True):
+            values = block[offsets.item(row) - first : offsets.item(row + 1) - first]
+            if field_checksum(values) != checksums.item(row):
+                raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
+            item[name] = values.copy() if len(rows) > 1 else values
+    return items
+
+
+def scan_rows(
+    segment: Segment, group: str, rows: np.ndarray, fields: Sequence[str] | None = None
+) -> Iterator[tuple[str, ItemArrays | DamageError]]:
+    """Read the items at sorted rows, giving the error in place of each one that is damaged."""
+    names, ids = list(segment.fields(group) if fields is None else fields), segment.column(group, "ids")
+    for batch in batches(segment, group, rows, names):
+        try:
+            yield from zip(ids[batch], read_rows(segment, group, batch, names), strict=True)
+        except DamageError:
+            for row in batch:
+                try:
+                    yield ids[row], read_rows(segment, group, [row], names)[0]
+                except DamageError as error:
+                    yield ids[row], error

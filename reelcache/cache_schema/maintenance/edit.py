@@ -1,0 +1,142 @@
+"""Takes items and features out of a live store, and renames features."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from reelcache.atomic import alone_in
+from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.container import live, tables
+from reelcache.cache_schema.container.files import LocalFiles
+from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.tables import LEDGER, WEIGHTS_SUFFIX
+from reelcache.cache_schema.maintenance.merge import merged_feature
+from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.captions.files import read_id_list
+from reelcache.captions.ids import id_key, some
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.progress import Progress, silent
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The ids of the items that were withdrawn, and the listed ids that the store does not have."""
+
+    removed: list[str]
+    unknown: list[str]
+
+
+def remove_feature(location: PathLike, name: str) -> int:
+    """Remove a feature, freeing its name, and give its number of items. Compaction frees the space."""
+    store = open_store(location)
+    with store.writer() as writer:
+        count = len(store[name])
+        writer.remove_feature(name)
+        if name + WEIGHTS_SUFFIX in store:
+            writer.remove_feature(name + WEIGHTS_SUFFIX)
+    return count
+
+
+def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal:
+    """Withdraw items from every feature and from the captions, all at once. Compaction then erases their bytes.
+
+    ``items`` are ids, or a file with one on each line. An id may have its file's extension, but not other folders.
+    """
+    listed = read_id_list(items) if isinstance(items, str | os.PathLike) else list(items)
+    store = open_store(location)
+    with alone_in(folder := store.contents.folder()):
+        store.refresh()
+        stored, attached = store.annotations(), item_annotations(store)
+        known = {*stored, *(id for name in store for id in store[name].records)}
+        wanted = {id_key(name) for name in listed if name not in known}
+        removed = known.intersection(listed) | {id for id in known if wanted and id_key(id) in wanted}
+        keys = set(map(id_key, removed))
+        unknown = [name for name in dict.fromkeys(listed) if id_key(name) not in keys]
+        if not removed:
+            raise ReelcacheError(
+                f"None of the ids ({some(listed) or 'there are none'}) is in {location} ({some(sorted(known))})."
+            )
+        # Captions that came before their video may be stored under another spelling of its id.
+        theirs = {attached[id].captions for id in removed if id in attached}
+        strays = {id for id, note in stored.items() if id not in attached and note.captions in theirs}
+        generation = _next_generation(store)
+        ledger = tables.ledger_table(dict.fromkeys(map(tables.id_digest, sorted(removed | strays)), generation))
+        live.publish_segment(folder, store.format, generation, {LEDGER: ledger})
+    return Removal(sorted(removed), unknown)
+
+
+def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress = silent) -> int:
+    """Give a feature another name, and give its number of items. It is copied; compaction frees the old copy."""
+    tables.require_feature_name(new)
+    if new.lower() == old.lower():
+        raise UsageError(f"{new!r} must differ from {old!r} in more than letter case.")
+    store = open_store(location)
+    with alone_in(folder := store.contents.folder()):
+        store.refresh()
+        count, before = len(store[old]), store.contents
+        _require_free(store, old, new)
+        pairs = {old + end: new + end for end in ("", WEIGHTS_SUFFIX) if old + end in store}
+        made = {source: _renamed(store[source].provenance, new) for source in pairs}
+        numbers = {
+            name: claim.number + (claim.provenance is None) if (claim := before.snapshot.claims.get(name)) else 0
+            for name in pairs.values()
+        }
+
+        def copy(records: dict[str, LatestRecords]) -> None:
+            groups = {
+                pairs[source]: merged_feature(
+                    source,
+                    made[source],
+                    numbers[pairs[source]],
+                    list(latest.by_segment(latest.in_order())),
+                    partial(progress, f"copying {source}"),
+                )
+                for source, latest in records.items()
+            }
+            live.publish_segment(folder, store.format, _next_generation(store), groups)
+
+        # The segment comes before its claim, so that a kill never leaves the new name empty.
+        copy({source: before.latest(source) for source in pairs})
+        for source, name in pairs.items():
+            live.claim_name(folder, name, made[source], before.snapshot.claims)
+        for source in pairs:
+            live.claim_name(folder, source, None, before.snapshot.claims)
+        # From now on a job that adds to the old name is stopped. What it has published meanwhile goes along.
+        seen, claim = {segment.name for segment in before.snapshot.segments}, before.snapshot.claims[old]
+        after = before.reopened()
+        if late := [segment for segment in after.holders(old, claim) if segment.name not in seen]:
+            copy({old: LatestRecords(old, late, after.withdrawn)})
+    return count
+
+
+def _require_free(store: Store, old: str, new: str) -> None:
+    store[old].require_undamaged()
+    if readers := [name for name in store if old in store[name].provenance.derived_from]:
+        raise ReelcacheError(
+            f"{', '.join(readers)} is computed from {old!r} under that name. Remove it first, and extract it again."
+        )
+    for other in store.contents.snapshot.claims:
+        if other != new and other.lower() == new.lower():
+            raise ReelcacheError(f"{new!r} and the store's {other!r} differ only in case. Choose another name.")
+    # A renaming that was killed half-way has left the same records under both names.
+    if new in store and not (
+        store[new].provenance.fingerprint == store[old].provenance.fingerprint
+        and len(store[new].records)
+        and store[new].records.items() <= store[old].records.items()
+    ):
+        raise ReelcacheError(f"The store already holds {new!r}. Choose another name, or remove that feature first.")
+
+
+def _renamed(provenance: Provenance, name: str) -> Provenance:
+    if "spec" not in provenance.notes:
+        return provenance
+    head, comma, options = provenance.notes["spec"].partition(",")
+    return replace(provenance, notes=provenance.notes | {"spec": f"{name}={head.rpartition('=')[2]}{comma}{options}"})
+
+
+def _next_generation(store: Store) -> int:
+    return live.newest_generation(live.segment_files(LocalFiles(), store.contents.root)) + 1

@@ -1,0 +1,97 @@
+"""What the epoch loop does for a captioner: its batches, its objective and its validation."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+
+from reelcache.cache_schema.store import Store
+from reelcache.eval.metrics import References
+from reelcache.models.captioner import Captioner
+from reelcache.runs.folder import WEIGHTS, epoch_rank
+from reelcache.train.data.caption_table import CaptionTable, in_batches
+from reelcache.train.data.corpus import Corpus
+from reelcache.train.data.maps import to_device
+from reelcache.train.data.videos import Statistics, VideoTable
+from reelcache.train.loop.checkpoint import save_tensors
+from reelcache.train.loop.fit import Metrics, Task
+from reelcache.train.loop.stepper import Batch
+from reelcache.train.objectives.losses import cross_entropy, self_critical
+from reelcache.train.objectives.reward import CiderReward, DecodingReward
+from reelcache.train.predict import search_table
+from reelcache.train.trained import TrainedRun
+
+_BATCH_VIDEOS = 32
+
+
+def captioning_task(
+    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus
+) -> Task:
+    settings, device = run.settings, next(model.parameters()).device
+    videos = VideoTable(store, run.inputs, train.ids, settings, device)
+    if statistics is None:
+        statistics = videos.statistics() if settings.standardise else {}
+    videos.standardise(statistics)
+    captions = CaptionTable(train, run.vocabulary, settings.max_words)
+    # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
+    size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
+    reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
+    objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
+    if settings.objective != "xe":
+        if run.vocabulary.tokens_are_words:
+            reward = CiderReward(captions, device)
+        else:
+            reward = DecodingReward(train, run.vocabulary, settings.max_words, device)
+        if reinforce:
+            longest = run.vocabulary.max_tokens(settings.max_words)
+            objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)
+        else:
+            captions.weights = reward.consensus()
+
+    def batches(random: np.random.Generator) -> Iterator[Batch]:
+        parts = in_batches(random.permutation(len(train.ids)), size)
+        for rows, batch in zip(parts, videos.batches(parts), strict=True):
+            text = (
+                {"rows": to_device(rows, device)} if reinforce else captions.batch(rows, device, steady_shapes=steady)
+            )
+            yield {"videos": batch, **text}
+
+    return Task(
+        name=run.model,
+        model=model,
+        objective=objective,
+        figure="reward" if reinforce else "loss",
+        steps_per_epoch=math.ceil(len(train.ids) / size),
+        batches=batches,
+        validate=_Validation(run, store, model, statistics, val, device) if val.ids else None,
+        rank=epoch_rank,
+        key=run.key,
+        keep=lambda weights, record: save_tensors(
+            run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, record
+        ),
+    )
+
+
+class _Validation:
+    def __init__(
+        self, run: TrainedRun, store: Store, model: Captioner, statistics: Statistics, val: Corpus, device: torch.device
+    ) -> None:
+        self._run, self._model = run, model
+        self._videos = VideoTable(store, run.inputs, val.ids, run.settings, device)
+        self._videos.standardise(statistics)
+        self._captions = CaptionTable(val, run.vocabulary, run.settings.max_words)
+        self._references = References(dict(zip(val.ids, val.captions, strict=True)))
+
+    def __call__(self) -> Metrics:
+        videos = self._videos
+        parts = in_batches(np.arange(len(videos.ids)), _BATCH_VIDEOS * (4 if videos.device.type == "cuda" else 1))
+        total = torch.zeros((), device=videos.device)
+        for rows, batch in zip(parts, videos.batches(parts), strict=True):
+            text = self._captions.batch(rows, videos.device, steady_shapes=False)
+            total += cross_entropy(self._model, {"videos": batch, **text})[0] * len(text["targets"])
+        found = search_table(self._run, self._model, videos, self._run.settings.beam)
+        scores = self._references.score(dict(zip(videos.ids, found, strict=True))).corpus
+        loss = total.item() / int(self._captions.lengths.sum())
+        return {"val_loss": loss} | {f"val_{key}": float(value) for key, value in scores.items()}

@@ -1,0 +1,118 @@
+"""Going on from earlier work: resuming a run in its folder, and starting from another run's weights."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import torch
+
+from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.store import Store
+from reelcache.captions.ids import some
+from reelcache.errors import ReelcacheError
+from reelcache.models.captioner import Captioner
+from reelcache.models.registry import captioner_class
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, WEIGHTS
+from reelcache.runs.learnt import Learnt, item_prints
+from reelcache.runs.tensor_files import TensorFile
+from reelcache.seals import digest
+from reelcache.train.data.corpus import read_corpus
+from reelcache.train.data.videos import Statistics
+from reelcache.train.trained import TrainedRun
+
+logger = logging.getLogger(__name__)
+
+_FREE_ON_RESUME = ("epochs", "patience", "cuda_graphs", "tensorboard")
+
+
+def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
+    """A run of format 1 noted only a digest, so its items are known only if the store's are still the same."""
+    if run.learnt is not None:
+        return run.learnt
+    annotations = item_annotations(store)
+    corpora = {split: read_corpus(store, annotations, run.features, split) for split in ("train", "val")}
+    if digest("".join(corpus.digest() for corpus in corpora.values()).encode()) != run.data:
+        return None
+    return {split: item_prints(store, run.features, corpus.ids, annotations) for split, corpus in corpora.items()}
+
+
+def run_key(run: TrainedRun, learnt: Learnt) -> str:
+    """Equal for runs of which one may go on from the other's checkpoint."""
+    fixed = {key: value for key, value in run.saved_settings.items() if key not in _FREE_ON_RESUME}
+    return digest([run.model, fixed, run.data, run.start, [item[:3] for items in learnt.values() for item in items]])
+
+
+def resumed_run(run: TrainedRun, learnt: Learnt) -> TrainedRun | None:
+    """The run that is in the folder already, if any. It is carried on or left alone, never overwritten."""
+    present = {name for name in (WEIGHTS, CHECKPOINT) if (run.folder / name).exists()}
+    if not present:
+        return None
+    if not (run.folder / DESCRIPTION).exists():
+        raise ReelcacheError(
+            f"{run.folder} has {' and '.join(sorted(present))} but no {DESCRIPTION}. "
+            "Copy it again, or choose a new --out."
+        )
+    earlier = TrainedRun.read(run.folder)
+    if differences := _differences(earlier, run, learnt):
+        raise ReelcacheError(f"{run.folder} holds another run: {'; '.join(differences)}. Choose a new --out.")
+    if CHECKPOINT not in present:
+        raise ReelcacheError(f"{run.folder} has no {CHECKPOINT} to resume from. Choose a new --out, with --init.")
+    record = TensorFile.read(run.folder / CHECKPOINT).record
+    if isinstance(record, dict) and record.get("run") != earlier.key:
+        raise ReelcacheError(f"{run.folder / CHECKPOINT} belongs to another run. Copy the run again.")
+    return earlier
+
+
+def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[str]:
+    if earlier.model != run.model:
+        return [f"the model was {earlier.model}, now {run.model}"]
+    earlier.code = run.code
+    before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
+    differences = [
+        f"{key} was {before.get(key)}, now {value}"
+        for key, value in now.items()
+        if before.get(key) != value and key not in _FREE_ON_RESUME
+    ]
+    fingerprints = [{name: each.provenances[name].fingerprint for name in each.features} for each in (earlier, run)]
+    if fingerprints[0] != fingerprints[1] or earlier.inputs != run.inputs:
+        differences.append("the features changed")
+    elif earlier.data != run.data:
+        differences.append("the captions, splits or starting run changed")
+    elif earlier.learnt is not None:
+        values = {item.id: item.values for role in ("train", "val") for item in earlier.learnt[role]}
+        if changed := [one.id for role in ("train", "val") for one in learnt[role] if values[one.id] != one.values]:
+            differences.append(f"the values of {len(changed):,} items changed ({some(changed)})")
+        if earlier.start != run.start:
+            differences.append("the weights of the starting run changed")
+    return differences
+
+
+def grown_vocabulary(start: TrainedRun, captions: Sequence[Sequence[str]], min_count: int | None) -> Vocabulary:
+    """The starting run's words under their ids, and then those that only the new captions have."""
+    old, kind = start.vocabulary, captioner_class(start.code).Vocabulary
+    if not old.tokens_are_words:
+        return old
+    known = set(old.words)
+    try:
+        added = [word for word in kind.count(captions, min_count).words if word not in known]
+    except ReelcacheError:  # No word occurs often enough.
+        added = []
+    if added:
+        logger.info("Added %d new words to the %d of %s, such as %s", len(added), len(old), start.folder, some(added))
+    return kind([*old.words, *added])
+
+
+def started_from(start: TrainedRun, run: TrainedRun, device: torch.device) -> tuple[Captioner, Statistics]:
+    """The starting run's model. A new word begins as the mean of the old ones, but as rare as the rarest."""
+    old, statistics = start.load(device, run.settings)
+    if len(run.vocabulary) == len(start.vocabulary):
+        return old, statistics
+    model, weights = run.build().to(device), old.state_dict()
+    for name, target in model.state_dict().items():
+        value = weights[name]
+        for axis in (axis for axis in range(value.dim()) if value.shape[axis] != target.shape[axis]):
+            filler = value.amin(axis, keepdim=True) if value.dim() == 1 else value.mean(axis, keepdim=True)
+            value = torch.cat([value, *[filler] * (target.shape[axis] - value.shape[axis])], axis)
+        target.copy_(value)
+    return model, statistics

@@ -1,0 +1,149 @@
+"""A store's life, with kills and half-made copies, against a plain dictionary."""
+
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+import warnings
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+import reelcache
+from reelcache.cache_schema.store import create_store
+
+IDS = st.sampled_from([f"v{number}" for number in range(4)])
+NAMES = st.sampled_from("abc")
+KILLS = st.none() | st.integers(0, 12)
+STEPS_ON_THE_DISK = ("rename", "link", "unlink", "fsync")
+
+
+def killed_at(step, call):
+    """Make the call in a process that dies, with no clean-up, just before its ``step``-th change to the disk."""
+    if step is None:
+        call()
+        return False
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # It warns of forking with threads.
+        child = os.fork()
+    if child:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, 9)
+        return status == 9
+    left = iter(range(step))
+
+    def fatal(original, *arguments, **options):
+        return os._exit(9) if next(left, None) is None else original(*arguments, **options)
+
+    for name in STEPS_ON_THE_DISK:
+        setattr(os, name, functools.partial(fatal, getattr(os, name)))
+    try:
+        call()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def state_of(location):
+    store = reelcache.open_store(location)
+    for name in store:
+        store[name].require_undamaged()
+    levels = {name: {id: round(store[name][id]["values"].item()) for id in store[name]} for name in store}
+    return levels, {id: (note.captions, note.split) for id, note in store.annotations().items()}
+
+
+class Life(RuleBasedStateMachine):
+    @initialize(format=st.sampled_from(["hdf5", "zarr"]))
+    def begin(self, format):
+        self.folder = Path(tempfile.mkdtemp())
+        self.store, self.levels, self.notes, self.clock = self.folder / "store", {}, {}, 0
+        create_store(self.store, format=format)
+        self.extract("a", {"v0", "v1", "v2"}, None)
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    def all_or_nothing(self, kill, call, levels, notes):
+        if not killed_at(kill, call) or state_of(self.store) != (self.levels, self.notes):
+            self.levels, self.notes = levels, notes
+
+    @rule(name=NAMES, ids=st.sets(IDS, min_size=1), kill=KILLS)
+    def extract(self, name, ids, kill):
+        for id in sorted(ids):
+            self.clock += 1
+            with wave.open(str(self.folder / f"{id}.wav"), "w") as file:
+                file.setparams((1, 2, 16_000, 0, "NONE", ""))
+                file.writeframes(np.full(4000 + self.clock, self.clock, "i2").tobytes())
+            self.levels.setdefault(name, {})[id] = self.clock
+        files, spec = [self.folder / f"{id}.wav" for id in ids], f"{name}=own_sound:Peak"
+        call = functools.partial(reelcache.extract_features, files, self.store, spec, workers=1, segment_seconds=0)
+        if killed_at(kill, call):
+            call()
+
+    @rule(ids=st.sets(IDS, min_size=1), split=st.sampled_from(["train", "val", "test"]), kill=KILLS)
+    def annotate(self, ids, split, kill):
+        self.clock += 1
+        rows = "".join(f"{id},caption {self.clock},{split}\n" for id in sorted(ids))
+        (file := self.folder / "captions.csv").write_text(f"id,caption,split\n{rows}")
+        notes = self.notes | dict.fromkeys(ids, ((f"caption {self.clock}",), split))
+        self.all_or_nothing(kill, lambda: reelcache.annotate(self.store, [file]), self.levels, notes)
+
+    @rule(id=IDS, kill=KILLS)
+    def withdraw(self, id, kill):
+        if not any(id in items for items in (self.notes, *self.levels.values())):
+            with pytest.raises(reelcache.ReelcacheError, match="None of the ids"):
+                reelcache.remove_items(self.store, [id])
+            return
+        *levels, notes = ({key: it[key] for key in it if key != id} for it in (*self.levels.values(), self.notes))
+        levels = dict(zip(self.levels, levels, strict=True))
+        self.all_or_nothing(kill, lambda: reelcache.remove_items(self.store, [id]), levels, notes)
+
+    @precondition(lambda self: self.levels)
+    @rule(data=st.data(), kill=KILLS)
+    def remove_feature(self, data, kill):
+        name = data.draw(st.sampled_from(sorted(self.levels)))
+        levels = {key: items for key, items in self.levels.items() if key != name}
+        self.all_or_nothing(kill, lambda: reelcache.remove_feature(self.store, name), levels, self.notes)
+
+    @precondition(lambda self: 0 < len(self.levels) < 3)
+    @rule(data=st.data(), kill=st.none() | st.integers(0, 30))
+    def rename(self, data, kill):
+        old, new = (data.draw(st.sampled_from(sorted(names))) for names in (self.levels, {*"abc"} - {*self.levels}))
+        call = functools.partial(reelcache.rename_feature, self.store, old, new)
+        if killed_at(kill, call):
+            found = state_of(self.store)[0]
+            assert found.keys() & {old, new} and all(found[it] == self.levels[old] for it in found.keys() & {old, new})
+            if old in found:
+                call()
+        self.levels[new] = self.levels.pop(old)
+
+    @rule(kill=st.none() | st.integers(0, 60))
+    def compact(self, kill):
+        killed_at(kill, lambda: reelcache.compact_store(self.store))
+
+    @rule(random=st.randoms(use_true_random=False).map(lambda random: np.random.default_rng(random.getrandbits(16))))
+    def move_by_a_copy_that_is_used_too_early(self, random):
+        self.clock += 1
+        copy, share = self.folder / f"copy{self.clock}", random.choice([0.6, 0.9, 0.98])
+        for file in sorted(file for file in self.store.rglob("*") if file.is_file()):
+            if (arrived := random.random() < share) or random.random() < 0.3:
+                (target := copy / file.relative_to(self.store)).parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(file.read_bytes()[: None if arrived else random.integers(40)])
+        for call in (state_of, reelcache.verify_store, state_of, reelcache.compact_store, state_of):
+            with contextlib.suppress(reelcache.ReelcacheError):
+                assert call(copy) == (self.levels, self.notes) or call is not state_of
+        self.store = shutil.copytree(self.store, copy, dirs_exist_ok=True)
+        assert reelcache.verify_store(self.store).ok
+
+    @invariant()
+    def it_holds_what_the_dictionary_does(self):
+        assert state_of(self.store) == (self.levels, self.notes)
+
+
+Life.TestCase.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 10)), stateful_step_count=20)
+TestLife = pytest.mark.slow(Life.TestCase)
