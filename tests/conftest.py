@@ -68,3 +68,9 @@ def callers_precision(request):
     for switch, value in zip(switches, before, strict=True):
         switch.fp32_precision = value
     assert after == [request.param] * 2
+
+
+@pytest.fixture(params=range(int(os.environ.get("REELCACHE_TEST_SEEDS", 1))))
+def seed(request):
+    """A test of learning must hold for any seed."""
+    return request.param

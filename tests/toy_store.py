@@ -67,3 +67,33 @@ def make_toy_store(path, items=40, splits=("train",) * 3 + ("val", "test"), form
             ]
             writer.annotate(item_id, Annotation(captions, splits[number % len(splits)]))
     return path
+
+
+def hidden_animal(random):
+    """A random animal is in each cell, and the marked one is named. Only a look at that cell tells which it is."""
+    animals, cell = random.integers(4, size=9), random.integers(9)
+    cells = np.eye(12)[animals]
+    cells[cell, 8:] += 1
+    return cells, cell, ANIMALS[animals[cell]]
+
+
+def lone_animal(random):
+    """Some maps are empty, so that no animal can be known by the absence of the others."""
+    label, cell, cells = random.integers(5), random.integers(9), np.tile(np.eye(12)[11] / 3, (9, 1))
+    cells[cell] = np.eye(12)[label] if label < 4 else cells[cell]
+    return cells, cell, [*ANIMALS, "nothing"][label]
+
+
+def make_map_store(path, scene, items):
+    """Maps of 3 × 3 cells. With the animal first in the caption, an LSTM cannot have read it at an earlier word."""
+    random = np.random.default_rng(0)
+    with create_store(path).writer() as writer:
+        writer.declare("maps", recipe("maps", "maps"))
+        for number in range(items):
+            cells, cell, word = scene(random)
+            maps = (3 * cells + 0.15 * random.standard_normal((9, 12))).T.reshape(1, 12, 3, 3).astype("f2")
+            arrays = {"values": maps, "times": np.zeros(1), "cells": np.array([cell])}
+            writer.add("maps", f"v{number}", arrays, Source(hash=str(number)))
+            split = {0: "val", 1: "test"}.get(number % 10, "train")
+            writer.annotate(f"v{number}", Annotation((f"{word} is moving",), split))
+    return path

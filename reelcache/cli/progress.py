@@ -23,6 +23,8 @@ def show_log() -> None:
     logger = logging.getLogger("reelcache")
     logger.handlers, logger.propagate = [_NoteHandler()], False
     logger.setLevel(logging.INFO)
+    # Dask's client logs tracebacks when its scheduler goes, which we say in one line. Dask sets this logger's level.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
 
 
 class _Meter:

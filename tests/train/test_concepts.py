@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 import pytest
-from toy_store import ANIMALS, SMALL, animal_of, make_toy_store
+from toy_store import ANIMALS, SMALL, lone_animal, make_map_store, make_toy_store
 
 from reelcache.cache_schema.maintenance.pack import pack_stores
-from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.extraction import extract_features
@@ -41,20 +41,19 @@ def animals(tmp_path):
     return tmp_path / "animals.txt"
 
 
-def test_the_localizer_finds_the_named_cell_of_held_out_items_from_captions_alone(tmp_path, animals, real_device):
-    path = make_toy_store(tmp_path / "store", items=120)
-    # With the animal first, the LSTM cannot have read it at an earlier word.
-    with (store := open_store(path)).writer() as writer:
-        for item_id, note in store.annotations().items():
-            writer.annotate(item_id, Annotation((f"{animal_of(item_id)} is moving",), note.split))
-    learn(path, tmp_path / "out", real_device, animals, hidden=128, attention_rate=0.002)
+def test_the_localizer_finds_the_named_cell_of_held_out_items_from_captions_alone(tmp_path, animals, real_device, seed):
+    path = make_map_store(tmp_path / "store", lone_animal, 400)
+    settings = {"hidden": 128, "attention_rate": 0.002, "attention_batch": 25, "frames": 1, "localizer_epochs": 8}
+    settings["alignment"] = 0  # With five distinct captions, a batch has no true negatives for that loss.
+    learn(path, tmp_path / "out", real_device, animals, seed=seed, **settings)
     assert not extract_features([], path, f"concepts,weights={tmp_path / 'out'}", device=real_device).failures
     store, hits = open_store(path), []
-    for item_id in [item_id for item_id, note in store.annotations().items() if note.split == "test"]:
-        found, maps, label = store["concepts"][item_id], store["maps"][item_id], ANIMALS.index(animal_of(item_id))
-        hits += list(found["masks"][:, label].reshape(-1, 9).argmax(axis=1) == maps["cells"])
-        assert len(found["values"]) == len(found["classes"]) == (found["masks"].max(axis=(2, 3)) >= 77).sum()
-    assert np.mean(hits) > 0.7  # Chance is 1 in 9. Attention can tell one animal of four by looking away from it.
+    for item_id, note in store.annotations().items():
+        if note.split == "test" and (animal := note.captions[0].split()[0]) in ANIMALS:
+            found, cell = store["concepts"][item_id], store["maps"][item_id]["cells"][0]
+            hits.append(found["masks"][0, ANIMALS.index(animal)].argmax() == cell)
+            assert len(found["values"]) == len(found["classes"]) == (found["masks"].max(axis=(2, 3)) >= 77).sum()
+    assert len(hits) > 25 and np.mean(hits) >= 0.95  # Chance is 1 in 9.
 
 
 def test_only_stages_whose_inputs_changed_are_redone(tmp_path, animals):

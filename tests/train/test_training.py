@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toy_store import SMALL, animal_of, make_toy_store, recipe
+from toy_store import SMALL, animal_of, hidden_animal, make_map_store, make_toy_store, recipe
 
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import open_store
@@ -49,16 +49,18 @@ def trained(toy_store, tmp_path_factory):
         ("lstm", [], {}),
         ("rescap", ["look"], {}),
         ("cmg", ["look"], {"objective": "weighted-xe", "batch_videos": 2, "learning_rate": 0.005, "epochs": 25}),
-        (
-            "lstm",
-            ["maps"],
-            {"attention": True, "schedule": "cosine", "label_smoothing": 0.1, "epochs": 30, "patience": 30},
-        ),
     ],
 )
-def test_a_model_learns_to_name_what_is_in_held_out_items(toy_store, tmp_path, real_device, model, features, settings):
-    train(toy_store, tmp_path, real_device, model, features, **{"epochs": 14} | settings)
+def test_a_model_learns_to_name_held_out_items(toy_store, tmp_path, real_device, seed, model, features, settings):
+    train(toy_store, tmp_path, real_device, model, features, **{"epochs": 14, "seed": seed} | settings)
     assert accuracy(tmp_path, real_device) == 1
+
+
+def test_attention_finds_what_the_mean_of_a_map_hides(tmp_path, real_device, seed):
+    store = make_map_store(tmp_path / "store", hidden_animal, 600)
+    options = {"schedule": "cosine", "label_smoothing": 0.1, "epochs": 12, "patience": 12, "batch_videos": 25}
+    train(store, tmp_path / "run", real_device, attention=True, seed=seed, **options)
+    assert evaluate_run(tmp_path / "run", meteor=False, device=real_device).scores.corpus["Bleu_1"] > 0.999
 
 
 @pytest.mark.parametrize(
