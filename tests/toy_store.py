@@ -78,9 +78,13 @@ def hidden_animal(random):
 
 
 def lone_animal(random):
-    """Some maps are empty, so that no animal can be known by the absence of the others."""
-    label, cell, cells = random.integers(5), random.integers(9), np.tile(np.eye(12)[11] / 3, (9, 1))
+    """One animal among clutter. A veil over all cells hides it in the map's mean, so attention has to find it.
+
+    Some maps have none, so that no animal can be known by the absence of the others.
+    """
+    label, cell, cells = random.integers(5), random.integers(9), np.eye(12)[random.integers(4, 12, size=9)]
     cells[cell] = np.eye(12)[label] if label < 4 else cells[cell]
+    cells[:, :4] += 0.3 * random.random(4)
     return cells, cell, [*ANIMALS, "nothing"][label]
 
 

@@ -43,7 +43,7 @@ def animals(tmp_path):
 
 def test_the_localizer_finds_the_named_cell_of_held_out_items_from_captions_alone(tmp_path, animals, real_device, seed):
     path = make_map_store(tmp_path / "store", lone_animal, 400)
-    settings = {"hidden": 128, "attention_rate": 0.002, "attention_batch": 25, "frames": 1, "localizer_epochs": 8}
+    settings = {"hidden": 64, "attention_rate": 0.003, "attention_batch": 25, "frames": 1, "localizer_epochs": 8}
     settings["alignment"] = 0  # With five distinct captions, a batch has no true negatives for that loss.
     learn(path, tmp_path / "out", real_device, animals, seed=seed, **settings)
     assert not extract_features([], path, f"concepts,weights={tmp_path / 'out'}", device=real_device).failures
