@@ -1,6 +1,7 @@
 """Going on from earlier work: resuming a run in its folder, and starting from another run's weights."""
 
 import dataclasses
+import json
 import logging
 from collections.abc import Sequence
 
@@ -68,7 +69,7 @@ def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[s
     if earlier.model != run.model:
         return [f"the model was {earlier.model}, now {run.model}"]
     earlier.code = run.code
-    before, now = dataclasses.asdict(earlier.settings), dataclasses.asdict(run.settings)
+    before, now = json.loads(json.dumps(dataclasses.asdict(earlier.settings))), run.saved_settings  # Tuples as lists.
     differences = [
         f"{key} was {before.get(key)}, now {value}"
         for key, value in now.items()

@@ -215,6 +215,7 @@ class Encoder(nn.Module):
     @dataclass(frozen=True, kw_only=True)
     class Settings(reelcache.TrainSettings):
         size: int = 4
+        sides: tuple[int, int] = (1, 2)
 
     def __init__(self, inputs, settings):
         super().__init__()
@@ -242,6 +243,7 @@ def test_a_researchers_own_class_gets_training_search_and_scores(toy_store, tmp_
     (tmp_path / "own_models.py").write_text(OWN_MODELS)
     monkeypatch.syspath_prepend(tmp_path)
     options = {"model": f"own_models:{name}", "features": ["look"], **settings}
+    train(toy_store, tmp_path / "xe", epochs=11, **options)
     train(toy_store, tmp_path / "xe", epochs=12, **options)
     train(
         toy_store,
