@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from reelcache.cache_schema.container.segments import Segment
-from reelcache.cache_schema.container.tables import field_checksum, offsets_of
+from reelcache.cache_schema.container.tables import offsets_of
 from reelcache.cache_schema.records import DamageError
 
 ItemArrays = dict[str, np.ndarray]
@@ -32,22 +33,31 @@ def batches(segment: Segment, group: str, rows: np.ndarray, fields: Iterable[str
     return [run.tolist() for run in np.split(rows, cuts) if len(run)]
 
 
+def read_field(segment: Segment, group: str, rows: Sequence[int], name: str) -> tuple[np.ndarray, list[slice]]:
+    """One field of a batch of items: a block that spans them, and where each lies in it, once it has been checked."""
+    (array,), described = segment.arrays(group, [name]), segment.fields(group)[name]
+    offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
+    first = offsets.item(rows[0])
+    with segment.reading():
+        if (array.layout.dtype, array.layout.shape[1:]) != described:
+            raise DamageError(f"{name!r} has the wrong type or shape")
+        block = array.rows(first, offsets.item(rows[-1] + 1))
+    data, row_bytes = block.reshape(-1).view(np.uint8).data, block.itemsize * math.prod(block.shape[1:])
+    places = [slice(offsets.item(row) - first, offsets.item(row + 1) - first) for row in rows]
+    for row, place in zip(rows, places, strict=True):
+        if xxh3_64_intdigest(data[place.start * row_bytes : place.stop * row_bytes]) != checksums.item(row):
+            raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
+    return block, places
+
+
 def read_rows(segment: Segment, group: str, rows: Sequence[int], fields: Sequence[str]) -> list[ItemArrays]:
     """Read and check the items of one batch."""
     items: list[ItemArrays] = [{} for _ in rows]
-    described = segment.fields(group)
-    for name, array in zip(fields, segment.arrays(group, fields), strict=True):
-        offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
-        first = offsets.item(rows[0])
-        with segment.reading():
-            if (array.layout.dtype, array.layout.shape[1:]) != described[name]:
-                raise DamageError(f"{name!r} has the wrong type or shape")
-            block = array.rows(first, offsets.item(rows[-1] + 1))
-        for item, row in zip(items, rows, strict=True):
-            values = block[offsets.item(row) - first : offsets.item(row + 1) - first]
-            if field_checksum(values) != checksums.item(row):
-                raise DamageError(f"{name!r} in {segment.name} does not match its checksum")
-            item[name] = values.copy() if len(rows) > 1 else values
+    segment.arrays(group, fields)  # Found together, they cost one opening of the container.
+    for name in fields:
+        block, places = read_field(segment, group, rows, name)
+        for item, place in zip(items, places, strict=True):
+            item[name] = block[place].copy() if len(rows) > 1 else block
     return items
 
 

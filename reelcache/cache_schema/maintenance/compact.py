@@ -6,6 +6,7 @@ after each of its records is either beaten by a newer one or copied to a segment
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +28,7 @@ from reelcache.progress import Progress, silent
 # A merged segment is full when it has both. The first bounds the spare disk needed; the second, the number of files.
 _FULL_BYTES = 4 * 1024**3
 _FULL_ITEMS = 10_000
+_DELETING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,14 @@ def _compact(store: Store, progress: Progress) -> None:
 
 def _delete(contents: Contents, stems: list[str]) -> None:
     folder = contents.folder()
-    for stem in stems:
+
+    def delete(stem: str) -> None:
         # The index file goes first: alone, it would mean that the segment was lost.
         (folder / live.SEGMENTS / (stem + INDEX_SUFFIX)).unlink(missing_ok=True)
         discard(folder / live.SEGMENTS / (stem + SUFFIXES[contents.format]))
+
+    with ThreadPoolExecutor(_DELETING_THREADS) as pool:  # A Zarr segment is hundreds of files, each a wait on the disk.
+        list(pool.map(delete, stems))
     if stems:
         live.note_files(folder, gone=stems)
 

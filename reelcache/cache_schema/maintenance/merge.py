@@ -7,7 +7,7 @@ import xxhash
 
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import Layout, StoredArray
-from reelcache.cache_schema.container.items import batches, read_rows
+from reelcache.cache_schema.container.items import batches, read_field
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import OK, Annotation, DamageError
@@ -65,14 +65,15 @@ def merged_feature(
     def rows_of(field: str, layout: Layout, framing: int) -> Iterator[np.ndarray | bytes]:
         nonlocal done
         for segment, rows in stored:
-            (array,) = segment.arrays(name, [field])
+            array = segment.arrays(name, fields)[list(fields).index(field)]
             alike = array.framing == framing and array.layout.chunk_shape == layout.chunk_shape
             for batch in batches(segment, name, rows, [field]):
                 if alike and layout.compressed and layout.chunk_rows == 1:
                     for row in batch:
                         yield from _checked_chunks(segment, name, field, array, row)
                 else:
-                    yield from (item[field] for item in read_rows(segment, name, batch, [field]))
+                    block, places = read_field(segment, name, batch, field)
+                    yield from [block] if batch[-1] - batch[0] < len(batch) else map(block.__getitem__, places)
                 done += len(batch)
                 on_copied(done, total)
 
