@@ -11,8 +11,10 @@ from typing import Any
 from reelcache.cache_schema.container.tables import require_feature_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
+from reelcache.extract.corrections import refuse_uncorrected
 from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
+from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec, extractor_class
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
@@ -30,6 +32,7 @@ class BoundExtractor:
     extractor: Extractor
     input: InputRequest
     provenance: Provenance
+    reads_text: bool = False  # Whether its input is a stored feature of text.
 
     @property
     def reads_media(self) -> bool:
@@ -49,7 +52,7 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
         import_extra(reader, extra="decord")
     for spec in specs:
         require_feature_name(spec.name)
-    extractors = [spec.extractor() for spec in specs]
+    extractors = [spec.with_folder_as_weights().extractor() for spec in specs]
     located, missing = [], []
     for spec, extractor in zip(specs, extractors, strict=True):
         try:
@@ -63,6 +66,8 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
     provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
         features.append(_bind(spec, extractor, reader, provenances))
+        if spec.name in stored:
+            refuse_uncorrected(spec.name, stored[spec.name], features[-1].provenance)
         provenances[spec.name] = features[-1].provenance
     return features
 
@@ -73,6 +78,11 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
         raise ReelcacheError(f"{name!r} was imported, so its extraction cannot be repeated for a new file.")
     if weights is None and provenance.has_random_weights:
         weights = RANDOM
+    if (
+        weights is None
+        and Path(folder := provenance.notes.get("model_folder", ""), "config.json").expanduser().exists()
+    ):
+        weights = folder or None
     if weights is None and "weights_file" in provenance.notes:
         raise ReelcacheError(
             f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
@@ -96,10 +106,13 @@ def _input_of(spec: Spec, extractor: Extractor) -> InputRequest:
 
 
 def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[str, Provenance]) -> BoundExtractor:
-    wanted = extractor.input()
+    wanted, reads_text = extractor.input(), False
     identity: dict[str, Any] = {"version": extractor.version}
     if isinstance(wanted, Stored):
         identity["inputs"] = {wanted.feature: _input_fingerprint(spec.name, wanted, provenances)}
+        reads_text = provenances[wanted.feature].type == "text"
+        if isinstance(extractor, HfText) and not reads_text:
+            raise UsageError(f"{spec.name}: of={wanted.feature} holds no text. Name a transcript, or captions.")
     elif isinstance(wanted, MediaInput):
         identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **fingerprinted_options(wanted)}}
     elif not isinstance(wanted, Annotations):
@@ -107,6 +120,8 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
     settings = fingerprinted_options(extractor)
     shown = dict(spec.options)
     notes: dict[str, Any] = {"versions": _library_versions()}
+    if spec.model_folder:
+        notes |= {"model_folder": spec.model_folder, "weights_file": Path(spec.model_folder).absolute().name}
     if location := settings.pop("weights", None):
         identity["weights"] = digest_weights(location, extractor.origin())
         if "weights" in shown and location != RANDOM:
@@ -114,14 +129,14 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
             del shown["weights"]
     identity |= extractor.identity()
     provenance = Provenance(
-        kind=spec.kind,
+        kind=spec.with_folder_as_weights().kind,
         type=extractor.type,
         settings=_as_json(settings),
         identity=_as_json(identity),
         labels=_as_json(extractor.labels()),
         notes=notes | {"spec": str(replace(spec, options=shown))},
     )
-    return BoundExtractor(spec.name, extractor, wanted, provenance)
+    return BoundExtractor(spec.name, extractor, wanted, provenance, reads_text)
 
 
 def _input_fingerprint(name: str, wanted: Stored, provenances: Mapping[str, Provenance]) -> str:

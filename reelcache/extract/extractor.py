@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from reelcache.errors import UsageError
-from reelcache.extract.inputs import InputRequest
+from reelcache.extract.inputs import FORMERLY, InputRequest
 from reelcache.extract.weights import Origin
 from reelcache.settings import option_names
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _STEPS = ("prepare", "forward", "network", "finish")
-FORMERLY = "formerly"
-"""In the metadata of an option that was added later: the value that the code before it implied."""
 
 
 class Extractor:

@@ -1,6 +1,6 @@
 """What an extractor can ask to be fed. Media arrives as a stream of *rows*: frames, windows or slices of sound."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from reelcache.errors import unknown
@@ -10,7 +10,10 @@ MAX_FPS = 1000
 MAX_PICKED_FRAMES = 10_000
 KEYFRAME_FPS = 5
 
-Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "fast_bilinear"]
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "nearest", "fast_bilinear", "aliased_bilinear"]
+Alignment = Literal["centre", "start", "pauses"]
+FORMERLY = "formerly"
+"""In the metadata of an option that was added later: the value that the code before it implied."""
 
 
 def _require_range(name: str, value: float | None, limit: float) -> None:
@@ -24,13 +27,16 @@ class Geometry:
 
     ``short_side`` keeps the aspect ratio and rounds the long side down; ``size`` (height, width) does not keep it.
     The result equals torchvision's ``Resize`` and ``CenterCrop`` on a Pillow image, except that ``fast_bilinear``
-    scales during colour conversion, which is several times cheaper and not bit-equal to Pillow.
+    scales during colour conversion, which is several times cheaper and not bit-equal to Pillow, and that
+    ``aliased_bilinear`` does not smooth first, like ``antialias=False``. With ``floor_crop`` a crop that falls between
+    two pixels always moves up and left, as in transformers.
     """
 
     short_side: int | None = None
     size: tuple[int, int] | None = None
     crop: tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
+    floor_crop: bool = field(default=False, metadata={FORMERLY: False})
 
     def __post_init__(self) -> None:
         for name, sides in (("size", self.size), ("crop", self.crop)):
@@ -74,6 +80,7 @@ class Frames(Geometry):
 class Windows(Geometry):
     """Runs of ``length`` consecutive source frames, one starting every ``stride`` frames.
 
+    With ``fps``, the frames are those of ``Frames(fps=fps)`` instead, and ``stride`` counts those.
     Only whole windows are given, but a video shorter than one window repeats its last frame to fill it.
     With ``stride=None`` the item is one window, whose frames are spread as by ``Frames(frames=length)``.
     A window's time is that of its first frame.
@@ -81,33 +88,45 @@ class Windows(Geometry):
 
     length: int
     stride: int | None
+    fps: float | None = field(default=None, metadata={FORMERLY: None})
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_range("length", self.length, MAX_PICKED_FRAMES)
         _require_range("stride", self.stride, MAX_PICKED_FRAMES)
+        _require_range("fps", self.fps, MAX_FPS)
+        if self.fps is not None and self.stride is None:
+            raise ValueError("fps= needs stride=, the number of frames from one window to the next.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Audio:
     """Mono float32 sound in rows of ``window_samples``. An item without sound is recorded as absent.
 
-    Row i is centred on sample ``i * hop_samples``, with silence beyond the ends, as librosa frames a signal.
+    ``align="centre"``: row i is centred on sample ``i * hop_samples``, with silence beyond the ends, as librosa frames
+    a signal. A hop of more than half a window can then leave the end of the sound out.
+    ``"start"``: row i starts at that sample, and the last row ends with the sound, so it may be shorter.
+    ``"pauses"``: likewise, but each row ends at the quietest moment of its last sixth, where the next one starts.
     """
 
     sample_rate: int = 16_000
     window_samples: int = 16_000
     hop_samples: int = 16_000
+    align: Alignment = field(default="centre", metadata={FORMERLY: "centre"})
 
     def __post_init__(self) -> None:
         _require_range("sample_rate", self.sample_rate, 384_000)
         _require_range("window_samples", self.window_samples, 60 * self.sample_rate)
         _require_range("hop_samples", self.hop_samples, 60 * self.sample_rate)
+        if self.align not in get_args(Alignment):
+            raise ValueError(unknown("align", self.align, get_args(Alignment)))
+        if self.align == "pauses" and not self.sample_rate <= self.hop_samples == self.window_samples:
+            raise ValueError("align='pauses' needs windows of a second or more, and a hop of the same length.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stored:
-    """The rows of ``values`` of another feature in the same store, optionally only with this fingerprint."""
+    """The rows of ``values``, or of ``text``, of another stored feature, optionally only with this fingerprint."""
 
     feature: str
     fingerprint: str | None = None

@@ -7,8 +7,8 @@ from typing import Any
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.extractor import Extractor, as_extractor
+from reelcache.extract.kinds.hf.choice import CLASSES
 from reelcache.extract.registry import kinds
-from reelcache.extract.weights import cached_weights
 from reelcache.settings import import_class, option_names
 
 
@@ -29,6 +29,9 @@ def list_kinds() -> list[Kind]:
             described.append(_describe(name, as_extractor(import_class(target), name)))
         except ReelcacheError as error:
             described.append(Kind(name=name, summary=str(error)))
+        if name == "hf:":
+            others = {"hf:VIDEO_MODEL": CLASSES["video"], "hf:SOUND_MODEL": CLASSES["sound"]}
+            described += [dataclasses.replace(_describe(name, cls), name=shown) for shown, cls in others.items()]
     return described
 
 
@@ -50,5 +53,5 @@ def _weights_state(extractor: Extractor) -> str:
         return "none needed"
     if origin.hub_repo is None:
         return f"not present; pass weights=PATH, from {origin.where} (licence: {origin.licence})"
-    state = "present" if cached_weights(origin) else "not present; downloaded on first use"
+    state = "present" if origin.cached() else "not present; downloaded on first use"
     return f"{state} ({origin.hub_repo}, licence: {origin.licence})"

@@ -1,9 +1,11 @@
 """The kinds of extractor, the presets, and the SPEC syntax that names them."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from reelcache.errors import UsageError, unknown
@@ -11,6 +13,7 @@ from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.settings import build, import_class, split_pairs
 
 ENTRY_POINT_GROUP = "reelcache.extractors"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 # A kind that ends in a colon is a family: the rest of the name is the class's ``model`` field.
 _BUILT_IN = {
@@ -19,11 +22,14 @@ _BUILT_IN = {
     "resnet101": "timm_models:Resnet101",
     "resnet50": "timm_models:Resnet50",
     "timm:": "timm_models:Timm",
-    "hf:": "hf_models:HuggingFace",
+    "hf:": "hf.image:HfImage",  # Or another of `hf.choice`, by the model's configuration.
+    "text:": "hf.text:HfText",
+    "torchvision:": "torchvision_models:Torchvision",
     "pretrainedmodels:": "pretrained_models:PretrainedModels",
     "c3d": "c3d:C3d",
     "eco": "eco:Eco",
     "mfcc": "mfcc:Mfcc",
+    "transcript": "hf.transcript:Transcript",
     "category": "category:Category",
     "reltr": "reltr:Reltr",
     "detr": "detr:Detr",
@@ -34,6 +40,12 @@ PRESETS = {
     "cmg-msrvtt": ("irv2", "c3d", "mfcc", "resnet101", "reltr"),
     "cmg-msvd": ("resnext", "eco", "resnet101", "reltr"),
     "rescap": ("resnet50",),
+    "modern": (
+        "look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1",
+        "motion=hf:microsoft/xclip-base-patch32,pool=joint,fps=4",
+        "sound=hf:openai/whisper-base,fps=1",
+        "transcript",
+    ),
 }
 
 
@@ -60,7 +72,25 @@ class Spec:
 
     def extractor(self) -> Extractor:
         cls, fixed = extractor_class(self.kind)
+        if self.kind.startswith("hf:"):
+            from reelcache.extract.kinds.hf.choice import class_for
+
+            cls = class_for(fixed["model"], self.options.get("weights"))
         return build(cls, {**self.options, **fixed}, what=self.kind)
+
+    @property
+    def model_folder(self) -> str | None:
+        """The local folder that is given as the model's name, if it is one and its weights are meant."""
+        family, _, model = self.kind.partition(":")
+        takes_folders = family in ("hf", "text", "timm") and model and "weights" not in self.options
+        return model if takes_folders and Path(model, "config.json").expanduser().is_file() else None
+
+    def with_folder_as_weights(self) -> "Spec":
+        """A folder's content goes into the fingerprint, like that of any weights, and its place does not."""
+        if (folder := self.model_folder) is None:
+            return self
+        name = folder if _HUB_NAME.fullmatch(folder) else os.path.basename(os.path.abspath(folder))
+        return Spec(self.name, f"{self.kind.partition(':')[0]}:{name}", {**self.options, "weights": folder})
 
 
 def extractor_class(kind: str) -> tuple[type[Extractor], dict[str, str]]:
@@ -90,7 +120,7 @@ def gather_specs(features: Sequence[str], preset: str | None, weights: Mapping[s
     for spec in map(Spec.parse, features):
         if asked.setdefault(spec.name, spec) != spec:
             raise UsageError(f"Two features are named {spec.name!r}. Give each its own, as in other={spec.kind}.")
-    specs = {kind: Spec.parse(kind) for kind in PRESETS.get(preset or "", ())} | asked
+    specs = {spec.name: spec for spec in map(Spec.parse, PRESETS.get(preset or "", ()))} | asked
     if not specs:
         raise UsageError("Name what to extract with --feature or --preset. `reelcache features` lists the kinds.")
     for name, location in weights.items():

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import pickle
+import struct
+import tarfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,16 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 RANDOM = "random"
+_UNREADABLE = (
+    pickle.UnpicklingError,
+    tarfile.TarError,
+    struct.error,
+    RuntimeError,
+    EOFError,
+    OSError,
+    LookupError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,18 +42,28 @@ class Origin:
     hub_repo: str | None = None
     hub_files: tuple[str, ...] = ("model.safetensors",)
 
+    def files(self, folder: Path) -> list[Path]:
+        """The files of a folder that count as the weights."""
+        return [folder / name for name in self.hub_files]
 
-def cached_weights(origin: Origin) -> Path | None:
-    """The hub weights, if they are on this machine already."""
-    if origin.hub_repo is None:
-        return None
-    from huggingface_hub import try_to_load_from_cache
+    def cached(self) -> Path | None:
+        """The hub weights, if they are on this machine already."""
+        from huggingface_hub import try_to_load_from_cache
 
-    found = [try_to_load_from_cache(origin.hub_repo, name) for name in origin.hub_files]
-    paths = [Path(path) for path in found if isinstance(path, str)]
-    if len(paths) < len(found):
-        return None
-    return paths[0] if len(paths) == 1 else paths[0].parent
+        found = [try_to_load_from_cache(str(self.hub_repo), name) for name in self.hub_files]
+        paths = [Path(path) for path in found if isinstance(path, str)]
+        if len(paths) < len(found):
+            return None
+        return paths[0] if len(paths) == 1 else paths[0].parent
+
+    def fetch(self) -> Path:
+        """The hub weights, downloaded if need be."""
+        from huggingface_hub import hf_hub_download
+
+        if cached := self.cached():
+            return cached
+        paths = [Path(hf_hub_download(str(self.hub_repo), name)) for name in self.hub_files]
+        return paths[0] if len(paths) == 1 else paths[0].parent
 
 
 def locate_weights(feature: str, choice: str | None, origin: Origin | None) -> str:
@@ -57,16 +79,11 @@ def locate_weights(feature: str, choice: str | None, origin: Origin | None) -> s
         return str(path.absolute())
     if origin is None or origin.hub_repo is None:
         raise ReelcacheError(f"{feature} needs weights, which cannot be downloaded automatically.{advice}")
-    if (cached := cached_weights(origin)) is not None:
-        return str(cached)
-    from huggingface_hub import hf_hub_download
-
     try:
-        paths = [Path(hf_hub_download(origin.hub_repo, name)) for name in origin.hub_files]
+        return str(origin.fetch())
     except Exception as error:  # The hub client raises its own errors, httpx's and OSError.
         cause = str(error).strip().partition("\n")[0]
         raise ReelcacheError(f"{feature}: cannot download {origin.hub_repo} ({cause}).{advice}") from error
-    return str(paths[0] if len(paths) == 1 else paths[0].parent)
 
 
 def digest_weights(location: str, origin: Origin | None) -> str:
@@ -76,7 +93,7 @@ def digest_weights(location: str, origin: Origin | None) -> str:
     path = Path(location)
     files = [path]
     if path.is_dir():
-        files = [path / name for name in origin.hub_files] if origin else sorted(path.rglob("*"))
+        files = origin.files(path) if origin else sorted(path.rglob("*"))
     digest = xxhash.xxh3_128()
     for file in files:
         if not file.exists():
@@ -93,12 +110,17 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     import safetensors.torch
     import torch
 
+    from reelcache.extract.networks.tar_checkpoint import read_tar_checkpoint
+
     try:
         if path.endswith(".safetensors"):
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, OSError, LookupError) as error:
+        if tarfile.is_tarfile(path):
+            checkpoint = read_tar_checkpoint(path)
+        else:
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (safetensors.SafetensorError, *_UNREADABLE) as error:
         raise ReelcacheError(
             f"{path} is not a checkpoint of plain tensors ({type(error).__name__}). Is the download complete?"
         ) from error

@@ -142,7 +142,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", SHAPES)
 def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monkeypatch, preset, real_device):
     (tmp_path / "sitecustomize.py").write_text(COUNT_DECODING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

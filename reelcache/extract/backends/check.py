@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from reelcache.extract.backends.rows import take
+from reelcache.extract.trials import texture
 
 MIN_COSINE = 0.999
 # A relative error of e means a cosine of at least 1 - e²/2, and unlike a cosine it also sees scale.
 _MAX_RELATIVE_ERROR = (2 * (1 - MIN_COSINE)) ** 0.5
-_TEXTURE_CELLS = 12
 
 
 def agree(found: dict[str, Tensor], expected: dict[str, Tensor]) -> bool:
@@ -24,12 +22,6 @@ def agree(found: dict[str, Tensor], expected: dict[str, Tensor]) -> bool:
         if not ((got - wanted).norm(dim=1) <= _MAX_RELATIVE_ERROR * wanted.norm(dim=1)).all():
             return False
     return True
-
-
-def texture(height: int, width: int, seed: int = 0) -> np.ndarray:
-    """A uint8 RGB frame (H, W, 3) of coloured blotches, from black to white."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (_TEXTURE_CELLS, _TEXTURE_CELLS, 3), np.uint8)
-    return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
 
 
 def telling_rows(batch: Any, *, pixels: bool) -> Any:

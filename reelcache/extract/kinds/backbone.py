@@ -22,6 +22,34 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bgr: bool = False
+    floor_crop: bool = False
+
+    def geometry(self, side: int | None = None) -> dict[str, Any]:
+        """The options of a ``Geometry``: for the model's own input, or scaled to one of ``side`` by ``side``."""
+        crop = (side, side) if side else self.crop
+        resized: dict[str, Any] = (
+            {"short_side": self.resize * crop[0] // self.crop[0]}
+            if isinstance(self.resize, int)
+            else {"size": tuple(one * new // old for one, new, old in zip(self.resize, crop, self.crop, strict=True))}
+        )
+        floor_crop = self.floor_crop and self.resize != self.crop
+        return resized | {"crop": crop, "interpolation": self.interpolation, "floor_crop": floor_crop}
+
+    def identity(self) -> dict[str, Any]:
+        return {"normalise": {"mean": self.mean, "std": self.std, "bgr": self.bgr}}
+
+    def before(self, trunk: "nn.Module", *, maps: bool = False, grid: int | None = None) -> "nn.Module":
+        """The whole network, which takes bytes."""
+        from reelcache.extract.networks.image import ImageNetwork
+        from reelcache.extract.networks.normalise import Normalise
+
+        normalise = Normalise([255 * mean for mean in self.mean], [255 * std for std in self.std], bgr=self.bgr)
+        return ImageNetwork(normalise, trunk, maps=maps, grid=grid)
+
+
+def require_mean_of_layer(pool: str, layer: int | None) -> None:
+    if layer is not None and pool not in ("model", "mean"):
+        raise ValueError(f"layer= gives the mean of that layer's tokens, so it does not go with pool={pool}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,27 +87,15 @@ class Backbone(Sampled):
 
     def input(self) -> Frames:
         own = self.preprocessing()
-        crop = (self.size, self.size) if self.size else own.crop
         if self.fit == "whole":
-            return self.sample(size=crop, interpolation=own.interpolation)
-        geometry: dict[str, Any] = (
-            {"short_side": own.resize * crop[0] // own.crop[0]}
-            if isinstance(own.resize, int)
-            else {"size": tuple(side * new // old for side, new, old in zip(own.resize, crop, own.crop, strict=True))}
-        )
-        return self.sample(**geometry, crop=crop, interpolation=own.interpolation)
+            return self.sample(size=(self.size, self.size) if self.size else own.crop, interpolation=own.interpolation)
+        return self.sample(**own.geometry(self.size))
 
     def identity(self) -> dict[str, Any]:
-        own = self.preprocessing()
-        return {"normalise": {"mean": own.mean, "std": own.std, "bgr": own.bgr}}
+        return self.preprocessing().identity()
 
     def network(self) -> "nn.Module":
-        from reelcache.extract.networks.image import ImageNetwork
-        from reelcache.extract.networks.normalise import Normalise
-
-        own = self.preprocessing()
-        normalise = Normalise([255 * mean for mean in own.mean], [255 * std for std in own.std], bgr=own.bgr)
-        return ImageNetwork(normalise, self.trunk(), maps=self.output == "maps", grid=self.grid)
+        return self.preprocessing().before(self.trunk(), maps=self.output == "maps", grid=self.grid)
 
     def finish(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if self.output == "pooled" or self.map_dtype == "float32":

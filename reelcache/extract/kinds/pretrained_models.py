@@ -1,6 +1,7 @@
 """Models of the pretrainedmodels package, which much published captioning code used."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,14 @@ if TYPE_CHECKING:
     from torch import nn
 
 _CROP_FRACTION = 0.875
+_CLASSIFIERS = ("last_linear.", "fc.", "classifier.")
+# The package's files for these families have torchvision's names, which it changes after loading them.
+_RENAMED = {
+    "alexnet": {r"^features\.": "_features.", r"^classifier\.1\.": "linear0.", r"^classifier\.4\.": "linear1."},
+    "vgg": {r"^features\.": "_features.", r"^classifier\.0\.": "linear0.", r"^classifier\.3\.": "linear1."},
+    "squeezenet": {r"^classifier\.1\.": "last_conv."},
+    "densenet": {r"(denselayer\d+\.(?:norm|conv))\.([12])\.": r"\1\2."},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +56,12 @@ class PretrainedModels(Backbone):
         package = import_extra("pretrainedmodels", extra="pretrainedmodels")
         trunk = PretrainedModelsTrunk(getattr(package, self.model)(pretrained=None))
         if self.weights != RANDOM:
-            state = read_checkpoint(str(self.weights))
-            kept = {key: value for key, value in state.items() if not key.startswith(("last_linear.", "fc."))}
+            state = {self._own_key(key): value for key, value in read_checkpoint(str(self.weights)).items()}
+            kept = {key: value for key, value in state.items() if not key.startswith(_CLASSIFIERS)}
             load_strictly(trunk.model, kept, path=str(self.weights))
         return trunk
+
+    def _own_key(self, key: str) -> str:
+        for pattern, renamed in _RENAMED.get(re.sub(r"\d.*", "", self.model), {}).items():
+            key = re.sub(pattern, renamed, key)
+        return key

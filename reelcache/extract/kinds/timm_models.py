@@ -1,13 +1,16 @@
 """timm's models, and the papers' four by their short names."""
 
 import math
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from reelcache.errors import ReelcacheError, UsageError, unknown
-from reelcache.extract.kinds.backbone import Backbone, Preprocessing
-from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
+from reelcache.errors import UsageError, unknown
+from reelcache.extract.corrections import corrected
+from reelcache.extract.inputs import FORMERLY
+from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
+from reelcache.extract.kinds.timm_checkpoints import load_weights, require_joint_tower, saved_config
+from reelcache.extract.weights import RANDOM, Origin
 
 if TYPE_CHECKING:
     from torch import nn
@@ -40,8 +43,8 @@ def timm_config(model: str) -> Any:
     return config or timm.models.PretrainedCfg()
 
 
-def timm_preprocessing(model: str) -> Preprocessing:
-    config = timm_config(model)
+def timm_preprocessing(model: str, config: Any = None) -> Preprocessing:
+    config = config or timm_config(model)
     channels, *crop = config.input_size
     if config.crop_mode == "border" or channels != 3:
         raise UsageError(f"timm:{model} pads its input or does not take RGB, which is not supported.")
@@ -57,57 +60,78 @@ def timm_preprocessing(model: str) -> Preprocessing:
 
 @dataclass(frozen=True, kw_only=True)
 class Timm(Backbone):
-    """Any timm model, with its own preprocessing. Give the tag too, as in timm:resnet18.a1_in1k."""
+    """Any timm model, with its own preprocessing. Give the tag too, as in timm:resnet18.a1_in1k.
+
+    ``pool`` is the vector that the classifier reads, the mean of the last map, or the embedding that a tower of CLIP or
+    SigLIP shares with text. ``layer`` is an index of ``forward_intermediates``.
+    """
 
     model: str
     output_stride: int | None = None
+    pool: Literal["model", "mean", "joint"] = field(default="model", metadata={FORMERLY: "model"})
+    layer: int | None = field(default=None, metadata={FORMERLY: None})
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_mean_of_layer(self.pool, self.layer)
         if self.output_stride not in (None, 8, 16, 32):
             raise ValueError(f"output_stride={self.output_stride} must be 8, 16 or 32.")
 
+    @property
+    def _folder(self) -> Path | None:
+        """The weights, if they are a folder as timm saves a model for the hub."""
+        folder = Path(self.weights or RANDOM).expanduser()
+        return folder if self.weights not in (None, RANDOM) and (folder / "config.json").exists() else None
+
+    def _config(self) -> tuple[str, Any, dict[str, Any]]:
+        """The architecture, its ``PretrainedCfg``, and the arguments that build it."""
+        if self._folder is None:
+            return self.model, timm_config(self.model), {}
+        return saved_config(self._folder)
+
     def origin(self) -> Origin:
+        if self._folder is not None:
+            return Origin(where="timm's save_for_hf()", licence="yours", hub_files=("config.json", "model.safetensors"))
         if self.model in KNOWN_MODELS:
             repo, licence = f"timm/{self.model}", KNOWN_MODELS[self.model][1]
         else:
             config = timm_config(self.model)
             repo, licence = config.hf_hub_id, config.license or "see the model card"
+            if not repo and isinstance(config.url, str) and config.url:
+                return Origin(where=config.url, licence=licence)
         return Origin(hub_repo=repo, where=f"https://huggingface.co/{repo or 'timm'}", licence=licence)
 
     def preprocessing(self) -> Preprocessing:
-        return KNOWN_MODELS[self.model][0] if self.model in KNOWN_MODELS else timm_preprocessing(self.model)
+        if self.model in KNOWN_MODELS and self._folder is None:
+            return KNOWN_MODELS[self.model][0]
+        return timm_preprocessing(self.model, self._config()[1])
+
+    def identity(self) -> dict[str, Any]:
+        wanted = self.input()
+        height, width = wanted.crop or wanted.size or (0, 0)
+        return super().identity() | corrected(["grid"] * (height != width and self.output == "maps"))
 
     def trunk(self) -> "nn.Module":
         import timm
 
         from reelcache.extract.networks.image import TimmTrunk
 
-        config = timm_config(self.model)
-        changes: dict[str, Any] = {"output_stride": self.output_stride} if self.output_stride else {}
-        if self.size and config.fixed_input_size and (self.size, self.size) != config.input_size[1:]:
+        name, config, changes = self._config()
+        if self.pool == "joint":
+            require_joint_tower(name, config)
+        changes |= {"output_stride": self.output_stride} if self.output_stride else {}
+        if self.size and config.fixed_input_size and (self.size, self.size) != tuple(config.input_size[1:]):
             raise UsageError(f"timm:{self.model} only takes its own input size, {config.input_size[1]}.")
         try:
-            model = timm.create_model(self.model, **changes)
+            model = timm.create_model(name, pretrained_cfg=config if self._folder else None, **changes)
         except (TypeError, AssertionError) as error:
             raise UsageError(f"timm:{self.model} cannot be built with {changes}: {error!r}") from error
+        if self.layer is not None and not hasattr(model, "forward_intermediates"):
+            raise UsageError(f"timm gives no inner layers of {self.model}. Leave layer= out.")
         if self.weights != RANDOM:
-            self._load(model, config)
-        return TimmTrunk(model, maps=self.output == "maps")
-
-    def _load(self, model: Any, config: Any) -> None:
-        assert self.weights is not None
-        state = read_checkpoint(self.weights)
-        state = next((state[key] for key in ("state_dict", "model") if isinstance(state.get(key), dict)), state)
-        state = {re.sub(r"^module\.", "", key): value for key, value in state.items()}
-        if not all(hasattr(value, "shape") for value in state.values()):
-            raise ReelcacheError(f"{self.weights} holds no state dict at its top, under 'state_dict' or under 'model'.")
-        # The classifier is never run, so one that was retrained, renamed or removed does not matter.
-        heads = [config.classifier] if isinstance(config.classifier, str) else list(config.classifier or ())
-        prefixes = tuple(f"{head}." for head in [*heads, "last_linear"])
-        state = {key: value for key, value in state.items() if not key.startswith(prefixes)}
-        own_heads = {key: value for key, value in model.state_dict().items() if key.startswith(prefixes)}
-        load_strictly(model, state | own_heads, path=self.weights)
+            path = self._folder / "model.safetensors" if self._folder else self.weights
+            load_weights(model, name, str(path), with_head=self.pool == "joint")
+        return TimmTrunk(model, pool=self.pool, layer=self.layer, maps=self.output == "maps")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ class Rows:
     """The next rows for the request named ``key``.
 
     ``data`` is C-contiguous: uint8 RGB (n, H, W, 3) for frames, (n, length, H, W, 3) for windows, and float32
-    (n, window_samples) for sound. ``times`` is float64 (n,), in seconds from the clip's first frame.
+    (n, window_samples or fewer) for sound. ``times`` is float64 (n,), in seconds from the clip's first frame.
     """
 
     key: str

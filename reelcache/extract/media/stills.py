@@ -4,12 +4,15 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from reelcache.errors import ReelcacheError
 from reelcache.extract.media.frames.pictures import ImagePicture
 from reelcache.extract.media.frames.resizing import require_size
 
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "HEIF")
+_HEIF_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
 # Browsers, and FFmpeg for GIF, show a frame for this long when its delay is zero.
 _DEFAULT_DELAY_MS = 100
 
@@ -19,10 +22,18 @@ def open_image(path: str) -> Image.Image | None:
     if path.lower().endswith((".mjpeg", ".mjpg")):  # a film that starts like one JPEG
         return None
     Image.init()
+    pi_heif.register_heif_opener()
+    with open(path, "rb") as file:
+        head = file.read(12)
+    # FFmpeg takes a HEIF photo's tiles and gain map for videos, so it gets only the sequences.
+    is_heif_still = head[4:8] == b"ftyp" and head[8:] in _HEIF_STILL_BRANDS
+    formats = [name for name in _FORMATS if name in Image.OPEN and (is_heif_still or name != "HEIF")]
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
+            image = Image.open(path, formats=formats)
     except UnidentifiedImageError:
+        if is_heif_still:
+            raise ReelcacheError("a HEIF photo whose header is damaged") from None
         return None
     try:
         require_size(*image.size)
@@ -36,7 +47,7 @@ def open_image(path: str) -> Image.Image | None:
 
 
 def is_animation(image: Image.Image) -> bool:
-    """The further frames of a JPEG or TIFF are previews or pages, not a film."""
+    """The further frames of a JPEG, TIFF or HEIF are previews or pages, not a film."""
     return image.format == "WEBP" and getattr(image, "is_animated", False)
 
 

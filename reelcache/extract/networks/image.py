@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.networks.tokens import as_map
 
 
 class ImageNetwork(nn.Module):
-    """uint8 frames (N, 3, H, W) to ``values`` (N, D); or to ``values`` (N, C, h, w) and ``pooled`` (N, D)."""
+    """uint8 frames (N, 3, H, W) or clips to ``values`` (N, D); or to ``values`` (N, C, h, w) and ``pooled`` (N, D)."""
 
     def __init__(self, normalise: nn.Module, trunk: nn.Module, *, maps: bool, grid: int | None) -> None:
         super().__init__()
@@ -18,49 +18,44 @@ class ImageNetwork(nn.Module):
 
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
         pooled, maps = self.trunk(self.normalise(frames))
+        if not isinstance(pooled, Tensor) or pooled.dim() != 2:
+            raise ReelcacheError("it gives no single vector for a picture. Try pool=mean.")
         if not self.maps:
             return {"values": pooled}
+        if maps.dim() != 4:
+            raise ReelcacheError("its output is no map of the picture. Leave output=maps out.")
         return {"values": functional.adaptive_avg_pool2d(maps, self.grid) if self.grid else maps, "pooled": pooled}
 
 
-def _patches_as_map(tokens: Tensor, prefix_tokens: int | None = None) -> Tensor:
-    """Tokens (N, prefix + side², C) to (N, C, side, side). Class and register tokens come first."""
-    side = int((int(tokens.shape[1]) - (prefix_tokens or 0)) ** 0.5)
-    return tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+class PooledTrunk(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, None]:
+        return self.model(pixels), None
 
 
 class TimmTrunk(nn.Module):
-    def __init__(self, model: Any, *, maps: bool) -> None:
+    def __init__(self, model: Any, *, pool: str, layer: int | None, maps: bool) -> None:
         super().__init__()
-        self.model, self.maps = model, maps
+        self.model, self.pool, self.layer, self.maps = model, pool, layer, maps
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.layer is not None:
+            (maps,) = self.model.forward_intermediates(frames, indices=[self.layer], intermediates_only=True)
+            return maps.float().mean(dim=(2, 3)), maps
         features = self.model.forward_features(frames)
-        pooled = self.model.forward_head(features, pre_logits=True)
-        if not self.maps:
-            return pooled, None
-        if features.dim() == 3:
-            return pooled, _patches_as_map(features, getattr(self.model, "num_prefix_tokens", None))
-        return pooled, features.permute(0, 3, 1, 2) if getattr(self.model, "output_fmt", "") == "NHWC" else features
+        maps = self._map(features, frames) if self.maps or self.pool == "mean" else None
+        if maps is not None and self.pool == "mean":
+            return maps.float().mean(dim=(2, 3)), maps
+        return self.model.forward_head(features, pre_logits=self.pool != "joint"), maps
 
-
-class HuggingFaceTrunk(nn.Module):
-    def __init__(self, model: Any, *, pool: str, has_pooler: bool) -> None:
-        super().__init__()
-        self.model, self.pool, self.has_pooler = model, pool, has_pooler
-
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.model(pixel_values=frames)
-        hidden = outputs.last_hidden_state
-        maps = _patches_as_map(hidden) if hidden.dim() == 3 else hidden
-        mean = maps.float().mean(dim=(2, 3))
-        if self.pool == "mean":
-            return mean, maps
-        own = getattr(outputs, "pooler_output", None) if self.has_pooler else None
-        if own is None and hidden.dim() != 3:
-            raise ReelcacheError("This model has neither a pooled output nor a class token. Use pool=mean.")
-        own = (hidden[:, 0] if own is None else own).flatten(1).float()
-        return (own if self.pool == "model" else torch.cat([own, mean], dim=1)), maps
+    def _map(self, features: Any, frames: Tensor) -> Tensor:
+        if getattr(self.model, "output_fmt", "") == "NHWC" and features.dim() == 4:
+            return features.permute(0, 3, 1, 2)
+        patch = getattr(getattr(self.model, "patch_embed", None), "patch_size", None)
+        return as_map(features, frames, patch=patch, prefix_tokens=getattr(self.model, "num_prefix_tokens", None))
 
 
 class PretrainedModelsTrunk(nn.Module):

@@ -7,13 +7,13 @@ import numpy as np
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
-from reelcache.extract.inputs import KEYFRAME_FPS, Audio, Frames, MediaInput, Windows
+from reelcache.extract.inputs import KEYFRAME_FPS, Audio, MediaInput, Windows
 from reelcache.extract.media.read import MediaInfo, probe
 from reelcache.extract.planning.sources import Item
 from reelcache.extract.runtime.assembly import finish
+from reelcache.extract.trials import trial_rows
 
 _PROBED_FILES = 50
-_TRIAL_SIDE = 224
 
 
 def estimate_bytes(feature: BoundExtractor, items: Sequence[Item]) -> int:
@@ -38,7 +38,7 @@ def _row_count(wanted: MediaInput, media: MediaInfo) -> int:
     if media.still:
         return 1
     if isinstance(wanted, Windows):
-        frames = round(seconds * float(media.frame_rate or 0))
+        frames = round(seconds * float(wanted.fps or media.frame_rate or 0))
         return 1 + max(0, frames - wanted.length) // wanted.stride if wanted.stride else 1
     at_rate = max(1, math.ceil(seconds * (wanted.fps or KEYFRAME_FPS)))
     return wanted.frames or min(at_rate, wanted.keyframes or at_rate)
@@ -46,22 +46,13 @@ def _row_count(wanted: MediaInput, media: MediaInfo) -> int:
 
 def _stored_bytes(feature: BoundExtractor) -> tuple[int, int]:
     """The size of an item of one row, and of two."""
-    wanted, noise = feature.input, np.random.default_rng(0)
-    if isinstance(wanted, Frames | Windows):
-        frame = (*(wanted.crop or wanted.size or (wanted.short_side or _TRIAL_SIDE,) * 2), 3)
-        row = noise.integers(
-            0, 256, (1, wanted.length, *frame) if isinstance(wanted, Windows) else (1, *frame), "uint8"
-        )
-    else:
-        assert isinstance(wanted, Audio)
-        row = noise.standard_normal((1, wanted.window_samples), np.float32)
-    fields = feature.extractor.prepare(row)
+    fields = feature.extractor.prepare(trial_rows(feature.input)[:1])
     if feature.batched:
         import torch
 
-        from reelcache.extract.backends.step import BatchStep
+        from reelcache.extract.backends.probe import probed_step
 
-        fields = BatchStep(feature, torch.device("cpu"))([fields], plain=True)
+        fields = probed_step(feature, torch.device("cpu"))([fields], plain=True)
     fields = fields if isinstance(fields, dict) else {"values": fields}
 
     def size(count: int) -> int:

@@ -24,12 +24,15 @@ from reelcache.extract.runtime.engine import POLL_SECONDS, Engine, Stopped
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
 
+_NO_TEXT = "no text"  # In place of a checksum. What is computed from an absent transcript is absent too.
+
 
 def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
     """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
     if isinstance(feature.input, Stored):
         inputs = records_of(store, feature.input.feature).items()
-        hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
+        without = {"absent": _NO_TEXT} if feature.reads_text else {}
+        hashes = {item_id: record.checksum or without.get(record.status, "") for item_id, record in inputs}
     else:
         annotations = item_annotations(store)
         if not annotations:
@@ -83,8 +86,14 @@ def _inputs(store: Store, feature: BoundExtractor, ids: list[str]) -> Iterator[t
     """Each item's id, its rows, their times if they have any, and whether it is partial."""
     if isinstance(feature.input, Stored):
         stored = store[feature.input.feature]
-        for item_id, arrays in stored.read_many(ids):
-            yield item_id, arrays["values"], arrays.get("times"), stored.records[item_id].partial
+        yield from ((item_id, np.array([], str), None, False) for item_id in ids if item_id not in stored)
+        for item_id, arrays in stored.read_many(item_id for item_id in ids if item_id in stored):
+            yield (
+                item_id,
+                arrays["text" if feature.reads_text else "values"],
+                arrays.get("times"),
+                stored.records[item_id].partial,
+            )
     else:
         annotations = item_annotations(store)
         yield from ((item_id, [annotations[item_id]], None, False) for item_id in ids)
@@ -97,6 +106,8 @@ def _feed(engine: Engine, assembly: Assembly, rows: Any, times: np.ndarray | Non
         assembly.for_finish = {"annotation": rows[0]} if defines(extractor, "finish") else {}
         if not defines(extractor, "prepare"):
             return None
+    if assembly.feature.reads_text and not len(rows):
+        return Done(name, "absent", "no text")
     try:
         rows = extractor.prepare(rows)
     except Exception as error:

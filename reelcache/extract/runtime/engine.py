@@ -76,10 +76,10 @@ class Engine:
     def _load(self, device_name: str, cores: int | None) -> None:
         import torch
 
-        from reelcache.extract.backends.step import BatchStep
+        from reelcache.extract.backends.probe import probed_step
 
         device = self._device = choose_device(device_name)
-        self._steps = {name: BatchStep(feature, device) for name, feature in self.features.items() if feature.batched}
+        self._steps = {name: probed_step(feature, device) for name, feature in self.features.items() if feature.batched}
         self._restore.callback(torch.set_num_threads, torch.get_num_threads())
         if device.type == "cuda":
             torch.cuda.synchronize(device)

@@ -1,17 +1,15 @@
-"""Decodes a sound track to mono, resamples it as librosa does, and cuts it into rows."""
+"""Decodes a sound track to mono, for all the requests for sound."""
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import av
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.inputs import Audio
+from reelcache.extract.media.decoding.sound_rows import Framer
 from reelcache.extract.media.events import Done, Rows
-from reelcache.extract.media.frames.sampling import CHUNK_BYTES
 from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.packets.track import Track
 from reelcache.extract.media.verdicts import verdict
@@ -19,61 +17,6 @@ from reelcache.extract.media.verdicts import verdict
 _BATCH_SAMPLES = 1 << 16
 # Codecs' start-up delays put sound this far from the first frame in files that are in step.
 _IN_STEP_SECONDS = 0.1
-
-
-class _Framer:
-    """One request's rows, from mono sound that arrives in pieces."""
-
-    def __init__(self, key: str, want: Audio) -> None:
-        self.key = key
-        self._want = want
-        self._resampler: Any = None
-        self._rate = 0
-        self._waiting = np.zeros(want.window_samples // 2, np.float32)
-        self._skip = self._rows = self._taken = 0
-        self._seconds = 0.0
-
-    def add(self, samples: np.ndarray, rate: int, offset_seconds: float) -> Iterator[Rows]:
-        if rate != self._rate:
-            self._drain()
-            self._rate = rate
-            if rate != self._want.sample_rate:
-                import soxr
-
-                self._resampler = soxr.ResampleStream(rate, self._want.sample_rate, 1, quality="HQ")
-        self._seconds += len(samples) / rate
-        self._append(self._resampler.resample_chunk(samples) if self._resampler else samples)
-        return self._cut(offset_seconds)
-
-    def finish(self, offset_seconds: float) -> Iterator[Rows]:
-        self._drain()
-        window = self._want.window_samples
-        # librosa rounds the resampled length up, and has a row for every whole hop.
-        missing = max(0, math.ceil(self._seconds * self._want.sample_rate - 1e-4) - self._taken)
-        self._append(np.zeros(missing + window // 2, np.float32))
-        return self._cut(offset_seconds)
-
-    def _drain(self) -> None:
-        if self._resampler:
-            self._append(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
-            self._resampler = None
-
-    def _append(self, samples: np.ndarray) -> None:
-        self._taken += len(samples)
-        self._waiting = np.concatenate([self._waiting, samples])
-
-    def _cut(self, offset_seconds: float) -> Iterator[Rows]:
-        window, hop = self._want.window_samples, self._want.hop_samples
-        if len(self._waiting) - self._skip >= window:
-            rows = sliding_window_view(self._waiting[self._skip :], window)[::hop]
-            times = offset_seconds + (self._rows + np.arange(len(rows))) * hop / self._want.sample_rate
-            step = max(1, CHUNK_BYTES // (4 * window))
-            for at in range(0, len(rows), step):
-                yield Rows(self.key, rows[at : at + step].copy(), times[at : at + step])
-            self._rows += len(rows)
-            self._skip += len(rows) * hop
-        dropped = min(self._skip, len(self._waiting))
-        self._waiting, self._skip = self._waiting[dropped:], self._skip - dropped
 
 
 def _mono(frame: av.AudioFrame) -> np.ndarray:
@@ -98,7 +41,7 @@ class SoundPass:
         self._codec = track.stream.codec_context
         if self._codec is None:
             raise ReelcacheError("the sound's codec is not one that FFmpeg can decode")
-        self._framers = [_Framer(key, want) for key, want in wants.items()]
+        self._framers = [Framer(key, want) for key, want in wants.items()]
         clip, leader = source.clip, source.video or track
         self._origin_seconds = float(leader.first_tick * leader.tick_seconds)
         self._start_seconds = clip.start_seconds or 0.0

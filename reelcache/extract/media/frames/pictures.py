@@ -13,6 +13,9 @@ from reelcache.extract.inputs import Geometry
 from reelcache.extract.media.frames.resizing import crop, fit, require_size, resized_size
 
 THUMBNAIL_SIDE = 64
+# FFmpeg's scaler refuses some colour matrices, by their numbers in ITU-T H.273. These are the ones that the ffmpeg
+# command long took in their place: BT.2020 for its constant-luminance form, and BT.601 for YCgCo and the rest.
+_STAND_IN_MATRIX = {10: 9} | dict.fromkeys((8, *range(11, 18)), 5)
 
 
 class Picture(Protocol):
@@ -74,6 +77,8 @@ class Screen:
             self._scalers[key] = VideoReformatter()
         if self.transposed:
             width, height = height, width
+        if frame.colorspace in _STAND_IN_MATRIX:
+            frame.colorspace = _STAND_IN_MATRIX[frame.colorspace]
         return self._scalers[key].reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
 
 

@@ -54,6 +54,9 @@ def fit(rgb: np.ndarray, geometry: Geometry, *, simd: bool = HAS_SIMD) -> np.nda
     width, height = resized_size(w, h, geometry)
     if (width, height) == (w, h):
         return crop(rgb, geometry)
+    if geometry.interpolation == "aliased_bilinear":
+        require_size(width, height)
+        return crop(_resize_aliased(rgb, width, height), geometry)
     left, top, right, bottom = _crop_box(width, height, geometry)
     overhangs = right - left > width or bottom - top > height
     # Pillow resizes across and then down, except that from version 13 it turns the order round for a squashed height.
@@ -70,13 +73,24 @@ def fit(rgb: np.ndarray, geometry: Geometry, *, simd: bool = HAS_SIMD) -> np.nda
 
 
 def _crop_box(width: int, height: int, geometry: Geometry) -> tuple[int, int, int, int]:
-    """Rounded as torchvision does."""
+    """Rounded as torchvision does, or as transformers does."""
+    whole = int if geometry.floor_crop else round
     crop_height, crop_width = geometry.crop or (height, width)
     left, top = (
-        round((side - kept) / 2) if kept <= side else -((kept - side) // 2)
+        whole((side - kept) / 2) if kept <= side else -((kept - side) // 2)
         for side, kept in ((width, crop_width), (height, crop_height))
     )
     return left, top, left + crop_width, top + crop_height
+
+
+def _resize_aliased(rgb: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Each pixel is a blend of the four around its centre, however far the picture shrinks."""
+    for side in (height, width):
+        old = len(rgb)
+        centres = ((np.arange(side) + 0.5) * old / side - 0.5).clip(0, old - 1)
+        before, share = centres.astype(int), (centres % 1).astype(np.float32)[:, None, None]
+        rgb = (rgb[before] * (1 - share) + rgb[np.minimum(before + 1, old - 1)] * share).swapaxes(0, 1)
+    return np.rint(rgb).astype(np.uint8)
 
 
 def _resize_with_pillow(rgb: np.ndarray, box: Box, width: int, height: int, interpolation: str) -> np.ndarray:

@@ -21,8 +21,8 @@ def needs_length(wants: VideoWants) -> bool:
 
 
 def picks_by_time(wants: VideoWants) -> bool:
-    """Sliding windows count frames instead, which only decoding them all can do."""
-    return not any(isinstance(want, Windows) and want.stride for want in wants.values())
+    """Windows of consecutive frames count them instead, which only decoding them all can do."""
+    return not any(isinstance(want, Windows) and want.stride and not want.fps for want in wants.values())
 
 
 class SamplerSet:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from fractions import Fraction
 from itertools import count, takewhile
 
@@ -52,9 +52,7 @@ class Sampler:
 
     def __init__(self, key: str, want: Geometry) -> None:
         self.key = key
-        self._geometry = Geometry(
-            short_side=want.short_side, size=want.size, crop=want.crop, interpolation=want.interpolation
-        )
+        self._geometry = Geometry(**{option.name: getattr(want, option.name) for option in fields(Geometry)})
         self._chunk = np.empty(0, np.uint8)
         self._times: list[float] = []
 
@@ -157,30 +155,58 @@ class _Keyframes(AtTimes):
         yield from self._flush()
 
 
-class _Sliding(Sampler):
-    def __init__(self, key: str, want: Windows, timebase: Timebase, stride: int) -> None:
-        super().__init__(key, want)
-        self._timebase = timebase
-        self._length, self._stride = want.length, stride
-        self._recent: deque[tuple[np.ndarray, int]] = deque(maxlen=want.length)
+class _Runs:
+    """Groups frames into sliding windows. A window is its frames and the time of the first."""
+
+    def __init__(self, want: Windows, geometry: Geometry) -> None:
+        self._length, self._stride, self._geometry = want.length, want.stride or 1, geometry
+        self._recent: deque[tuple[np.ndarray, Fraction]] = deque(maxlen=want.length)
         self._seen = 0
 
-    def show(self, picture: Picture, since: int, until: float) -> Iterator[Rows]:
+    def add(self, picture: Picture, seconds: Fraction) -> Iterator[tuple[list[np.ndarray], Fraction]]:
         if self._seen % self._stride < self._length:
-            self._recent.append((picture.pixels(self._geometry), since))
+            self._recent.append((picture.pixels(self._geometry), seconds))
         self._seen += 1
         if self._seen >= self._length and (self._seen - self._length) % self._stride == 0:
-            yield from self._add_window()
+            yield self._window()
 
-    def finish(self, last: Picture) -> Iterator[Rows]:
+    def finish(self) -> Iterator[tuple[list[np.ndarray], Fraction]]:
         if self._seen < self._length:
             self._recent.extend([self._recent[-1]] * (self._length - self._seen))
-            yield from self._add_window()
+            yield self._window()
+
+    def _window(self) -> tuple[list[np.ndarray], Fraction]:
+        return [pixels for pixels, _ in self._recent], self._recent[0][1]
+
+
+class _Sliding(Sampler):
+    def __init__(self, key: str, want: Windows, timebase: Timebase) -> None:
+        super().__init__(key, want)
+        self._timebase, self._runs = timebase, _Runs(want, self._geometry)
+
+    def show(self, picture: Picture, since: int, until: float) -> Iterator[Rows]:
+        for window in self._runs.add(picture, max(self._timebase.seconds(since), Fraction(0))):
+            yield from self._add(*window)
+
+    def finish(self, last: Picture) -> Iterator[Rows]:
+        for window in self._runs.finish():
+            yield from self._add(*window)
         yield from self._flush()
 
-    def _add_window(self) -> Iterator[Rows]:
-        seconds = max(self._timebase.seconds(self._recent[0][1]), Fraction(0))
-        return self._add([pixels for pixels, _ in self._recent], seconds)
+
+class _SlidingAtRate(AtTimes):
+    def __init__(self, key: str, want: Windows, timebase: Timebase, times: Iterable[Fraction]) -> None:
+        super().__init__(key, want, timebase, times)
+        self._runs = _Runs(want, self._geometry)
+
+    def _take(self, picture: Picture, seconds: Fraction) -> Iterator[Rows]:
+        for window in self._runs.add(picture, seconds):
+            yield from self._add(*window)
+
+    def finish(self, last: Picture) -> Iterator[Rows]:
+        for window in self._runs.finish():
+            yield from self._add(*window)
+        yield from self._flush()
 
 
 def spread_count(want: Frames | Windows) -> int | None:
@@ -197,8 +223,10 @@ def make_sampler(key: str, want: Frames | Windows, timebase: Timebase, length_se
         if isinstance(want, Windows):
             return _OneWindow(key, want, timebase, middles)
         return AtTimes(key, want, timebase, middles if length_seconds else middles[:1], complete=True)
-    if isinstance(want, Windows):
-        return _Sliding(key, want, timebase, want.stride or 1)
+    if isinstance(want, Windows) and not want.fps:
+        return _Sliding(key, want, timebase)
     rate = exact(want.fps or KEYFRAME_FPS)
     times = takewhile(lambda seconds: seconds < timebase.cut_seconds, (i / rate for i in count()))
+    if isinstance(want, Windows):
+        return _SlidingAtRate(key, want, timebase, times)
     return (AtTimes if want.fps else _Keyframes)(key, want, timebase, times)

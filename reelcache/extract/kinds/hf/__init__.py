@@ -1,0 +1,1 @@
+"""The encoders of the transformers library: of images, video, sound and text."""

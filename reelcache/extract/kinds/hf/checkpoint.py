@@ -1,0 +1,111 @@
+"""Loads a transformers model's parts. No code from the model's folder runs, and no missing weight is made up."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from reelcache.errors import ReelcacheError, import_extra
+from reelcache.extract.faults import refusing
+from reelcache.extract.kinds.hf.files import CONFIG, HubModel
+from reelcache.extract.kinds.hf.quiet import quietly
+from reelcache.extract.weights import RANDOM, locate_weights
+
+Modality = Literal["image", "video", "sound", "text"]
+
+# These stand in for masked input in pre-training, and are never used here.
+_TRAINING_ONLY = ("mask_token", "masked_spec_embed")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """``model`` is a name on the hub or a folder, and ``weights`` the option of that name."""
+
+    model: str
+    weights: str | None
+    processor: bool = False
+    tokenizer: bool = False
+
+    @property
+    def origin(self) -> HubModel:
+        return HubModel(
+            hub_repo=self.model,
+            where=f"https://huggingface.co/{self.model}",
+            licence="see the model card",
+            processor=self.processor,
+            tokenizer=self.tokenizer,
+            weights=True,
+        )
+
+    @cached_property
+    def folder(self) -> Path:
+        """Where the small files are. Asking for it downloads no weights."""
+        given = None if self.weights == RANDOM else self.weights
+        if given is None and self.model.startswith((".", "/", "~")):
+            given = self.model
+        if given is None:
+            return Path(locate_weights(self.model, None, replace(self.origin, weights=False)))
+        if not (folder := Path(given).expanduser()).joinpath(CONFIG).is_file():
+            raise ReelcacheError(f"{given} has no {CONFIG}. Name a folder that a model's save_pretrained() wrote.")
+        return folder
+
+    def part(self, loader: str, **options: Any) -> Any:
+        """What a class of transformers, such as ``AutoTokenizer``, reads from the folder."""
+        transformers, folder = import_extra("transformers", extra="hf"), self.folder
+        with refusing(f"transformers' {loader} cannot load {self.model}"), quietly():
+            return getattr(transformers, loader).from_pretrained(folder, trust_remote_code=False, **options)
+
+    @cached_property
+    def config(self) -> Any:
+        return self.part("AutoConfig")
+
+    def load(self, loader: str = "AutoModel", *, unused: tuple[str, ...] = (), **changes: Any) -> Any:
+        """The model in float32, without the top-level parts named ``unused``, and without a pooler that was not saved.
+
+        ``changes`` are made to its configuration.
+        """
+        import torch
+
+        missing: list[str] = []
+        if self.weights == RANDOM:
+            cls = getattr(import_extra("transformers", extra="hf"), loader)
+            with quietly():
+                model = getattr(cls, "from_config", cls)(self.part("AutoConfig", **changes)).float()
+        else:
+            model, report = self.part(loader, dtype=torch.float32, output_loading_info=True, **changes)
+            missing = sorted(report["missing_keys"])
+        for name in unused:
+            if hasattr(model, name):
+                setattr(model, name, None)
+        # transformers fills what a checkpoint lacks with random numbers, which must never reach a feature.
+        missing = [key for key in missing if key.partition(".")[0] not in unused and not key.endswith(_TRAINING_ONLY)]
+        if needed := [key for key in missing if not key.startswith("pooler.")]:
+            more = f" and {len(needed) - 3} more" if len(needed) > 3 else ""
+            raise ReelcacheError(f"The weights of {self.model} lack {', '.join(needed[:3])}{more}.")
+        if missing:
+            model.pooler = None
+        return model.eval()
+
+    @property
+    def modality(self) -> Modality:
+        """What the model encodes. For one with two sides, this is the side that is not text."""
+        transformers, config = import_extra("transformers", extra="hf"), self.config
+        if type(config) not in transformers.MODEL_MAPPING:
+            raise ReelcacheError(f"{self.model} is a {config.model_type} model, which has no plain encoder to run.")
+        with refusing(f"transformers cannot run {self.model}"):
+            takes = getattr(transformers.MODEL_MAPPING[type(config)], "main_input_name", "input_ids")
+        if self.clip_frames:
+            return "video"
+        if hasattr(config, "vision_config") or takes == "pixel_values":
+            return "image"
+        if hasattr(config, "audio_config") or takes in ("input_values", "input_features"):
+            return "sound"
+        if takes != "input_ids":
+            raise ReelcacheError(f"{self.model} takes {takes}, so it is no encoder of images, video, sound or text.")
+        return "text"
+
+    @property
+    def clip_frames(self) -> int | None:
+        """How many frames a video model takes."""
+        config = getattr(self.config, "vision_config", self.config)
+        return getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)

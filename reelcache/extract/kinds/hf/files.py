@@ -1,0 +1,89 @@
+"""Which files make up a transformers model, in a folder or on the hub."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from reelcache.errors import ReelcacheError
+from reelcache.extract.kinds.hf.quiet import quietly
+from reelcache.extract.weights import Origin
+
+CONFIG = "config.json"
+PROCESSORS = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
+# In the order in which transformers looks for them.
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_FOR_TEXT = (
+    "*token*.json",
+    "*vocab*.json",
+    "*vocab*.txt",
+    "merges.txt",
+    "*.model",
+    "generation_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "*_Pooling/config.json",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubModel(Origin):
+    """A model's configuration, and those of its other parts that are needed. ``hub_repo`` may be a local folder."""
+
+    hub_repo: str
+    processor: bool = False
+    tokenizer: bool = False
+    weights: bool = False
+
+    def files(self, folder: Path) -> list[Path]:
+        found = [folder / CONFIG]
+        if self.processor:
+            found.append(_first_present(folder, PROCESSORS))
+        if self.tokenizer:
+            found += sorted({path for pattern in _FOR_TEXT for path in folder.glob(pattern)})
+        return found + (weight_files(folder) if self.weights else [])
+
+    def cached(self) -> Path | None:
+        folder = self._known_folder()
+        return folder if folder and all(path.exists() for path in self.files(folder)) else None
+
+    def fetch(self) -> Path:
+        from huggingface_hub import snapshot_download
+
+        if (local := Path(self.hub_repo).expanduser()).joinpath(CONFIG).exists():
+            return local.absolute()
+        # Only the hub knows which of the files for text a model has, so a cache may lack some and look whole.
+        if (cached := self.cached()) and not self.tokenizer:
+            return cached
+        revision = known.name if (known := self._known_folder()) else None
+
+        def download(*patterns: str) -> Path:
+            with quietly() if cached else contextlib.nullcontext():
+                return Path(snapshot_download(self.hub_repo, revision=revision, allow_patterns=list(patterns)))
+
+        weights = ("model.safetensors*", "model-*.safetensors") * self.weights
+        folder = download(CONFIG, *PROCESSORS * self.processor, *_FOR_TEXT * self.tokenizer, *weights)
+        if self.weights and not all(path.exists() for path in weight_files(folder)):
+            return download("pytorch_model*.bin*")
+        return folder
+
+    def _known_folder(self) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        config = try_to_load_from_cache(self.hub_repo, CONFIG)
+        return Path(config).parent if isinstance(config, str) else None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The one file of weights, or all the shards."""
+    first = _first_present(folder, _WEIGHTS)
+    if first.suffix != ".json":
+        return [first]
+    try:
+        return [folder / name for name in sorted(set(json.loads(first.read_bytes())["weight_map"].values()))]
+    except (ValueError, KeyError) as error:
+        raise ReelcacheError(f"{first} is not a list of shards ({error!r}). Save or download it again.") from error
+
+
+def _first_present(folder: Path, names: tuple[str, ...]) -> Path:
+    return next((folder / name for name in names if (folder / name).exists()), folder / names[0])

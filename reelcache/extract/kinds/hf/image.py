@@ -1,0 +1,90 @@
+"""Image encoders of the transformers library."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from reelcache.errors import UsageError
+from reelcache.extract.corrections import corrected
+from reelcache.extract.inputs import FORMERLY
+from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
+from reelcache.extract.kinds.hf.checkpoint import Checkpoint
+from reelcache.extract.kinds.hf.pixels import checked_preprocessing
+from reelcache.extract.weights import Origin
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class HfImage(Backbone):
+    """A transformers image encoder, such as hf:facebook/dinov2-small. Needs the hf extra.
+
+    ``pool`` is the model's own pooled output (its class token where the checkpoint has no pooler), the mean of its
+    patches, both joined, or the embedding that it shares with text. ``layer`` indexes its ``hidden_states``.
+    ``weights`` is a folder as ``save_pretrained`` writes it, processor included.
+    """
+
+    model: str
+    pool: Literal["model", "mean", "both", "joint"] = "model"
+    layer: int | None = field(default=None, metadata={FORMERLY: None})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_mean_of_layer(self.pool, self.layer)
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.model, self.weights, processor=True)
+
+    def origin(self) -> Origin:
+        return self._checkpoint.origin
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        # What the first release could extract keeps its crop, which is a pixel from transformers' for some widths.
+        released = self.pool != "joint" and self.layer is None and not self._corrections()
+        return replace(checked_preprocessing(self._checkpoint), floor_crop=not released)
+
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
+
+    def _corrections(self) -> list[str]:
+        config = self._checkpoint.config
+        found = {"vit_mae": ["masking"], "levit": ["resizing"]}.get(config.model_type, [])
+        if config.model_type in _WITHOUT_CLASS_TOKEN and self.pool in ("model", "both"):
+            found.append("class token")
+        return found
+
+    def identity(self) -> dict[str, Any]:
+        config, wanted, found = self._checkpoint.config, self.input(), self._corrections()
+        config, (height, width) = getattr(config, "vision_config", config), wanted.crop or wanted.size or (0, 0)
+        has_tokens = hasattr(config, "num_attention_heads") or hasattr(config, "num_heads")
+        if has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")):
+            found.append("grid")
+        return super().identity() | corrected(found)
+
+    def trunk(self) -> "nn.Module":
+        from reelcache.extract.networks.hf.pixels import ImageTrunk
+
+        config, loader = self._checkpoint.config, "AutoModel"
+        if self.pool == "joint" and (saved_as := (config.architectures or [""])[0]).endswith("WithProjection"):
+            loader = saved_as
+        unmasked = {"mask_ratio": 0.0} if config.model_type == "vit_mae" else {}
+        model = self._checkpoint.load(loader, unused=("text_model",), **unmasked)
+        if self.pool != "joint":
+            model = getattr(model, "vision_model", model)
+        elif not (hasattr(model, "get_image_features") or loader != "AutoModel" or "siglip" in config.model_type):
+            raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
+        return ImageTrunk(
+            model,
+            pool="mean" if self.layer is not None else self.pool,
+            layer=self.layer,
+            maps=self.output == "maps",
+            resized=self.size is not None,
+            may_average=config.model_type in _WITHOUT_CLASS_TOKEN,
+        )
+
+
+# The first release took these models' first patch for a class token.
+_WITHOUT_CLASS_TOKEN = ("ijepa",)

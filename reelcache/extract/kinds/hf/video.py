@@ -1,0 +1,60 @@
+"""Video encoders of the transformers library."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from reelcache.errors import UsageError
+from reelcache.extract.corrections import corrected
+from reelcache.extract.kinds.backbone import Preprocessing, require_mean_of_layer
+from reelcache.extract.kinds.clips import VideoBackbone
+from reelcache.extract.kinds.hf.checkpoint import Checkpoint
+from reelcache.extract.kinds.hf.pixels import checked_preprocessing
+from reelcache.extract.weights import Origin
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class HfVideo(VideoBackbone):
+    """A transformers video encoder, such as hf:microsoft/xclip-base-patch32. Needs the hf extra."""
+
+    model: str
+    pool: Literal["model", "mean", "joint"] = "model"
+    layer: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_mean_of_layer(self.pool, self.layer)
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.model, self.weights, processor=True)
+
+    def origin(self) -> Origin:
+        return self._checkpoint.origin
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        return checked_preprocessing(self._checkpoint, video=True)
+
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
+
+    def own_frames(self) -> int:
+        own = self._checkpoint.clip_frames or 0
+        if self._checkpoint.config.model_type == "xclip" and self.frames not in (None, own):
+            raise UsageError(f"{self.model} takes clips of {own} frames only. Leave frames={self.frames} out.")
+        return own
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | corrected(["clips"] * (self._checkpoint.config.model_type == "xclip"))
+
+    def trunk(self) -> "nn.Module":
+        from reelcache.extract.networks.hf.pixels import VideoTrunk
+
+        model = self._checkpoint.load(unused=("text_model", "predictor", "prompts_generator"))
+        if self.pool == "joint" and not hasattr(model, "get_video_features"):
+            raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
+        return VideoTrunk(model, mean=self.pool == "mean" or self.layer is not None, layer=self.layer)

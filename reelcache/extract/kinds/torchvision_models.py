@@ -1,0 +1,91 @@
+"""torchvision's video models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reelcache.errors import UsageError, unknown
+from reelcache.extract.kinds.backbone import Preprocessing
+from reelcache.extract.kinds.clips import VideoBackbone
+from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# The clips on which torchvision measured each family's accuracy.
+_CLIP_FRAMES = {"s3d": 128, "swin3d": 32}
+_USUAL_CLIP_FRAMES = 16
+_CLASSIFIERS = ("fc", "head", "classifier")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchHubFile(Origin):
+    """The file at the address ``where``, kept where torchvision itself keeps it."""
+
+    def _path(self) -> Path:
+        import torch
+
+        return Path(torch.hub.get_dir(), "checkpoints", self.where.rpartition("/")[2])
+
+    def cached(self) -> Path | None:
+        return self._path() if self._path().exists() else None
+
+    def fetch(self) -> Path:
+        import torch
+
+        if not self.cached():
+            torch.hub.load_state_dict_from_url(self.where, map_location="cpu", check_hash=True, weights_only=True)
+        return self._path()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Torchvision(VideoBackbone):
+    """A video model of torchvision, such as torchvision:r2plus1d_18: the vector that its classifier reads.
+
+    Other weights than the default ones are named after a dot, as in torchvision:swin3d_b.KINETICS400_IMAGENET22K_V1.
+    """
+
+    model: str
+
+    def _published(self) -> Any:
+        from torchvision import models
+
+        architecture, _, tag = self.model.partition(".")
+        if architecture not in (known := models.list_models(module=models.video)):
+            raise UsageError(unknown("torchvision video model", architecture, known))
+        choices = models.get_model_weights(architecture).__members__
+        if tag and tag.upper() not in choices:
+            raise UsageError(unknown(f"weights of {architecture}", tag, choices))
+        return choices[tag.upper() or "DEFAULT"]
+
+    def origin(self) -> Origin:
+        return TorchHubFile(where=self._published().url, hub_repo=self.model, licence="that of its training data")
+
+    def own_frames(self) -> int:
+        return _CLIP_FRAMES.get(self.model.partition(".")[0].partition("_")[0], _USUAL_CLIP_FRAMES)
+
+    def preprocessing(self) -> Preprocessing:
+        own = self._published().transforms()
+        return Preprocessing(
+            resize=own.resize_size[0] if len(own.resize_size) == 1 else tuple(own.resize_size),
+            crop=tuple(own.crop_size),
+            interpolation="aliased_bilinear",
+            mean=tuple(own.mean),
+            std=tuple(own.std),
+        )
+
+    def trunk(self) -> "nn.Module":
+        from torch import nn
+        from torchvision import models
+
+        from reelcache.extract.networks.image import PooledTrunk
+
+        model = models.get_model(self.model.partition(".")[0])
+        head = next(name for name in _CLASSIFIERS if hasattr(model, name))
+        setattr(model, head, nn.Identity())
+        if self.weights != RANDOM:
+            checkpoint = read_checkpoint(str(self.weights))
+            state = checkpoint.get("model", checkpoint)
+            kept = {key: value for key, value in state.items() if not key.startswith(f"{head}.")}
+            load_strictly(model, kept, path=str(self.weights))
+        return PooledTrunk(model)

@@ -1,0 +1,1 @@
+"""Adapters that give the models of transformers one output form."""
