@@ -11,7 +11,7 @@ from typing import Any
 from reelcache.cache_schema.container.tables import require_feature_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
-from reelcache.extract.corrections import refuse_uncorrected
+from reelcache.extract.corrections import former_crop, note_former_crop, refuse_uncorrected
 from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
 from reelcache.extract.kinds.hf.text import HfText
@@ -33,6 +33,7 @@ class BoundExtractor:
     input: InputRequest
     provenance: Provenance
     reads_text: bool = False  # Whether its input is a stored feature of text.
+    spec: Spec | None = None  # What binds to the same on a machine that does not see the store.
 
     @property
     def reads_media(self) -> bool:
@@ -65,6 +66,8 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
         raise ReelcacheError("\n".join(missing))
     provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
+        if spec.name in stored:
+            spec, extractor = _with_former_crop(spec, extractor, stored[spec.name])
         features.append(_bind(spec, extractor, reader, provenances))
         if spec.name in stored:
             refuse_uncorrected(spec.name, stored[spec.name], features[-1].provenance)
@@ -88,7 +91,7 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
             f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
             f"Say where they are with --weights {name}=PATH."
         )
-    former = former_values(extractor_class(provenance.kind)[0])
+    former = former_values(extractor_class(provenance.kind)[0]) | former_crop(provenance)
     return Spec(name, provenance.kind, former | provenance.settings | ({"weights": weights} if weights else {}))
 
 
@@ -96,6 +99,14 @@ def _with_weights(name: str, extractor: Any) -> Extractor:
     if "weights" not in option_names(type(extractor)) or (extractor.weights is None and extractor.origin() is None):
         return extractor
     return replace(extractor, weights=locate_weights(name, extractor.weights, extractor.origin()))
+
+
+def _with_former_crop(spec: Spec, extractor: Any, stored: Provenance) -> tuple[Spec, Extractor]:
+    options = former_crop(stored)
+    if not (options and getattr(extractor, "floor_crop", False) and extractor.input().floor_crop) or "floor_crop" in spec.options:
+        return spec, extractor
+    note_former_crop(spec.name)
+    return replace(spec, options={**spec.options, **options}), replace(extractor, **options)
 
 
 def _input_of(spec: Spec, extractor: Extractor) -> InputRequest:
@@ -136,7 +147,7 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
         labels=_as_json(extractor.labels()),
         notes=notes | {"spec": str(replace(spec, options=shown))},
     )
-    return BoundExtractor(spec.name, extractor, wanted, provenance, reads_text)
+    return BoundExtractor(spec.name, extractor, wanted, provenance, reads_text, spec)
 
 
 def _input_fingerprint(name: str, wanted: Stored, provenances: Mapping[str, Provenance]) -> str:

@@ -36,6 +36,22 @@ def refuse_uncorrected(name: str, stored: Provenance, asked: Provenance) -> None
         )
 
 
+def former_crop(stored: Provenance) -> dict[str, Any]:
+    """The options that go on with a transformers image feature as it was begun, if that was with the former crop."""
+    wanted = stored.media_input or {}
+    unfloored = stored.kind.startswith("hf:") and wanted.get("type") == "Frames" and "floor_crop" not in wanted
+    return {"floor_crop": False} if unfloored else {}
+
+
+def note_former_crop(name: str) -> None:
+    logger.warning(
+        "%s goes on with the crop that it was begun with, which for some sizes of picture is one pixel from that of the "
+        "model's processor. For the processor's own, run `reelcache remove STORE --feature %s` and extract it again.",
+        name,
+        name,
+    )
+
+
 def marked_hash(content_hash: str, label: str) -> str:
     """The first release stored one tile or the gain map of a HEIF photo. Records of the whole one bear a mark."""
     return content_hash + _WHOLE_PHOTO * label.lower().endswith(_HEIF_SUFFIXES)

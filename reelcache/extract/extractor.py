@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _STEPS = ("prepare", "forward", "network", "finish")
+IN_INPUT = "in_input"
+"""In the metadata of an option that counts in the fingerprint only through what ``input()`` returns."""
 
 
 class Extractor:
@@ -99,5 +101,6 @@ def former_values(cls: Any) -> dict[str, Any]:
 
 def fingerprinted_options(holder: Extractor | InputRequest) -> dict[str, Any]:
     former = former_values(holder)
-    options = {name: getattr(holder, name) for name in option_names(type(holder))}
+    fields = dataclasses.fields(holder) if dataclasses.is_dataclass(holder) else ()
+    options = {one.name: getattr(holder, one.name) for one in fields if one.init and IN_INPUT not in one.metadata}
     return {name: value for name, value in options.items() if name not in former or value != former[name]}

@@ -151,7 +151,7 @@ def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monk
     smaller = ["reltr,size=96"] * ("reltr" in PRESETS[preset])
     weights = {name: "random" for name in PRESETS[preset] if name != "mfcc"}
     summary = extract_features(
-        tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=real_device
+        tmp_path / "a.mp4", tmp_path / "s", smaller, preset=preset, weights=weights, device=real_device, workers=1
     )
     store = open_store(tmp_path / "s")
     assert (summary.failures, store.features) == ({}, sorted(PRESETS[preset]))

@@ -32,7 +32,9 @@ class Preprocessing:
             if isinstance(self.resize, int)
             else {"size": tuple(one * new // old for one, new, old in zip(self.resize, crop, self.crop, strict=True))}
         )
-        floor_crop = self.floor_crop and self.resize != self.crop
+        # The two ways of rounding part where the margins add up to 3, 7, 11...
+        margins = [one - kept for one, kept in zip(resized["size"], crop, strict=True)] if "size" in resized else [3]
+        floor_crop = self.floor_crop and any(margin % 4 == 3 for margin in margins)
         return resized | {"crop": crop, "interpolation": self.interpolation, "floor_crop": floor_crop}
 
     def identity(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from reelcache.errors import UsageError
 from reelcache.extract.corrections import corrected
+from reelcache.extract.extractor import IN_INPUT
 from reelcache.extract.inputs import FORMERLY
 from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
@@ -15,6 +16,9 @@ from reelcache.extract.weights import Origin
 if TYPE_CHECKING:
     from torch import nn
 
+# The first release took these models' first patch for a class token.
+_WITHOUT_CLASS_TOKEN = ("ijepa",)
+
 
 @dataclass(frozen=True, kw_only=True)
 class HfImage(Backbone):
@@ -22,12 +26,14 @@ class HfImage(Backbone):
 
     ``pool`` is the model's own pooled output (its class token where the checkpoint has no pooler), the mean of its
     patches, both joined, or the embedding that it shares with text. ``layer`` indexes its ``hidden_states``.
-    ``weights`` is a folder as ``save_pretrained`` writes it, processor included.
+    ``weights`` is a folder as ``save_pretrained`` writes it, processor included. ``floor_crop=false`` crops as the
+    first release did, which for some sizes is a pixel from where the processor does.
     """
 
     model: str
     pool: Literal["model", "mean", "both", "joint"] = "model"
     layer: int | None = field(default=None, metadata={FORMERLY: None})
+    floor_crop: bool = field(default=True, metadata={IN_INPUT: True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,27 +48,22 @@ class HfImage(Backbone):
 
     @cached_property
     def _preprocessing(self) -> Preprocessing:
-        # What the first release could extract keeps its crop, which is a pixel from transformers' for some widths.
-        released = self.pool != "joint" and self.layer is None and not self._corrections()
-        return replace(checked_preprocessing(self._checkpoint), floor_crop=not released)
+        return replace(checked_preprocessing(self._checkpoint), floor_crop=self.floor_crop)
 
     def preprocessing(self) -> Preprocessing:
         return self._preprocessing
 
-    def _corrections(self) -> list[str]:
-        config = self._checkpoint.config
-        found = {"vit_mae": ["masking"], "levit": ["resizing"]}.get(config.model_type, [])
-        if config.model_type in _WITHOUT_CLASS_TOKEN and self.pool in ("model", "both"):
-            found.append("class token")
-        return found
-
     def identity(self) -> dict[str, Any]:
-        config, wanted, found = self._checkpoint.config, self.input(), self._corrections()
-        config, (height, width) = getattr(config, "vision_config", config), wanted.crop or wanted.size or (0, 0)
-        has_tokens = hasattr(config, "num_attention_heads") or hasattr(config, "num_heads")
-        if has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")):
-            found.append("grid")
-        return super().identity() | corrected(found)
+        config, wanted = self._checkpoint.config, self.input()
+        tower, (height, width) = getattr(config, "vision_config", config), wanted.crop or wanted.size or (0, 0)
+        has_tokens = hasattr(tower, "num_attention_heads") or hasattr(tower, "num_heads")
+        applies = {
+            "masking": config.model_type == "vit_mae",
+            "resizing": config.model_type == "levit" and self.fit == "crop",
+            "class token": config.model_type in _WITHOUT_CLASS_TOKEN and self.pool in ("model", "both"),
+            "grid": has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")),
+        }
+        return super().identity() | corrected([fault for fault in applies if applies[fault]])
 
     def trunk(self) -> "nn.Module":
         from reelcache.extract.networks.hf.pixels import ImageTrunk
@@ -84,7 +85,3 @@ class HfImage(Backbone):
             resized=self.size is not None,
             may_average=config.model_type in _WITHOUT_CLASS_TOKEN,
         )
-
-
-# The first release took these models' first patch for a class token.
-_WITHOUT_CLASS_TOKEN = ("ijepa",)
