@@ -11,9 +11,12 @@ import torch
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, open_store
-from reelcache.errors import ReelcacheError, unknown
+from reelcache.cache_schema.time_grid import on_one_grid
+from reelcache.errors import ReelcacheError, UsageError, unknown
 
 logger = logging.getLogger(__name__)
+
+_MAX_FPS = 1000
 
 
 class StoreDataset(torch.utils.data.Dataset):
@@ -21,14 +24,31 @@ class StoreDataset(torch.utils.data.Dataset):
 
     A sample is ``{"id", "captions", "category", "features": {name: {field: tensor}}}``, in the stored dtypes. A feature
     that is absent, like the audio of a silent clip, has zero rows. It works in forked and spawned DataLoader workers.
+    A field of text is a list of strings.
+
+    With ``fps``, the features of vectors and maps that have ``times`` share one grid of that many rows a second. Each
+    row is the mean of the stored rows in its span or, where there are none, the last one before.
     """
 
     def __init__(
-        self, store: Store | str | os.PathLike[str], features: Sequence[str] = (), *, split: str | None = None
+        self,
+        store: Store | str | os.PathLike[str],
+        features: Sequence[str] = (),
+        *,
+        split: str | None = None,
+        fps: float | None = None,
     ) -> None:
+        if fps is not None and not 0 < fps <= _MAX_FPS:
+            raise UsageError(f"fps={fps} must be above 0 and at most {_MAX_FPS}.")
         store = store if isinstance(store, Store) else open_store(store)
         names = [features] if isinstance(features, str) else features or store.features
         self._features = {name: store[name] for name in names}
+        self._fps = fps
+        self._timed = [
+            name
+            for name, one in self._features.items()
+            if one.provenance.type in ("vectors", "maps") and "times" in one.fields
+        ]
         self._annotations = store.annotations()
         candidates = {id for feature in self._features.values() for id in feature.ids}
         if split is not None:
@@ -48,7 +68,10 @@ class StoreDataset(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         id = self.ids[index]
         annotation = self._annotations.get(id, Annotation())
-        features = {name: _tensors(feature, id) for name, feature in self._features.items()}
+        items = {name: _arrays(feature, id) for name, feature in self._features.items()}
+        if self._fps:
+            items |= on_one_grid({name: items[name] for name in self._timed}, self._fps)
+        features = {name: {field: _converted(rows) for field, rows in item.items()} for name, item in items.items()}
         return {"id": id, "captions": list(annotation.captions), "category": annotation.category, "features": features}
 
 
@@ -56,26 +79,29 @@ def _is_usable(feature: Feature, id: str) -> bool:
     return id in feature or (id in feature.records and feature.records[id].status == "absent")
 
 
-def _tensors(feature: Feature, id: str) -> dict[str, torch.Tensor]:
+def _arrays(feature: Feature, id: str) -> dict[str, np.ndarray]:
     if id in feature.records and feature.records[id].status == "absent":
-        arrays = {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
-    else:
-        arrays = feature[id]
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
+    return feature[id]
+
+
+def _converted(rows: np.ndarray) -> torch.Tensor | list[str]:
+    return rows.tolist() if rows.dtype.kind in "TU" else torch.from_numpy(rows)
 
 
 def collate(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Batch samples of ``StoreDataset``.
 
     ``id``, ``captions`` and ``category`` become lists. ``features[name][field]`` is (B, most rows, ...), padded with
-    zeros, and ``lengths[name][field]`` is (B,) int64, the number of real rows.
+    zeros, and ``lengths[name][field]`` is (B,) int64, the number of real rows. Text stays a list for each sample.
     """
     batch: dict[str, Any] = {key: [sample[key] for sample in samples] for key in ("id", "captions", "category")}
     batch["features"], batch["lengths"] = {}, {}
     for name, fields in samples[0]["features"].items():
         columns = {field: [sample["features"][name][field] for sample in samples] for field in fields}
         batch["features"][name] = {
-            field: torch.nn.utils.rnn.pad_sequence(rows, batch_first=True) for field, rows in columns.items()
+            field: rows if isinstance(rows[0], list) else torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+            for field, rows in columns.items()
         }
         batch["lengths"][name] = {field: torch.tensor(list(map(len, rows))) for field, rows in columns.items()}
     return batch

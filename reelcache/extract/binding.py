@@ -103,7 +103,10 @@ def _with_weights(name: str, extractor: Any) -> Extractor:
 
 def _with_former_crop(spec: Spec, extractor: Any, stored: Provenance) -> tuple[Spec, Extractor]:
     options = former_crop(stored)
-    if not (options and getattr(extractor, "floor_crop", False) and extractor.input().floor_crop) or "floor_crop" in spec.options:
+    if (
+        not (options and getattr(extractor, "floor_crop", False) and extractor.input().floor_crop)
+        or "floor_crop" in spec.options
+    ):
         return spec, extractor
     note_former_crop(spec.name)
     return replace(spec, options={**spec.options, **options}), replace(extractor, **options)

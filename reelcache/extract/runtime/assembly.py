@@ -93,8 +93,8 @@ def finish(feature: BoundExtractor, fields: ItemFields) -> dict[str, np.ndarray]
         return None
     arrays = {key: np.asarray(value) for key, value in finished.items()}
     for key, values in arrays.items():
-        if values.dtype.kind not in "biuf" or not values.ndim:
-            raise ValueError(f"the field {key!r} is not an array of numbers")
+        if values.dtype.kind not in "biufTU" or not values.ndim:
+            raise ValueError(f"the field {key!r} is not an array of numbers or of strings")
         if values.dtype.kind == "f" and not _all_finite(values):
             raise ValueError(f"the field {key!r} holds NaN or infinity as {values.dtype}")
     return arrays

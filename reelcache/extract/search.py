@@ -1,0 +1,123 @@
+"""``search_store``: ranks a store's items by how well their best moment matches a text."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.extract.backends.rows import each
+from reelcache.extract.binding import spec_of
+from reelcache.extract.faults import refusing
+from reelcache.extract.kinds.hf.text import HfText
+from reelcache.extract.registry import Spec
+from reelcache.extract.weights import digest_weights, locate_weights
+
+_BLOCK_BYTES = 1 << 20
+_ADVICE = "Extract a feature such as look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1."
+
+
+@dataclass(frozen=True)
+class Match:
+    """``score`` is the cosine of the item's best row, and ``seconds`` that row's time, if it has one."""
+
+    id: str
+    score: float
+    seconds: float | None
+
+
+def search_store(
+    store: Store | str | os.PathLike[str],
+    text: str,
+    *,
+    feature: str | None = None,
+    top: int = 10,
+    weights: str | os.PathLike[str] | None = None,
+) -> list[Match]:
+    """The ``top`` items that match ``text``, best first.
+
+    ``feature`` was extracted with ``hf:MODEL,pool=joint`` or with ``text:MODEL``. ``weights`` is that model's folder,
+    if it came from one. The model's text side stays loaded for the next call.
+    """
+    if top < 1 or not text.strip():
+        raise UsageError("Give some words to search for, and a --top of at least 1.")
+    store = store if isinstance(store, Store) else open_store(store)
+    chosen = store[_only_searchable(store) if feature is None else feature]
+    provenance = chosen.provenance
+    if not _is_searchable(provenance):
+        raise ReelcacheError(f"{chosen.name!r} cannot be searched by text. {_ADVICE}")
+    if provenance.has_random_weights:
+        raise ReelcacheError(f"{chosen.name!r} has random weights, so a search would mean nothing. {_ADVICE}")
+    spec = spec_of(chosen.name, provenance, None if weights is None else os.fspath(weights))
+    embed = _text_side(spec.name, spec.kind, tuple(spec.options.items()), provenance.identity["weights"])
+    return rank(chosen, embed(text), top)
+
+
+def _is_searchable(provenance: Provenance) -> bool:
+    """timm has no text side for its towers."""
+    settings = provenance.settings
+    return provenance.kind.startswith(("hf:", "text:")) and (settings.get("pool") == "joint" or "of" in settings)
+
+
+def _only_searchable(store: Store) -> str:
+    """Single frames go before clips, sound and text, as they tell the moment best."""
+    names = [name for name in store if _is_searchable(store[name].provenance)]
+    names = [name for name in names if (store[name].provenance.media_input or {}).get("type") == "Frames"] or names
+    if not names:
+        raise ReelcacheError(f"The store has no feature that can be searched by text. {_ADVICE}")
+    if len(names) > 1:
+        raise UsageError(f"Say with --feature which of {', '.join(names)} to search.")
+    return names[0]
+
+
+@functools.lru_cache(maxsize=1)
+def _text_side(name: str, kind: str, options: tuple, digest: str) -> Callable[[str], np.ndarray]:
+    spec = Spec(name, kind, dict(options))
+    given, origin = spec.options.get("weights"), spec.extractor().origin()
+    if digest_weights(locate_weights(name, given, origin), origin) != digest:
+        raise ReelcacheError(
+            f"{name!r} was extracted with other weights than those of {given or kind} now. "
+            f"Say where they are with --weights {name}=PATH, or extract it again."
+        )
+    extractor = HfText(model=kind.partition(":")[2], layer=spec.options.get("layer"))
+    extractor = replace(extractor, weights=locate_weights(name, given, extractor.origin()))
+    with refusing(f"The text side of {kind} is refused", always=True):
+        network = extractor.network()
+
+    @torch.no_grad()
+    def embed(text: str) -> np.ndarray:
+        return network(each(extractor.prepare([text]), torch.from_numpy))["values"][0].numpy()
+
+    return embed
+
+
+def rank(feature: Feature, query: np.ndarray, top: int) -> list[Match]:
+    """One pass over the feature, in blocks that stay in the processor's cache."""
+    feature.require_undamaged()
+    if not len(feature):
+        return []
+    field, query = "pooled" if "pooled" in feature.fields else "values", query / np.linalg.norm(query)
+    items, per_block = feature.read_many(feature.ids, [field]), max(1, _BLOCK_BYTES * len(feature) // feature.nbytes)
+    ids, scores = [], []
+    while block := {id: item[field] for id, item in islice(items, per_block)}:
+        starts = np.cumsum([0, *map(len, block.values())])[:-1]
+        scores.append(np.maximum.reduceat(_cosines(np.concatenate(list(block.values())), query), starts))
+        ids += block
+    matches = []
+    for at in np.argsort(-np.concatenate(scores), kind="stable")[:top]:
+        item = feature.read(ids[at], [field, "times"] if "times" in feature.fields else [field])
+        cosines = _cosines(item[field], query)
+        seconds = float(item["times"][cosines.argmax()]) if "times" in item else None
+        matches.append(Match(ids[at], float(cosines.max()), seconds))
+    return matches
+
+
+def _cosines(rows: np.ndarray, unit_query: np.ndarray) -> np.ndarray:
+    return rows @ unit_query / np.sqrt(np.vecdot(rows, rows)).clip(1e-12)
