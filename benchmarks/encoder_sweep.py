@@ -14,11 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import timm
 import torch
 
 from reelcache import ReelcacheError
+from reelcache.extract.kinds.timm_models import Timm
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from encoder_checks import check_timm, check_transformers
@@ -50,7 +52,8 @@ def timm_family(family: str) -> Results:
     name = min(timm.list_models(module=family), key=parameter_count)
     maps = verdict(lambda folder: check_timm(name, folder, "output=maps,map_dtype=float32"))  # With the vectors.
     default = maps if maps == "equal" else verdict(lambda folder: check_timm(name, folder))
-    layer = verdict(lambda folder: check_timm(name, folder, "layer=1"))
+    with mock.patch.object(Timm, "traceable", False):  # Tracing takes a third of the time, and was just tried.
+        layer = verdict(lambda folder: check_timm(name, folder, "layer=1"))
     return {"model": name, "default": default, "maps": maps, "layer": layer}
 
 

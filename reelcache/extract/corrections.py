@@ -45,8 +45,8 @@ def former_crop(stored: Provenance) -> dict[str, Any]:
 
 def note_former_crop(name: str) -> None:
     logger.warning(
-        "%s goes on with the crop that it was begun with, which for some sizes of picture is one pixel from that of the "
-        "model's processor. For the processor's own, run `reelcache remove STORE --feature %s` and extract it again.",
+        "%s goes on with the crop that it was begun with, which for some sizes is one pixel from that of the model's "
+        "processor. For the processor's own, run `reelcache remove STORE --feature %s` and extract it again.",
         name,
         name,
     )

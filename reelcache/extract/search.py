@@ -105,7 +105,8 @@ def rank(feature: Feature, query: np.ndarray, top: int) -> list[Match]:
         return []
     field, query = "pooled" if "pooled" in feature.fields else "values", query / np.linalg.norm(query)
     items, per_block = feature.read_many(feature.ids, [field]), max(1, _BLOCK_BYTES * len(feature) // feature.nbytes)
-    ids, scores = [], []
+    ids: list[str] = []
+    scores = []
     while block := {id: item[field] for id, item in islice(items, per_block)}:
         starts = np.cumsum([0, *map(len, block.values())])[:-1]
         scores.append(np.maximum.reduceat(_cosines(np.concatenate(list(block.values())), query), starts))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from store_samples import add, fill, item
+from store_samples import add, fill, item, recipe, source
 from torch.utils.data import DataLoader
 
 from reelcache.cache_schema.dataset import StoreDataset, collate
+from reelcache.cache_schema.store import create_store
 from reelcache.errors import ReelcacheError
 
 
@@ -27,3 +28,20 @@ def test_absent_features_have_no_rows_and_failed_items_are_counted_out(tmp_path,
     assert collate([dataset[dataset.ids.index("silent")]])["features"]["r18"]["values"].shape == (1, 0, 6)
     with pytest.raises(ReelcacheError, match="Did you mean 'train'"):
         StoreDataset(tmp_path, split="trian")
+
+
+def test_features_of_different_rates_share_one_grid(tmp_path):
+    times = {"fast": np.arange(13) / 5, "slow": np.array([0.7, 2.0]), "once": np.zeros(1)}
+    with create_store(tmp_path).writer() as writer:
+        for name, at in times.items():
+            writer.declare(name, recipe())
+            writer.add(
+                name, "a", {"values": np.arange(1, len(at) + 1, dtype=np.float32)[:, None], "times": at}, source(0)
+            )
+    features = StoreDataset(tmp_path, fps=2)[0]["features"]
+    assert {name: item["values"][:, 0].tolist() for name, item in features.items()} == {
+        "fast": [2, 4.5, 7, 9.5, 12],
+        "slow": [1, 1, 1, 1, 2],
+        "once": [1] * 5,
+    }
+    assert all(item["times"].tolist() == [0, 0.5, 1, 1.5, 2] for item in features.values())

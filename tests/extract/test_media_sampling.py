@@ -78,6 +78,19 @@ def test_windows(tmp_path, length, stride, expected):
     assert got.times.tolist() == [window[0] / 25 for window in expected]
 
 
+@pytest.mark.parametrize("sparse", [True, False])
+@pytest.mark.parametrize(
+    ("length", "fps", "expected"),
+    [(3, 5, [[0, 5, 10], [10, 15, 20], [20, 25, 30]]), (1, 2, [[0], [25]]), (4, 1, [[0, 25, 25, 25]])],
+)
+def test_windows_at_a_rate(tmp_path, length, fps, expected, sparse):
+    got = read_one(
+        write_clip(tmp_path / "clip.mp4", range(40)), Windows(length=length, stride=2, fps=fps), sparse=sparse
+    )
+    assert got.numbers == expected
+    assert got.times.tolist() == [window[0] / 25 for window in expected]
+
+
 @pytest.mark.parametrize("waiting_pixels", [1, 1 << 24])
 def test_keyframes_are_the_largest_changes_for_every_geometry(tmp_path, monkeypatch, waiting_pixels):
     monkeypatch.setattr(sampling, "_WAITING_PIXELS", waiting_pixels)

@@ -11,6 +11,8 @@ from clips import read_all, read_one, tone, write_clip
 
 from reelcache.extract.inputs import Audio, Frames
 from reelcache.extract.media.decoding import video
+from reelcache.extract.media.events import Clip, Rows
+from reelcache.extract.media.read import read_clip
 
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (200_003, 2)).astype(np.float32)
 SAMPLES = Audio(window_samples=1, hop_samples=1)
@@ -83,3 +85,28 @@ def test_sound_alone_decodes_no_video(tmp_path, monkeypatch):
     monkeypatch.delattr(video, "AllFrames")
     path = write_clip(tmp_path / "a.mp4", range(100), sound=tone(4))
     assert read_one(path, Audio(), 2, 3).times.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("window", "hop", "count"), [(480_000, 480_000, 1), (70_000, 70_000, 3), (80_000, 50_000, 4)])
+def test_rows_that_start_at_their_time_hear_every_sample(tmp_path, window, hop, count):
+    soundfile.write(tmp_path / "a.wav", signal := NOISE[:, 0], 16_000, "FLOAT")
+    rows, times = uneven_rows(tmp_path / "a.wav", Audio(window_samples=window, hop_samples=hop, align="start"))
+    assert times == [number * hop / 16_000 for number in range(count)]
+    for number, row in enumerate(rows):
+        np.testing.assert_array_equal(row, signal[number * hop :][:window])
+    assert (count - 1) * hop + len(rows[-1]) == len(signal)
+
+
+def test_rows_can_end_in_pauses(tmp_path):
+    signal = NOISE[:, 0].copy()
+    signal[84_000:88_000] = signal[170_000:174_000] = 0
+    soundfile.write(tmp_path / "a.wav", signal, 16_000, "FLOAT")
+    rows, times = uneven_rows(tmp_path / "a.wav", Audio(window_samples=96_000, hop_samples=96_000, align="pauses"))
+    np.testing.assert_array_equal(np.concatenate(rows), signal)
+    assert times == [0, len(rows[0]) / 16_000, (len(rows[0]) + len(rows[1])) / 16_000]
+    assert 84_000 < times[1] * 16_000 < 88_000 and 170_000 < times[2] * 16_000 < 174_000
+
+
+def uneven_rows(path, want):
+    chunks = [event for event in read_clip(Clip(str(path)), {"sound": want}) if isinstance(event, Rows)]
+    return [row for chunk in chunks for row in chunk.data], [time for chunk in chunks for time in chunk.times]

@@ -1,5 +1,7 @@
 """Images are one-frame items, and animations are videos."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from clips import frame_numbers, numbered_frame, read_all, read_one
@@ -8,6 +10,7 @@ from PIL import Image, ImageOps
 from reelcache.extract.inputs import Audio, Frames, Windows
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import MediaInfo, frames_at, probe
+from reelcache.extract.planning.sources import find_items
 
 PICTURE = numbered_frame(677)
 
@@ -97,3 +100,18 @@ def test_an_animation_is_a_video(tmp_path, suffix):
     assert (got["timed"].numbers, got["spread"].numbers) == ([0, 1, 1, 1, 2, 3], [1, 2])
     assert read_one(path, Frames(fps=5), 0.6, 1).numbers == [1, 2]
     assert not probe(Clip(str(path))).still
+
+
+def test_a_tiled_heif_photo_is_read_whole_whatever_its_name(tmp_path):
+    folder = Path(__file__).parent / "heic"
+    content, expected = (
+        (folder / "tiled.heic").read_bytes(),
+        np.asarray(Image.open(folder / "same_picture.png").convert("RGB")),
+    )
+    for name in ("a.HEIF", "b.jpg"):
+        (tmp_path / name).write_bytes(content)
+        assert np.abs(pixels(tmp_path / name).astype(int) - expected).mean() < 3
+    assert [item.id for item in find_items([tmp_path])] == ["a", "b"]
+    for kept in (100, len(content) * 2 // 3):
+        (tmp_path / "cut.heic").write_bytes(content[:kept])
+        assert read_one(tmp_path / "cut.heic", Frames(fps=1)).done.status == "failed"
