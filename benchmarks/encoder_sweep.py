@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import timm
 import torch
@@ -52,8 +51,7 @@ def timm_family(family: str) -> Results:
     name = min(timm.list_models(module=family), key=parameter_count)
     maps = verdict(lambda folder: check_timm(name, folder, "output=maps,map_dtype=float32"))  # With the vectors.
     default = maps if maps == "equal" else verdict(lambda folder: check_timm(name, folder))
-    with mock.patch.object(Timm, "traceable", False):  # Tracing takes a third of the time, and was just tried.
-        layer = verdict(lambda folder: check_timm(name, folder, "layer=1"))
+    layer = verdict(lambda folder: check_timm(name, folder, "layer=1"))
     return {"model": name, "default": default, "maps": maps, "layer": layer}
 
 
@@ -71,6 +69,7 @@ def families() -> Iterator[tuple[str, Callable[[], Results]]]:
 
 
 if __name__ == "__main__":
+    Timm.traceable = False  # Tracing would double the time, and each extraction checks its trace anyway.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     path, only = Path(sys.argv[1]), "".join(sys.argv[2:])

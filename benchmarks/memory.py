@@ -22,9 +22,9 @@ FEATURES = [
 ]
 
 
-def peak_bytes(video: Path) -> int:
+def peak_bytes(video: Path, features: list[str] = FEATURES) -> int:
     command = [sys.executable, "-m", "reelcache", "extract", video, "--store", video.with_suffix(""), "--device", "cpu"]
-    process, peak = psutil.Popen([*command, *(f"--feature={spec}" for spec in FEATURES)]), 0
+    process, peak = psutil.Popen([*command, *(f"--feature={spec}" for spec in features)]), 0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
