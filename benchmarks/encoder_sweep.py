@@ -19,7 +19,7 @@ import timm
 import torch
 
 from reelcache import ReelcacheError
-from reelcache.extract.kinds.timm_models import Timm
+from reelcache.extract.kinds.libraries.timm_models import Timm
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from encoder_checks import check_timm, check_transformers

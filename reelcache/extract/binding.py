@@ -2,11 +2,11 @@
 
 import importlib.util
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reelcache.cache_schema.container.tables import require_feature_name
 from reelcache.cache_schema.provenance import Provenance
@@ -14,12 +14,15 @@ from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.corrections import former_crop, note_former_crop, refuse_uncorrected
 from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
+from reelcache.extract.kinds.hf.image import HfImage
 from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec, extractor_class
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
 from reelcache.settings import option_names
 from reelcache.version import VERSION
+
+T = TypeVar("T")
 
 _LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
 
@@ -53,17 +56,8 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
         import_extra(reader, extra="decord")
     for spec in specs:
         require_feature_name(spec.name)
-    extractors = [spec.with_folder_as_weights().extractor() for spec in specs]
-    located, missing = [], []
-    for spec, extractor in zip(specs, extractors, strict=True):
-        try:
-            located.append((spec, _with_weights(spec.name, extractor)))
-        except UsageError:
-            raise
-        except ReelcacheError as error:
-            missing.append(str(error))
-    if missing:
-        raise ReelcacheError("\n".join(missing))
+    extractors = _all_or_every_error(specs, lambda spec: spec.with_folder_as_weights().extractor())
+    located = _all_or_every_error(zip(specs, extractors, strict=True), lambda pair: (pair[0], _with_weights(*pair)))
     provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
         if spec.name in stored:
@@ -81,11 +75,9 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
         raise ReelcacheError(f"{name!r} was imported, so its extraction cannot be repeated for a new file.")
     if weights is None and provenance.has_random_weights:
         weights = RANDOM
-    if (
-        weights is None
-        and Path(folder := provenance.notes.get("model_folder", ""), "config.json").expanduser().exists()
-    ):
-        weights = folder or None
+    folder = provenance.notes.get("model_folder")
+    if weights is None and folder and Path(folder).expanduser().is_dir():
+        weights = folder
     if weights is None and "weights_file" in provenance.notes:
         raise ReelcacheError(
             f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
@@ -95,18 +87,29 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
     return Spec(name, provenance.kind, former | provenance.settings | ({"weights": weights} if weights else {}))
 
 
-def _with_weights(name: str, extractor: Any) -> Extractor:
+def _all_or_every_error(inputs: Iterable[Any], make: Callable[[Any], T]) -> list[T]:
+    made, errors = [], []
+    for one in inputs:
+        try:
+            made.append(make(one))
+        except UsageError:
+            raise
+        except ReelcacheError as error:
+            errors.append(str(error))
+    if errors:
+        raise ReelcacheError("\n".join(dict.fromkeys(errors)))
+    return made
+
+
+def _with_weights(spec: Spec, extractor: Any) -> Extractor:
     if "weights" not in option_names(type(extractor)) or (extractor.weights is None and extractor.origin() is None):
         return extractor
-    return replace(extractor, weights=locate_weights(name, extractor.weights, extractor.origin()))
+    return replace(extractor, weights=locate_weights(spec.name, extractor.weights, extractor.origin()))
 
 
-def _with_former_crop(spec: Spec, extractor: Any, stored: Provenance) -> tuple[Spec, Extractor]:
-    options = former_crop(stored)
-    if (
-        not (options and getattr(extractor, "floor_crop", False) and extractor.input().floor_crop)
-        or "floor_crop" in spec.options
-    ):
+def _with_former_crop(spec: Spec, extractor: Extractor, stored: Provenance) -> tuple[Spec, Extractor]:
+    options = {} if "floor_crop" in spec.options else former_crop(stored)
+    if not (options and isinstance(extractor, HfImage) and extractor.input().floor_crop):
         return spec, extractor
     note_former_crop(spec.name)
     return replace(spec, options={**spec.options, **options}), replace(extractor, **options)

@@ -17,15 +17,15 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 # A kind that ends in a colon is a family: the rest of the name is the class's ``model`` field.
 _BUILT_IN = {
-    "irv2": "timm_models:Irv2",
-    "resnext": "timm_models:Resnext",
-    "resnet101": "timm_models:Resnet101",
-    "resnet50": "timm_models:Resnet50",
-    "timm:": "timm_models:Timm",
+    "irv2": "libraries.timm_models:Irv2",
+    "resnext": "libraries.timm_models:Resnext",
+    "resnet101": "libraries.timm_models:Resnet101",
+    "resnet50": "libraries.timm_models:Resnet50",
+    "timm:": "libraries.timm_models:Timm",
     "hf:": "hf.image:HfImage",  # Or another of `hf.choice`, by the model's configuration.
     "text:": "hf.text:HfText",
-    "torchvision:": "torchvision_models:Torchvision",
-    "pretrainedmodels:": "pretrained_models:PretrainedModels",
+    "torchvision:": "libraries.torchvision_models:Torchvision",
+    "pretrainedmodels:": "libraries.pretrained_models:PretrainedModels",
     "c3d": "c3d:C3d",
     "eco": "eco:Eco",
     "mfcc": "mfcc:Mfcc",
@@ -75,7 +75,7 @@ class Spec:
         if self.kind.startswith("hf:"):
             from reelcache.extract.kinds.hf.choice import class_for
 
-            cls = class_for(fixed["model"], self.options.get("weights"))
+            cls = class_for(self.name, fixed["model"], self.options.get("weights"))
         return build(cls, {**self.options, **fixed}, what=self.kind)
 
     @property

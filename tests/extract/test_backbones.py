@@ -15,7 +15,7 @@ from PIL import Image
 
 from reelcache import ReelcacheError, extract_features, open_store
 from reelcache.extract.binding import bind_features
-from reelcache.extract.kinds.timm_models import KNOWN_MODELS, timm_config, timm_preprocessing
+from reelcache.extract.kinds.libraries.timm_models import KNOWN_MODELS, timm_config, timm_preprocessing
 from reelcache.extract.registry import PRESETS, Spec
 
 

@@ -124,7 +124,7 @@ def test_a_photo_of_which_a_tile_was_stored_is_extracted_again(tmp_path, caplog)
 @torch.no_grad()
 def test_timms_checkpoint_filter_is_applied(tmp_path):
     """The first Swin checkpoints have each downsampling in the stage before, and another name for the head."""
-    from reelcache.extract.kinds.timm_checkpoints import load_weights
+    from reelcache.extract.kinds.libraries.timm_checkpoints import load_weights
 
     name, options = "swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1), "num_heads": (1, 2)}
     state = tiny.stirred(timm.create_model(name, **options)).state_dict()

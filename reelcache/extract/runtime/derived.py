@@ -24,24 +24,23 @@ from reelcache.extract.runtime.engine import POLL_SECONDS, Engine, Stopped
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
 
-_NO_TEXT = "no text"  # In place of a checksum. What is computed from an absent transcript is absent too.
-
 
 def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
     """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
     if isinstance(feature.input, Stored):
         inputs = records_of(store, feature.input.feature).items()
-        without = {"absent": _NO_TEXT} if feature.reads_text else {}
-        hashes = {item_id: record.checksum or without.get(record.status, "") for item_id, record in inputs}
+        hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
     else:
         annotations = item_annotations(store)
         if not annotations:
             raise ReelcacheError(f"{feature.name} is computed from the annotations. Run `reelcache annotate` first.")
         hashes = {item_id: xxhash.xxh3_128_hexdigest(repr(entry).encode()) for item_id, entry in annotations.items()}
-    records = records_of(store, feature.name)
+    records, wordless = records_of(store, feature.name), _wordless(store, feature)
 
     def is_due(item_id: str, digest: str) -> bool:
         record = records.get(item_id)
+        if item_id in wordless:
+            return record is None or record.status != "absent"
         if record is None:
             return bool(digest)
         return record.source.hash != digest or (record.status == "failed" and bool(digest))
@@ -51,6 +50,13 @@ def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str
         for item_id, digest in hashes.items()
         if (item_ids is None or item_id in item_ids) and is_due(item_id, digest)
     }
+
+
+def _wordless(store: Store, feature: BoundExtractor) -> set[str]:
+    """The items whose transcript is absent. What is computed from it is absent too."""
+    if not (feature.reads_text and isinstance(feature.input, Stored)):
+        return set()
+    return {id for id, record in records_of(store, feature.input.feature).items() if record.status == "absent"}
 
 
 def run_derived(
@@ -67,7 +73,10 @@ def run_derived(
         ready = [item_id for item_id, source in due.items() if source.hash]
         engine = Engine([feature], writer, device=options.device, cores=options.cores, on_settled=settle)
         with contextlib.closing(engine), contextlib.suppress(Stopped):
-            for item_id in due.keys() - set(ready):
+            for item_id in (wordless := due.keys() & _wordless(store, feature)):
+                writer.absent(name, item_id, due[item_id], "no text")
+                on_settled(Outcome(item_id))
+            for item_id in due.keys() - set(ready) - wordless:
                 inputs = ", ".join(feature.provenance.derived_from)
                 writer.fail(name, item_id, due[item_id], f"its input, {inputs}, is no longer stored")
                 on_settled(Outcome(item_id))
@@ -86,8 +95,7 @@ def _inputs(store: Store, feature: BoundExtractor, ids: list[str]) -> Iterator[t
     """Each item's id, its rows, their times if they have any, and whether it is partial."""
     if isinstance(feature.input, Stored):
         stored = store[feature.input.feature]
-        yield from ((item_id, np.array([], str), None, False) for item_id in ids if item_id not in stored)
-        for item_id, arrays in stored.read_many(item_id for item_id in ids if item_id in stored):
+        for item_id, arrays in stored.read_many(ids):
             yield (
                 item_id,
                 arrays["text" if feature.reads_text else "values"],
@@ -106,8 +114,6 @@ def _feed(engine: Engine, assembly: Assembly, rows: Any, times: np.ndarray | Non
         assembly.for_finish = {"annotation": rows[0]} if defines(extractor, "finish") else {}
         if not defines(extractor, "prepare"):
             return None
-    if assembly.feature.reads_text and not len(rows):
-        return Done(name, "absent", "no text")
     try:
         rows = extractor.prepare(rows)
     except Exception as error:

@@ -25,6 +25,7 @@ class Checkpoint:
     weights: str | None
     processor: bool = False
     tokenizer: bool = False
+    feature: str = "NAME"  # For advice on how to give its weights.
 
     @property
     def origin(self) -> HubModel:
@@ -44,7 +45,7 @@ class Checkpoint:
         if given is None and self.model.startswith((".", "/", "~")):
             given = self.model
         if given is None:
-            return Path(locate_weights(self.model, None, replace(self.origin, weights=False)))
+            return Path(locate_weights(self.feature, None, replace(self.origin, weights=False)))
         if not (folder := Path(given).expanduser()).joinpath(CONFIG).is_file():
             raise ReelcacheError(f"{given} has no {CONFIG}. Name a folder that a model's save_pretrained() wrote.")
         return folder

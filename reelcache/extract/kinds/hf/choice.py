@@ -10,5 +10,5 @@ from reelcache.extract.kinds.hf.video import HfVideo
 CLASSES: dict[Modality, type[Extractor]] = {"image": HfImage, "video": HfVideo, "sound": HfSound, "text": HfText}
 
 
-def class_for(model: str, weights: str | None) -> type[Extractor]:
-    return CLASSES[Checkpoint(model, weights).modality]
+def class_for(feature: str, model: str, weights: str | None) -> type[Extractor]:
+    return CLASSES[Checkpoint(model, weights, feature=feature).modality]

@@ -16,8 +16,11 @@ from reelcache.extract.weights import Origin
 if TYPE_CHECKING:
     from torch import nn
 
-# The first release took these models' first patch for a class token.
-_WITHOUT_CLASS_TOKEN = ("ijepa",)
+
+def _has_only_patches(config: Any) -> bool:
+    """Whether the model has neither a pooled output nor a class token."""
+    tower = getattr(config, "vision_config", config)
+    return config.model_type == "ijepa" or not getattr(tower, "use_head", getattr(tower, "vision_use_head", True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +63,7 @@ class HfImage(Backbone):
         applies = {
             "masking": config.model_type == "vit_mae",
             "resizing": config.model_type == "levit" and self.fit == "crop",
-            "class token": config.model_type in _WITHOUT_CLASS_TOKEN and self.pool in ("model", "both"),
+            "class token": _has_only_patches(config) and self.pool in ("model", "both"),
             "grid": has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")),
         }
         return super().identity() | corrected([fault for fault in applies if applies[fault]])
@@ -75,7 +78,9 @@ class HfImage(Backbone):
         model = self._checkpoint.load(loader, unused=("text_model",), **unmasked)
         if self.pool != "joint":
             model = getattr(model, "vision_model", model)
-        elif not (hasattr(model, "get_image_features") or loader != "AutoModel" or "siglip" in config.model_type):
+        elif _has_only_patches(config) or not (
+            hasattr(model, "get_text_features") or loader != "AutoModel" or config.model_type == "siglip_vision_model"
+        ):
             raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
         return ImageTrunk(
             model,
@@ -83,5 +88,5 @@ class HfImage(Backbone):
             layer=self.layer,
             maps=self.output == "maps",
             resized=self.size is not None,
-            may_average=config.model_type in _WITHOUT_CLASS_TOKEN,
+            may_average=_has_only_patches(config),
         )

@@ -87,7 +87,7 @@ class HfSound(Extractor):
         model = checkpoint.load(unused=("text_model", "decoder"))
         if self.pool != "joint":
             model = model.encoder if model.config.is_encoder_decoder else getattr(model, "audio_model", model)
-        elif not hasattr(model, "get_audio_features"):
+        elif not hasattr(model, "get_text_features"):
             raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
         spans = math.ceil(self.fps * wanted.window_samples / wanted.sample_rate - 1e-9) if self.fps else None
         mean = self.pool == "mean" or self.layer is not None

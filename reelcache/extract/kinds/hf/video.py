@@ -55,6 +55,6 @@ class HfVideo(VideoBackbone):
         from reelcache.extract.networks.hf.pixels import VideoTrunk
 
         model = self._checkpoint.load(unused=("text_model", "predictor", "prompts_generator"))
-        if self.pool == "joint" and not hasattr(model, "get_video_features"):
-            raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
+        if self.pool == "joint" and model.config.model_type != "xclip":
+            raise UsageError(f"{self.model} is not known to share an embedding with text. Leave pool=joint out.")
         return VideoTrunk(model, mean=self.pool == "mean" or self.layer is not None, layer=self.layer)

@@ -9,7 +9,7 @@ from reelcache.errors import UsageError, unknown
 from reelcache.extract.corrections import corrected
 from reelcache.extract.inputs import FORMERLY
 from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
-from reelcache.extract.kinds.timm_checkpoints import load_weights, require_joint_tower, saved_config
+from reelcache.extract.kinds.libraries.timm_checkpoints import load_weights, require_joint_tower, saved_config
 from reelcache.extract.weights import RANDOM, Origin
 
 if TYPE_CHECKING:
