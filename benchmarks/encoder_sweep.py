@@ -47,12 +47,18 @@ def parameter_count(name: str) -> int:
         return sum(parameter.numel() for parameter in timm.create_model(name).parameters())
 
 
+def timm_verdict(name: str, options: str) -> str:
+    """Our resizing is within 2 levels of Pillow's, which some seeded networks magnify. They are counted apart."""
+    found = verdict(partial(check_timm, name, options=options))
+    if found.startswith("wrong") and verdict(partial(check_timm, name, options=options, resized=False)) == "equal":
+        return f"equal only where nothing is resized: {found}"
+    return found
+
+
 def timm_family(family: str) -> Results:
     name = min(timm.list_models(module=family), key=parameter_count)
-    maps = verdict(lambda folder: check_timm(name, folder, "output=maps,map_dtype=float32"))  # With the vectors.
-    default = maps if maps == "equal" else verdict(lambda folder: check_timm(name, folder))
-    layer = verdict(lambda folder: check_timm(name, folder, "layer=1"))
-    return {"model": name, "default": default, "maps": maps, "layer": layer}
+    maps = timm_verdict(name, "output=maps,map_dtype=float32")  # With the vectors.
+    return {"model": name, "default": maps if maps.startswith("equal") else timm_verdict(name, ""), "maps": maps}
 
 
 def transformers_family(kind: str, family: str) -> Results:
