@@ -38,12 +38,14 @@ def _fault(feature: BoundExtractor, step: BatchStep) -> str:
     if rows is None or count_of(rows := feature.extractor.prepare(rows)) < 2:
         return ""
     last, batch_rows = take(rows, slice(-1, None)), step.batch_rows
-    step.batch_rows = max(2, batch_rows)
-    with float32_as("ieee"):
-        alone, together = step([last], plain=True), step([rows], plain=True)
-        same = _close(take(together, slice(-1, None)), alone)
-        repeatable = same or _close(step([last], plain=True), alone)
-    step.batch_rows, step.precisions = min(batch_rows, step.batch_rows), frozenset()
+    step.batch_rows = max(batch_rows, min(2, feature.extractor.batch_rows))  # A CPU's share may be a single row.
+    try:
+        with float32_as("ieee"):
+            alone, together = step([last], plain=True), step([rows], plain=True)
+            same = _close(take(together, slice(-1, None)), alone)
+            repeatable = same or _close(step([last], plain=True), alone)
+    finally:
+        step.batch_rows, step.precisions = min(batch_rows, step.batch_rows), frozenset()
     if not repeatable:
         return "it gives other numbers each time for the same input. Turn off whatever is random in it"
     if not same:

@@ -1,7 +1,6 @@
 """Image encoders of the transformers library."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from reelcache.errors import UsageError
@@ -9,9 +8,7 @@ from reelcache.extract.corrections import corrected
 from reelcache.extract.extractor import IN_INPUT
 from reelcache.extract.inputs import FORMERLY
 from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
-from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.extract.kinds.hf.pixels import checked_preprocessing
-from reelcache.extract.weights import Origin
+from reelcache.extract.kinds.hf.pixels import FedByProcessor
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,7 +21,7 @@ def _has_only_patches(config: Any) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HfImage(Backbone):
+class HfImage(FedByProcessor, Backbone):
     """A transformers image encoder, such as hf:facebook/dinov2-small. Needs the hf extra.
 
     ``pool`` is the model's own pooled output (its class token where the checkpoint has no pooler), the mean of its
@@ -42,19 +39,8 @@ class HfImage(Backbone):
         super().__post_init__()
         require_mean_of_layer(self.pool, self.layer)
 
-    @cached_property
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.model, self.weights, processor=True)
-
-    def origin(self) -> Origin:
-        return self._checkpoint.origin
-
-    @cached_property
-    def _preprocessing(self) -> Preprocessing:
-        return replace(checked_preprocessing(self._checkpoint), floor_crop=self.floor_crop)
-
     def preprocessing(self) -> Preprocessing:
-        return self._preprocessing
+        return replace(self._preprocessing, floor_crop=self.floor_crop)
 
     def identity(self) -> dict[str, Any]:
         config, wanted = self._checkpoint.config, self.input()

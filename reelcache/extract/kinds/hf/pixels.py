@@ -1,6 +1,7 @@
 """Reads how a transformers model's pictures are prepared, and checks that reading against its own processor."""
 
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,36 @@ from reelcache.extract.kinds.hf.checkpoint import Checkpoint
 from reelcache.extract.kinds.hf.quiet import quietly
 from reelcache.extract.media.frames.resizing import fit
 from reelcache.extract.trials import texture
+from reelcache.extract.weights import Origin
 
 _PILLOW_FILTERS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _TRIAL_SIZES = ((300, 420), (420, 300))
 _MAX_MEAN_LEVELS = 1.0
 
 
-def checked_preprocessing(checkpoint: Checkpoint, *, video: bool = False) -> Preprocessing:
-    takes_clips = video and _has_video_processor(checkpoint)
+class FedByProcessor:
+    """For the extractor of a model that comes with a processor of pictures."""
+
+    model: str
+    weights: str | None
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.model, self.weights, processor=True)
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        return _checked_preprocessing(self._checkpoint)
+
+    def origin(self) -> Origin:
+        return self._checkpoint.origin
+
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
+
+
+def _checked_preprocessing(checkpoint: Checkpoint) -> Preprocessing:
+    takes_clips = bool(checkpoint.clip_frames) and _has_video_processor(checkpoint)
     processor = checkpoint.part("AutoVideoProcessor" if takes_clips else "AutoImageProcessor")
     refusal = f"{checkpoint.model} is not fed by a plain resize, crop and normalisation"
     with refusing(refusal), quietly():

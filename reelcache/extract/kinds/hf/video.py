@@ -1,23 +1,20 @@
 """Video encoders of the transformers library."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from reelcache.errors import UsageError
 from reelcache.extract.corrections import corrected
-from reelcache.extract.kinds.backbone import Preprocessing, require_mean_of_layer
+from reelcache.extract.kinds.backbone import require_mean_of_layer
 from reelcache.extract.kinds.clips import VideoBackbone
-from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.extract.kinds.hf.pixels import checked_preprocessing
-from reelcache.extract.weights import Origin
+from reelcache.extract.kinds.hf.pixels import FedByProcessor
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 @dataclass(frozen=True, kw_only=True)
-class HfVideo(VideoBackbone):
+class HfVideo(FedByProcessor, VideoBackbone):
     """A transformers video encoder, such as hf:microsoft/xclip-base-patch32. Needs the hf extra."""
 
     model: str
@@ -27,20 +24,6 @@ class HfVideo(VideoBackbone):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_mean_of_layer(self.pool, self.layer)
-
-    @cached_property
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.model, self.weights, processor=True)
-
-    def origin(self) -> Origin:
-        return self._checkpoint.origin
-
-    @cached_property
-    def _preprocessing(self) -> Preprocessing:
-        return checked_preprocessing(self._checkpoint, video=True)
-
-    def preprocessing(self) -> Preprocessing:
-        return self._preprocessing
 
     def own_frames(self) -> int:
         own = self._checkpoint.clip_frames or 0
