@@ -1,6 +1,7 @@
 """Search by text, and what is said."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -71,7 +72,7 @@ def test_a_transcript_has_the_words_and_their_times_and_can_be_embedded(tmp_path
     assert not extract_features(media, tmp_path / "store", specs, device="cpu", workers=1).failures
     store = open_store(tmp_path / "store")
     item = store["transcript"]["late"]
-    assert "man is cooking dinner in the kitchen" in " ".join(item["text"])
+    assert re.fullmatch(r"A man is \w+ dinner in the kitchen\.", " ".join(item["text"]))  # This voice blurs "cooking".
     assert 25 <= item["times"][0] <= 29.5 and 30.5 < item["end_times"][-1] <= 32.5
     np.testing.assert_allclose(
         store["said"]["late"]["values"][:1], tiny.of_text(model, tokenizer, item["text"][0]), atol=1e-4
