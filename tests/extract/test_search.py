@@ -79,5 +79,5 @@ def test_a_transcript_has_the_words_and_their_times_and_can_be_embedded(tmp_path
     )
     assert {store[name].records[id].status for name in store for id in ("silent", "hum")} == {"absent"}
     batch = collate(list(StoreDataset(store, fps=1)))
-    assert batch["features"]["transcript"]["text"] == [[], item["text"].tolist(), []]
+    assert batch["features"]["transcript"]["text"] == [item["text"].tolist()]
     assert search_store(store, item["text"][0])[0].score == pytest.approx(1)
