@@ -4,12 +4,11 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import torch
 
-from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.blocks import read_blocks
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError, UsageError
@@ -20,7 +19,6 @@ from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import digest_weights, locate_weights
 
-_BLOCK_BYTES = 1 << 20
 _ADVICE = "Extract a feature such as look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1."
 
 
@@ -57,7 +55,7 @@ def search_store(
         raise ReelcacheError(f"{chosen.name!r} has random weights, so a search would mean nothing. {_ADVICE}")
     spec = spec_of(chosen.name, provenance, None if weights is None else os.fspath(weights))
     embed = _text_side(spec.name, spec.kind, tuple(spec.options.items()), provenance.identity["weights"])
-    return rank(chosen, embed(text), top)
+    return _rank(store, chosen.name, embed(text), top)
 
 
 def _is_searchable(provenance: Provenance) -> bool:
@@ -98,19 +96,18 @@ def _text_side(name: str, kind: str, options: tuple, digest: str) -> Callable[[s
     return embed
 
 
-def rank(feature: Feature, query: np.ndarray, top: int) -> list[Match]:
-    """One pass over the feature, in blocks that stay in the processor's cache."""
+def _rank(store: Store, name: str, query: np.ndarray, top: int) -> list[Match]:
+    feature = store[name]
     feature.require_undamaged()
     if not len(feature):
         return []
     field, query = "pooled" if "pooled" in feature.fields else "values", query / np.linalg.norm(query)
-    items, per_block = feature.read_many(feature.ids, [field]), max(1, _BLOCK_BYTES * len(feature) // feature.nbytes)
     ids: list[str] = []
     scores = []
-    while block := {id: item[field] for id, item in islice(items, per_block)}:
-        starts = np.cumsum([0, *map(len, block.values())])[:-1]
-        scores.append(np.maximum.reduceat(_cosines(np.concatenate(list(block.values())), query), starts))
-        ids += block
+    for some_ids, block, spans in read_blocks(store, name, field):
+        # Every second result is for the rows between two items, and the added row lets the last item end.
+        scores.append(np.maximum.reduceat(np.append(_cosines(block, query), 0), spans.ravel())[::2])
+        ids += some_ids
     matches = []
     for at in np.argsort(-np.concatenate(scores), kind="stable")[:top]:
         item = feature.read(ids[at], [field, "times"] if "times" in feature.fields else [field])
