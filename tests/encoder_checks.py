@@ -1,5 +1,6 @@
 """Extracts two unlike inputs with a model, and compares the stored vectors with those of the model's own library."""
 
+import functools
 import tempfile
 
 import numpy as np
@@ -32,7 +33,7 @@ def stored(sources, spec, *, captions=None, device="cpu"):
     """Each field, with the rows of all items joined."""
     with tempfile.TemporaryDirectory() as folder:
         if captions:
-            extract_features(sources, folder, "mfcc")
+            extract_features(sources, folder, "own_extractors:Brightness", device="cpu", workers=1)
             annotate(folder, captions)
         summary = extract_features(sources, folder, f"f={spec}", device=device, workers=1)
         assert not summary.failures, summary.failures
@@ -40,9 +41,9 @@ def stored(sources, spec, *, captions=None, device="cpu"):
         return {key: np.concatenate([item[key] for item in items]) for key in items[0]}
 
 
-def write_pictures(folder):
+def write_pictures(folder, short=300):
     folder.mkdir(exist_ok=True)
-    pictures = [Image.fromarray(texture(300, 400, 1)), Image.fromarray(texture(400, 300, 2) // 2)]
+    pictures = [Image.fromarray(texture(short, short + 100, 1)), Image.fromarray(texture(short + 100, short, 2) // 2)]
     for name, picture in zip(IDS, pictures, strict=True):
         picture.save(folder / f"{name}.png")
     return pictures
@@ -92,12 +93,32 @@ def check_transformers(family, folder, *, pool="model", layer=None, text=False, 
     )
 
 
+@functools.lru_cache(maxsize=1)
 @torch.no_grad()
-def check_timm(name, folder, options=""):
+def seeded_timm(name):
+    """A deep network with fresh batch norms may lose its input on the way. They then learn their statistics."""
     torch.manual_seed(0)
     model = tiny.stirred(timm.create_model(name))
+    norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    pixels = torch.stack([transform(Image.fromarray(texture(300, 300, seed) // seed)) for seed in (1, 2)])
+    for _ in range(8 if norms else 0):
+        first, second = model.eval().forward_head(model.forward_features(pixels), pre_logits=True)
+        if (first - second).norm() > 1e-3 * first.norm():
+            break
+        for layer in norms:
+            layer.train().momentum = 0.5
+        model.forward_features(pixels)
+    return model.eval()
+
+
+@torch.no_grad()
+def check_timm(name, folder, options="", *, resized=True):
+    """Without ``resized``, the pictures have the short side that the model wants, and are only cropped."""
+    model = seeded_timm(name)
     save_file({key: value.clone() for key, value in model.state_dict().items()}, weights := folder / "w.safetensors")
-    pictures = write_pictures(folder / "media")
+    config = model.pretrained_cfg
+    pictures = write_pictures(folder / "media", 300 if resized else int(config["input_size"][1] / config["crop_pct"]))
     found = stored(folder / "media", f"timm:{name},weights={weights},{options}")
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     pixels = torch.stack([transform(picture) for picture in pictures])

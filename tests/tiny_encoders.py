@@ -133,6 +133,12 @@ def save_tiny(family, folder, *, config=(), processor=(), **saving):
     torch.manual_seed(0)
     settings = json.loads(json.dumps(settings | dict(config)))  # Configurations change the dicts that they are given.
     model = stirred(tf.AutoModel.from_config(tf.AutoConfig.for_model(family, **settings)))
+    if family in ("mobilevit", "efficientnet"):  # With fresh batch norms, their input fades to nothing on the way.
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.train().momentum = 1.0
+        model(torch.rand(8, 3, 4, 4).repeat_interleave(SIDE // 4, 2).repeat_interleave(SIDE // 4, 3) * 8 - 4)
+        model.eval()
     model.save_pretrained(folder, **saving)
     own = processor_class and getattr(tf, processor_class)(**processor_settings | dict(processor))
     tokenizer = tf.BertTokenizer(vocab={word: number for number, word in enumerate(WORDS)}, model_max_length=60)
