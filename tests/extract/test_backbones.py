@@ -179,4 +179,4 @@ FINGERPRINTS = {
 def test_released_fingerprints_never_change(kind, fingerprint):
     """A change here would stop users' stores from being extended, and their runs from captioning."""
     spec = Spec.parse(kind if kind == "mfcc" else f"{kind},weights=random")
-    assert bind_features([spec], reader="pyav", stored={})[0].recipe.fingerprint == fingerprint
+    assert bind_features([spec], reader="pyav", stored={})[0].provenance.fingerprint == fingerprint
