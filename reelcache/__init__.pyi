@@ -26,6 +26,7 @@ from .extract.inputs import Frames as Frames
 from .extract.inputs import Stored as Stored
 from .extract.inputs import Windows as Windows
 from .extract.listing import list_kinds as list_kinds
+from .extract.search import search_store as search_store
 from .models.captioner import Captioner as Captioner
 from .models.settings import TrainSettings as TrainSettings
 from .report.page import write_report as write_report

@@ -8,7 +8,7 @@ from reelcache.errors import ReelcacheError
 
 _VIDEO = "3gp asf avi dv flv gif h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv rmvb ts vob webm wmv y4m"
 _SOUND = "aac ac3 aif aiff flac m4a mka mp3 oga ogg opus wav wma"
-_IMAGE = "avif bmp heic jfif jp2 jpeg jpg pgm png ppm tif tiff webp"
+_IMAGE = "avif bmp heic heif hif jfif jp2 jpeg jpg pgm png ppm tif tiff webp"
 MEDIA_EXTENSIONS = frozenset(f".{name}" for name in f"{_VIDEO} {_SOUND} {_IMAGE}".split())
 
 

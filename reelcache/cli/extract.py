@@ -23,7 +23,7 @@ def extract(
     feature: Annotated[
         list[str] | None, Option(metavar="SPEC", help="[NAME=]KIND[,key=value]...; `reelcache features` lists them.")
     ] = None,
-    preset: Annotated[str | None, Option(metavar="NAME", help="cmg-msrvtt, cmg-msvd or rescap.")] = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help="modern, cmg-msrvtt, cmg-msvd or rescap.")] = None,
     format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
     device: Device = "auto",
     workers: Annotated[int | None, Option(metavar="N", help="Video reader processes; one per core by default.")] = None,
@@ -113,4 +113,4 @@ def features(as_json: Json = False) -> None:
         print(
             f"{kind.name}: {kind.summary}\n  shape:   {kind.shape}\n  options: {options}\n  weights: {kind.weights}\n"
         )
-    print_table(["preset", "features"], [(name, ", ".join(members)) for name, members in PRESETS.items()])
+    print_table(["preset", "features"], [(name, " ".join(members)) for name, members in PRESETS.items()])

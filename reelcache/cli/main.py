@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from reelcache.cli import captions, doctor, exchange, extract, store, train, workflows
+from reelcache.cli import captions, doctor, exchange, extract, search, store, train, workflows
 from reelcache.cli.allocator import keep_freed_memory
 from reelcache.cli.printing import note, silence
 from reelcache.cli.progress import show_log
@@ -29,6 +29,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "extract": extract.extract,
     "features": extract.features,
+    "search": search.search,
     "annotate": captions.annotate,
     "info": store.info,
     "verify": store.verify,

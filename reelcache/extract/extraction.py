@@ -115,7 +115,7 @@ class Extraction:
     """Everything that can be refused is refused on construction, before a store is made or a file decoded."""
 
     def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
-        self._path, self._specs, self._options, self._progress = Path(store), specs, options, progress
+        self._path, self._options, self._progress = Path(store), options, progress
         self._existing = _open_if_there(self._path)
         stored = {name: self._existing[name].provenance for name in self._existing} if self._existing else {}
         self.features = bind_features(specs, reader=options.reader, stored=stored)
@@ -188,7 +188,7 @@ class Extraction:
         if scheduler is not None or (spread and len(visible_gpus()) > 1):
             from reelcache.extract.cluster.client import extract_on_cluster
 
-            specs = [spec for spec in self._specs if spec.name in {feature.name for feature in features}]
+            specs = [feature.spec for feature in features if feature.spec]
             return extract_on_cluster(store, specs, features, jobs, self._options, scheduler, on_settled)
         return extract_here(store, features, jobs, self._options, on_settled)
 

@@ -7,16 +7,18 @@ import os
 import xxhash
 
 from reelcache.cache_schema.records import Source
+from reelcache.extract.corrections import marked_hash
 from reelcache.extract.planning.sources import Item
 
 
 def identify(item: Item) -> Source:
     """Size, time and hash of an item's file. The time comes first, so a file that changes meanwhile looks changed."""
     status = os.stat(item.clip.path)
+    content_hash = _content_hash(item.clip.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return Source(
         size=status.st_size,
         mtime_ns=status.st_mtime_ns,
-        hash=_content_hash(item.clip.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
+        hash=marked_hash(content_hash, item.label),
         path=item.label,
         start_seconds=item.clip.start_seconds,
         end_seconds=item.clip.end_seconds,
