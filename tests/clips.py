@@ -1,5 +1,7 @@
 """Small clips whose frames spell their own number, drawn as in make_awkward.sh, and a way to read clips whole."""
 
+import shutil
+import subprocess
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -43,6 +45,17 @@ def frame_numbers(frames):
 
 def tone(seconds, hertz=440, sample_rate=16_000):
     return (0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * sample_rate)) / sample_rate)).astype(np.float32)
+
+
+def write_fractal(path):
+    """Three seconds with the detail and the colours that a real network responds to."""
+    import pytest  # Not at the top, since reader processes import this module.
+
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    source = ["-f", "lavfi", "-i", "mandelbrot=size=400x300:rate=10", "-t", "3", "-pix_fmt", "yuv420p"]
+    subprocess.run(["ffmpeg", "-v", "error", *source, path], check=True)
+    return path
 
 
 def write_clip(

@@ -134,6 +134,8 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
         identity |= {"reader": reader, "input": {"type": type(wanted).__name__, **fingerprinted_options(wanted)}}
     elif not isinstance(wanted, Annotations):
         raise UsageError(f"{spec.kind}.input() must return Frames, Windows, Audio, Stored or Annotations.")
+    elif not defines(extractor, "prepare") and (defines(extractor, "network") or defines(extractor, "forward")):
+        raise UsageError(f"{spec.kind} needs prepare(), to turn an annotation into rows of numbers for its network.")
     settings = fingerprinted_options(extractor)
     shown = dict(spec.options)
     notes: dict[str, Any] = {"versions": _library_versions()}

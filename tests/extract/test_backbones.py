@@ -10,7 +10,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from clips import tone, write_clip
+from clips import tone, write_clip, write_fractal
 from PIL import Image
 
 from reelcache import ReelcacheError, extract_features, open_store
@@ -29,10 +29,13 @@ def ffmpeg_frames(path, numbers, folder):
     return [Image.open(file) for file in sorted(folder.glob("*.png"))]
 
 
-@pytest.fixture(params=["msvd/videos/0lh_UWF9ZP4_62_69.avi", "msrvtt/videos/video7020.mp4"], ids=["square", "wide"])
-def clip(request, real_data, tmp_path):
-    """A real clip, and what a player shows of it every two seconds. The second's pixels are not square."""
-    path = real_data / request.param
+@pytest.fixture(params=["generated", "real"])
+def clip(request, tmp_path):
+    """A clip, and what a player shows of it every two seconds. The real one's pixels are not square."""
+    if request.param == "real":
+        path = request.getfixturevalue("real_data") / "msrvtt/videos/video7020.mp4"
+    else:
+        path = write_fractal(tmp_path / "fractal.mp4")
     with av.open(path) as container:
         rate, count = container.streams.video[0].average_rate, container.streams.video[0].frames
     return path, ffmpeg_frames(path, [n for second in range(0, 60, 2) if (n := int(second * rate)) < count], tmp_path)

@@ -8,6 +8,7 @@ from clips import write_clip
 from torch import nn
 from toy_store import make_toy_store
 
+import reelcache
 from reelcache import Annotations, Extractor, Frames, Stored, extract_features, open_store
 from reelcache.errors import UsageError
 from reelcache.extract.binding import bind_features, spec_of
@@ -137,3 +138,21 @@ def test_annotations_reach_a_network_as_several_tensors_with_a_mask(register, tm
 def test_media_rows_can_be_several_tensors_too(tmp_path):
     extract_features(write_clip(tmp_path / "a.mp4"), tmp_path / "store", "n=own_extractors:OddNumbers", device="cpu")
     assert open_store(tmp_path / "store")["n"]["a"]["values"][:, 0].tolist() == [0, 5, 0, 15, 0, 25, 0, 35, 0, 45]
+
+
+def test_a_network_on_annotations_needs_a_step_that_makes_numbers_of_them(register, tmp_path):
+    register(type("Mine", (), {"input": lambda self: Annotations(), "forward": lambda self, batch: {}}))
+    with pytest.raises(reelcache.ReelcacheError, match=r"needs prepare\(\)"):
+        extract_features([], make_toy_store(tmp_path, items=4), "mine")
+
+
+def test_a_damaged_input_costs_neither_what_was_derived_from_it_nor_a_dataset_its_items(register, tmp_path):
+    register(type("Mine", (), {"input": lambda self: Stored(feature="look"), "finish": lambda self, fields: fields}))
+    store = make_toy_store(tmp_path, items=4)
+    (segment,) = store.glob("segments/*.h5")
+    extract_features([], store, "mine")
+    segment.unlink()
+    reelcache.verify_store(store)
+    assert extract_features([], store, "mine").due == {"mine": 0} and len(open_store(store)["mine"]) == 4
+    with pytest.raises(reelcache.ReelcacheError, match=segment.name):
+        reelcache.StoreDataset(store, ["look"])

@@ -4,11 +4,12 @@ import av
 import numpy as np
 import pytest
 import torch
+from clips import write_fractal
 from golden_vectors import assert_halves, assert_traces, built, pixels
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.kinds.detr import PREDICATES, Detr, geometric_triplets
-from reelcache.extract.weights import cached_weights
+from reelcache.extract.weights import locate_weights
 
 
 def detect(detr, network, frames):
@@ -16,19 +17,23 @@ def detect(detr, network, frames):
     return detr.finish(outputs | {"times": np.arange(len(frames))})
 
 
-def test_agrees_with_transformers_on_real_frames(real_data):
+@pytest.mark.parametrize("frames", ["generated", "real"])
+def test_agrees_with_transformers(request, tmp_path, frames):
     transformers = pytest.importorskip("transformers")
-    if (folder := cached_weights(Detr().origin())) is None:
-        pytest.skip("facebook/detr-resnet-50 has not been downloaded")
-    detr = Detr(weights=str(folder), size=320, max_objects=100)
+    if frames == "real":
+        real_data, threshold = request.getfixturevalue("real_data"), 0.5
+        clips = sorted((real_data / "msrvtt/videos").iterdir())[1:3] + sorted((real_data / "msvd/videos").iterdir())[:1]
+    else:
+        clips, threshold = [write_fractal(tmp_path / "fractal.mp4")], 0.05
+    folder = locate_weights("detr", None, Detr().origin())
+    detr = Detr(weights=folder, size=320, max_objects=100, threshold=threshold)
     network, names = built(detr), detr.labels()["objects"]
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 320, "longest_edge": 533})
     pipeline = transformers.pipeline("object-detection", str(folder), image_processor=processor, device="cpu")
-    clips = sorted((real_data / "msrvtt/videos").iterdir())[1:3] + sorted((real_data / "msvd/videos").iterdir())[:1]
     for clip in clips:
         with av.open(clip) as container:
             image = next(container.decode(video=0)).to_image()
-        expected = sorted(pipeline(image, threshold=0.5), key=lambda found: -found["score"])
+        expected = sorted(pipeline(image, threshold=threshold), key=lambda found: -found["score"])
         item = detect(detr, network, torch.from_numpy(np.array(image)[None]).movedim(-1, 1))
         assert expected
         assert [names[label] for label in item["labels"]] == [found["label"] for found in expected]

@@ -224,7 +224,7 @@ def test_the_command_names_a_bad_video_and_exits_with_1(videos, store):
     reelcache_command("extract", videos, "--store", store, status=2)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_publishes_what_is_finished_and_leaves_no_process(videos, store, number):
     write_clip(videos / "z-hang.mp4", [HANGS])
     process = start_command("extract", videos, "--store", store, "--feature", NUMBERS, "--workers", 1)

@@ -95,8 +95,8 @@ def _exit_with_parent(parent: int) -> None:
 
 def main() -> None:
     # A job scheduler signals every process of a job. Dying of that would be blamed on the file being read.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         serve(socket.socket(fileno=int(sys.argv[1])))

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.records import DAMAGED, Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.backends.rows import count_of
@@ -28,7 +28,9 @@ from reelcache.extract.runtime.pipeline import PipelineOptions
 def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
     """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
     if isinstance(feature.input, Stored):
-        inputs = records_of(store, feature.input.feature).items()
+        stored = records_of(store, feature.input.feature).items()
+        # A damaged input may come back as it was, so what was computed from it is left alone.
+        inputs = [(item_id, record) for item_id, record in stored if not record.reason.startswith(DAMAGED)]
         hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
     else:
         annotations = item_annotations(store)
