@@ -1,6 +1,8 @@
 """Runs the ``reelcache`` command as a user would."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -18,7 +20,10 @@ def reelcache_command(*arguments, status=0, cwd=None):
 
 
 def start_command(*arguments):
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True, env=ENVIRONMENT)
+    """SIGHUP gets its usual meaning back, in case the tests themselves run under nohup."""
+    hear_hangups = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT, preexec_fn=hear_hangups)
 
 
 def wait_until(condition, seconds=120):

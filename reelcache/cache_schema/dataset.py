@@ -57,7 +57,7 @@ class StoreDataset(torch.utils.data.Dataset):
                 raise ReelcacheError(unknown("split", split, splits))
             candidates = {id for id, note in self._annotations.items() if note.split == split}
         for feature in self._features.values():
-            feature.require_undamaged(candidates)
+            feature.require_undamaged(None if split is None else candidates)
         self.ids = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
         if skipped := len(candidates) - len(self.ids):
             logger.warning(

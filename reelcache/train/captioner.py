@@ -153,7 +153,8 @@ def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) ->
     shape = [key for key in option_names(kind.Settings) if key not in free]
     inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty"]}
     chosen = checked_settings(model, {**defaults, **inherited, **given})
-    if changed := [key for key in shape if getattr(chosen, key) != inherited[key] and key not in _FREE_AFTER_INIT]:
+    kept = checked_settings(model, {**given, **inherited})  # With their types, which JSON has lost.
+    if changed := [key for key in shape if getattr(chosen, key) != getattr(kept, key) and key not in _FREE_AFTER_INIT]:
         raise UsageError(f"{', '.join(changed)} shape the model, so they cannot differ from those of --init.")
     return chosen
 

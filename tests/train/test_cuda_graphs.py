@@ -8,7 +8,7 @@ from pretend_gpu import pretend_gpu
 from toy_store import ANIMALS, SMALL, make_toy_store
 
 from reelcache import evaluate_run, extract_features, open_store, train_captioner, train_concepts
-from reelcache.train import captioner
+from reelcache.train import captioning_task
 from reelcache.train.data import maps
 from reelcache.train.loop.checkpoint import load_tensors
 from reelcache.train.loop.stepper import Stepper
@@ -86,13 +86,13 @@ def test_a_gpu_gives_the_captions_of_a_cpu(toy_store, tmp_path):
 
 
 def plant(monkeypatch, mistake):
-    real = captioner.cross_entropy
+    real = captioning_task.cross_entropy
 
     def objective(model, batch, **options):
         loss, figure = real(model, batch, **options)
         return mistake(loss, batch), figure
 
-    monkeypatch.setattr(captioner, "cross_entropy", objective)
+    monkeypatch.setattr(captioning_task, "cross_entropy", objective)
 
 
 @pytest.mark.gpu
