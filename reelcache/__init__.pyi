@@ -28,7 +28,7 @@ from .extract.inputs import Windows as Windows
 from .extract.listing import list_kinds as list_kinds
 from .extract.search import search_store as search_store
 from .models.captioner import Captioner as Captioner
-from .models.settings import TrainSettings as TrainSettings
+from .models.settings.training import TrainSettings as TrainSettings
 from .report.page import write_report as write_report
 from .train.captioner import train_captioner as train_captioner
 from .train.concepts.stages import train_concepts as train_concepts

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from reelcache.models import vocabulary
-from reelcache.models.settings import CaptionerSettings, GraphSettings, TrainSettings
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 
 Videos = dict[str, dict[str, Tensor]]
 """A batch: feature name -> field -> tensor with a row per video."""

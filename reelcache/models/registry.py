@@ -11,7 +11,7 @@ from reelcache.errors import UsageError, unknown
 from reelcache.models import captioners
 from reelcache.models.captioner import Captioner
 from reelcache.models.decoders.lstm import LstmCaptioner
-from reelcache.models.settings import CaptionerSettings, TrainSettings
+from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.folder import ModelInput
 from reelcache.settings import import_class, option_names

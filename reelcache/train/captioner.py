@@ -19,7 +19,8 @@ from reelcache.cache_schema.store import Store, open_store
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class, foreign_keys
-from reelcache.models.settings import CaptionerSettings, GraphSettings, TrainSettings
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.progress import Progress, silent
 from reelcache.runs.folder import FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier

@@ -10,7 +10,7 @@ from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.captioner import Captioner
 from reelcache.models.search import beam_search
-from reelcache.models.settings import MAX_BEAM
+from reelcache.models.settings.training import MAX_BEAM
 from reelcache.train.data.caption_table import in_batches
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.fit import training_on

@@ -13,7 +13,8 @@ import torch
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
 from reelcache.models.registry import build_captioner, captioner_class, foreign_keys
-from reelcache.models.settings import CaptionerSettings
+from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES
+from reelcache.models.settings.training import CaptionerSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.code import module_places, require_trusted
 from reelcache.runs.folder import DESCRIPTION, MODEL_SOURCE, Run, reading
@@ -73,7 +74,8 @@ class TrainedRun(Run):
     def settings(self) -> CaptionerSettings:
         cls = captioner_class(self.code).Settings
         with reading(self.folder / DESCRIPTION):
-            return cls(**{key: value for key, value in self.saved_settings.items() if key not in foreign_keys(cls)})
+            saved = RELEASED_GRAPH_VALUES | self.saved_settings
+            return cls(**{key: value for key, value in saved.items() if key not in foreign_keys(cls)})
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.registry import Spec, gather_specs
-from reelcache.models.settings import MAX_BEAM
+from reelcache.models.settings.training import MAX_BEAM
 from reelcache.settings import build
 from reelcache.train.captioner import checked_settings
 from reelcache.train.concepts.settings import ConceptSettings

@@ -11,7 +11,7 @@ from reelcache.cache_schema.store import open_store
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.registry import build_captioner
 from reelcache.models.search import beam_search, roll_out
-from reelcache.models.settings import TrainSettings
+from reelcache.models.settings.training import TrainSettings
 from reelcache.models.vocabulary import END, START, Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora

@@ -10,7 +10,8 @@ from reelcache.models.cmg.concept_graph import ConceptEncoder
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder
 from reelcache.models.decoders.lstm import Encoded, LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings import GraphSettings, TrainSettings
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.models.settings.training import TrainSettings
 from reelcache.runs.folder import ModelInput
 
 # An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reelcache.models.decoders.lstm import LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings import CaptionerSettings
+from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from reelcache.models.captioner import Wanted
 from reelcache.models.decoders.lstm import LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings import CaptionerSettings
+from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
 
 

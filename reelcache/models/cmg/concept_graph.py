@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH
-from reelcache.models.settings import GraphSettings
+from reelcache.models.settings.graphs import GraphSettings
 from reelcache.runs.folder import ModelInput
 
 _READING_STEPS = 3

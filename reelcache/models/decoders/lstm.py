@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos
-from reelcache.models.settings import ModelSettings
+from reelcache.models.settings.shape import ModelSettings
 
 _ATTENTION_HEADS = 8
 

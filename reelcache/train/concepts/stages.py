@@ -24,7 +24,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.models.cmg.concept_attention import ConceptAttention
 from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
-from reelcache.models.settings import FitSettings
+from reelcache.models.settings.training import FitSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
 from reelcache.settings import build

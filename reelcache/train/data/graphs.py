@@ -1,10 +1,14 @@
-"""Builds the node and edge lists of a video's frame graphs and video graph, once, from its stored scene graphs."""
+"""Loads a video's concepts, and builds its frame graphs and video graph, once, from its stored scene graphs."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from reelcache.models.settings import GraphSettings
+from reelcache.cache_schema.feature import Feature
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.runs.folder import ModelInput
+from reelcache.train.data.padding import Arrays, padded
 
 
 def graph_structure(item: Mapping[str, np.ndarray], objects: int, settings: GraphSettings) -> dict[str, np.ndarray]:
@@ -48,3 +52,19 @@ def intersection_over_union(first: np.ndarray, second: np.ndarray) -> np.ndarray
     shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
     areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second))
     return shared / np.maximum(areas - shared, 1e-12)
+
+
+def load_concepts(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
+    def convert(item: Arrays) -> Arrays:
+        return {"regions": item["values"], "classes": item["classes"], "mask": np.ones(len(item["classes"]))}
+
+    empty = {"regions": np.empty((0, entry.width), np.float16), "classes": np.empty(0, int), "mask": np.empty(0, bool)}
+    return padded(feature, ids, ["values", "classes"], convert, empty)
+
+
+def load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
+    objects = len(feature.provenance.labels["objects"])
+    empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
+    empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}
+    empty |= {key: np.empty(0, bool) for key in ("node_mask", "edge_mask", "link_mask", "frame_mask")}
+    return padded(feature, ids, None, lambda item: graph_structure(item, objects, settings), empty)

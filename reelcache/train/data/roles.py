@@ -7,7 +7,7 @@ from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.models.registry import captioner_class
-from reelcache.models.settings import ModelSettings
+from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
 
 _HOW_TO_GET = {

@@ -1,7 +1,6 @@
 """Loads what a captioner reads, once, onto the device, and serves it in batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,12 +9,12 @@ from torch import Tensor
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
-from reelcache.models.settings import ModelSettings
+from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
-from reelcache.train.data.graphs import graph_structure
+from reelcache.train.data.graphs import load_concepts, load_graphs
 from reelcache.train.data.maps import MapTable, evenly, to_device
+from reelcache.train.data.padding import Arrays, padded
 
-Arrays = Mapping[str, np.ndarray]
 Statistics = dict[str, Tensor]
 """For each context feature, (2, D): the mean and the spread of its vectors over the training items."""
 
@@ -79,22 +78,6 @@ class VideoTable:
             yield videos
 
 
-def _padded(
-    feature: Feature, ids: list[str], fields: Sequence[str] | None, convert: Callable[[Arrays], Arrays], empty: Arrays
-) -> dict[str, np.ndarray]:
-    """Stack each item's converted fields, padded with zeros. ``empty`` shows their form, as no item may have any."""
-    stored = feature.read_many([item_id for item_id in ids if item_id in feature], fields)
-    items = {item_id: convert(item) for item_id, item in stored}
-    stacked = {}
-    for key, form in empty.items():
-        longest = max([1, *(len(item[key]) for item in items.values())])
-        stacked[key] = np.zeros((len(ids), longest, *form.shape[1:]), form.dtype)
-        for row, item_id in enumerate(ids):
-            if item_id in items:
-                stacked[key][row, : len(items[item_id][key])] = items[item_id][key]
-    return stacked
-
-
 def _load_context(
     feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings
 ) -> dict[str, np.ndarray]:
@@ -112,26 +95,8 @@ def _load_context(
         cells = rows[evenly(len(rows), settings.attention_frames if attend else 0), None]
         return {"vector": mean[None], "present": np.ones(1), "cells": cells, "frame_mask": np.ones(len(cells))}
 
-    arrays = _padded(feature, ids, [field], convert, empty)
+    arrays = padded(feature, ids, [field], convert, empty)
     return arrays | {key: arrays[key][:, 0] for key in ("vector", "present")}
 
 
-def _load_concepts(
-    feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings
-) -> dict[str, np.ndarray]:
-    def convert(item: Arrays) -> Arrays:
-        return {"regions": item["values"], "classes": item["classes"], "mask": np.ones(len(item["classes"]))}
-
-    empty = {"regions": np.empty((0, entry.width), np.float16), "classes": np.empty(0, int), "mask": np.empty(0, bool)}
-    return _padded(feature, ids, ["values", "classes"], convert, empty)
-
-
-def _load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
-    objects = len(feature.provenance.labels["objects"])
-    empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
-    empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}
-    empty |= {key: np.empty(0, bool) for key in ("node_mask", "edge_mask", "link_mask", "frame_mask")}
-    return _padded(feature, ids, None, lambda item: graph_structure(item, objects, settings), empty)
-
-
-_LOADERS = {"context": _load_context, "concepts": _load_concepts, "scene_graph": _load_graphs}
+_LOADERS = {"context": _load_context, "concepts": load_concepts, "scene_graph": load_graphs}

@@ -18,7 +18,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from reelcache.atomic import replace_file
 from reelcache.devices import float32_as
 from reelcache.errors import ReelcacheError, import_extra
-from reelcache.models.settings import FitSettings
+from reelcache.models.settings.training import FitSettings
 from reelcache.progress import Progress
 from reelcache.runs.folder import CHECKPOINT, METRICS
 from reelcache.seals import digest

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from reelcache.models.settings import FitSettings
+from reelcache.models.settings.training import FitSettings
 
 logger = logging.getLogger(__name__)
 

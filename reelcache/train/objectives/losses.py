@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.search import forbid_specials, roll_out
-from reelcache.models.settings import CaptionerSettings
+from reelcache.models.settings.training import CaptionerSettings
 from reelcache.train.objectives.reward import CiderReward
 
 

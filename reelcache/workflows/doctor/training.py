@@ -8,7 +8,7 @@ import torch
 
 from reelcache.devices import choose_device
 from reelcache.models.registry import build_captioner
-from reelcache.models.settings import TrainSettings
+from reelcache.models.settings.training import TrainSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.folder import ModelInput
 from reelcache.train.data.caption_table import CaptionTable

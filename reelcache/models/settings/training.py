@@ -1,8 +1,10 @@
-"""The settings that ``--set`` changes. ``docs/training.md`` and ``docs/cmg.md`` describe each one."""
+"""The settings of training and search."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.models.settings.shape import ModelSettings
 from reelcache.settings import require_within
 
 MAX_BEAM = 100
@@ -26,49 +28,6 @@ class FitSettings:
         require_within(self, 0, 2**32 - 1, "seed")
         require_within(self, 1e-9, 10, "learning_rate")
         require_within(self, 0, 1000, "weight_decay", "clip_norm", "average_epochs")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings:
-    hidden: int = 512
-    dropout: float = 0.5
-    standardise: bool = True
-    attention: bool = False
-    attention_frames: int = 16
-    min_count: int | None = None
-    max_words: int = 28
-
-    def __post_init__(self) -> None:
-        require_within(self, 8, 8192, "hidden")
-        require_within(self, 0, 0.95, "dropout")
-        require_within(self, 1, 1000, "attention_frames", "min_count")
-        require_within(self, 1, 200, "max_words")
-        if self.hidden % 8:
-            raise ValueError(f"hidden={self.hidden} must be a multiple of 8.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class GraphSettings(ModelSettings):
-    # The rows of the CMG paper's Table III.
-    concepts: Literal["graph", "attention-lstm", "off"] = "graph"
-    concept_parts: Literal["both", "semantic", "visual"] = "both"
-    neighbours: int = 3
-    frame_graph: bool = True
-    video_graph: bool = True
-    predicates: bool = True
-
-    triplets: int = 10
-    link_iou: float = 0.5
-    graph_dropout: float = 0.6
-
-    def __post_init__(self) -> None:
-        require_within(self, 0, 0.95, "graph_dropout")
-        require_within(self, 1, 1000, "neighbours", "triplets")
-        require_within(self, 0, 1, "link_iou")
-
-    def graph_roles(self) -> dict[str, bool]:
-        """Whether each kind of graph input is switched on."""
-        return {"concepts": self.concepts != "off", "scene_graph": self.frame_graph or self.video_graph}
 
 
 @dataclass(frozen=True, kw_only=True)
