@@ -86,6 +86,16 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
+def cpu_has_bfloat16() -> bool:
+    """Without instructions for it, bfloat16 is many times slower than float32."""
+    import torch
+
+    # torch's public way to ask is newer than the oldest torch that we support.
+    if not (native := getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()):
+        _warn_once("This processor has no instructions for bfloat16, so float32 is used.")
+    return native
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """Told by the words, since TorchScript rewraps errors and each CUDA library has its own."""
     return bool(_OUT_OF_MEMORY.search(str(error)))

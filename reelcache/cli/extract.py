@@ -36,6 +36,7 @@ def extract(
     accept_partial: Annotated[
         bool, Option("--accept-partial", help="Keep the readable part of a damaged file, and mark it.")
     ] = False,
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Run networks in bfloat16 on a CPU that has it.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try files that failed before again.")] = False,
     segment_seconds: Annotated[float, Option(help="Publish finished items this often.")] = 30.0,
     stall_seconds: Annotated[float, Option(help="Give up on a file when its reader is silent this long.")] = 120.0,
@@ -58,6 +59,7 @@ def extract(
             shard=shard,
             reader=reader,
             accept_partial=accept_partial,
+            bfloat16=bfloat16,
             retry_failed=retry_failed,
             segment_seconds=segment_seconds,
             stall_seconds=stall_seconds,

@@ -60,6 +60,7 @@ def extract_features(
     shard: str | None = None,
     reader: str = "pyav",
     accept_partial: bool = False,
+    bfloat16: bool = False,
     retry_failed: bool = False,
     segment_seconds: float = 30.0,
     stall_seconds: float = 120.0,
@@ -87,6 +88,7 @@ def extract_features(
         workers=workers,
         reader=reader,
         accept_partial=accept_partial,
+        bfloat16=bfloat16,
         stall_seconds=stall_seconds,
         segment_seconds=segment_seconds,
     )

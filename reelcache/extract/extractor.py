@@ -34,7 +34,7 @@ class Extractor:
     type: ClassVar[str] = "vectors"
     shape: ClassVar[str] = ""  # As `reelcache features` shows it.
     batch_rows: ClassVar[int] = 64  # On a GPU. A CPU takes a sixteenth.
-    half_precision: ClassVar[bool] = True  # Whether the network may run in float16 on a GPU.
+    half_precision: ClassVar[bool] = True  # Whether the network may run in float16 or bfloat16.
     traceable: ClassVar[bool] = True  # Whether the network may be traced or compiled.
     spooled: ClassVar[tuple[str, ...]] = ()  # Fields of `prepare` that wait on the disk, and are read by slices.
     weights_travel: ClassVar[bool] = False  # Whether a derived feature's weights are kept in the store.

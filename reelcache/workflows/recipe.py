@@ -95,7 +95,8 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
     specs = steps.extract.specs if steps.extract else []
     if (media := steps.extract) is not None:
         first = [str(spec) for spec in specs if spec.kind != "category"]
-        extract(media.sources, first, format=media.format, reader=media.reader, accept_partial=media.accept_partial)
+        options = {key: getattr(media, key) for key in ("format", "reader", "accept_partial", "bfloat16")}
+        extract(media.sources, first, **options)
     if (labels := steps.annotate) is not None:
         summary = annotate(steps.store, labels.files, splits=labels.splits, id_map=labels.id_map)
         counts = ", ".join(f"{split} {count}" for split, count in summary.splits_with_features.items())

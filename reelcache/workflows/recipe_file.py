@@ -24,6 +24,7 @@ class Extract:
     format: Literal["hdf5", "zarr"] | None = None
     reader: Literal["pyav", "decord"] = "pyav"
     accept_partial: bool = False
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         for spec in self.specs:

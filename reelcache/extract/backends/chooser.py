@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reelcache.devices import is_device_fault, is_out_of_memory
+from reelcache.devices import cpu_has_bfloat16, is_device_fault, is_out_of_memory
 from reelcache.extract.backends import forms
 from reelcache.extract.backends.check import agree, telling_rows
 from reelcache.extract.backends.forms import Form
@@ -31,20 +31,21 @@ _TIMED_RUNS = 3
 class FormChooser:
     """An extractor's forms on one device, chosen anew for each shape of row."""
 
-    def __init__(self, name: str, extractor: Extractor, device: torch.device) -> None:
+    def __init__(self, name: str, extractor: Extractor, device: torch.device, *, bfloat16: bool = False) -> None:
         self._name, self._device = name, device
         self._chosen: dict[tuple, Form] = {}
         self._compiled: dict[tuple, Form] = {}
         self._compiling_tried = self._distrusted = False
         self._traceable = defines(extractor, "network") and extractor.traceable
+        may_round = defines(extractor, "network") and extractor.half_precision
+        self._bfloat16 = bfloat16 and may_round and device.type == "cpu" and cpu_has_bfloat16()
         if not defines(extractor, "network"):
             self.plain = self._eager = Form("plain", "float32", extractor.forward)
             return
         with alone(), seeded():
             network = extractor.network().eval().requires_grad_(False).to(device)
         self.plain = self._eager = Form("plain", "float32", network)
-        wants_half = device.type == "cuda" and extractor.half_precision
-        if wants_half and (half := half_copy(network)) is not None:
+        if may_round and device.type == "cuda" and (half := half_copy(network)) is not None:
             self._eager = Form("eager", "float16", half)
 
     @property
@@ -67,8 +68,8 @@ class FormChooser:
         self._distrusted = True
 
     def could_gain_by_compiling(self, current: Form) -> bool:
-        """On a CPU a frozen form is at the processor's limit already."""
-        at_limit = current.name == "frozen" and self._device.type == "cpu"
+        """On a CPU a frozen form is at the processor's limit already, and bfloat16 is beyond it."""
+        at_limit = self._device.type == "cpu" and (current.name == "frozen" or current.precision == "bfloat16")
         return self._traceable and not (at_limit or self._distrusted)
 
     def consider_compiling(self, batch: Any, current: Form, *, busy_seconds: float) -> None:
@@ -85,7 +86,7 @@ class FormChooser:
         return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
     def _first_choice(self, rows: Any) -> Form:
-        builders: list[Callable[[], Form]] = []
+        builders: list[Callable[[], Form]] = [lambda: forms.mixed(self.plain.run)] if self._bfloat16 else []
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
             builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))

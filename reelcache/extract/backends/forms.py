@@ -12,8 +12,18 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Form:
     name: Literal["plain", "eager", "frozen", "compiled"]
-    precision: Literal["float16", "float32"]
+    precision: Literal["float16", "bfloat16", "float32"]
     run: Callable[[Any], dict[str, Tensor]]
+
+
+def mixed(network: Callable[[Any], dict[str, Tensor]]) -> Form:
+    """For a CPU: products and convolutions in bfloat16, and all else in float32."""
+
+    def run(batch: Any) -> dict[str, Tensor]:
+        with torch.autocast("cpu", torch.bfloat16):
+            return network(batch)
+
+    return Form("eager", "bfloat16", run)
 
 
 def frozen(eager: Form, row: Any) -> Form:

@@ -15,15 +15,15 @@ from reelcache.extract.trials import trial_rows
 _MAX_RELATIVE_ERROR = 2e-3
 
 
-def probed_step(feature: BoundExtractor, device: torch.device) -> BatchStep:
+def probed_step(feature: BoundExtractor, device: torch.device, *, bfloat16: bool = False) -> BatchStep:
     """The feature's step, once it has given one input the same numbers twice: alone, and after another input."""
     refusal = f"{feature.name} ({feature.provenance.kind}) is refused"
     if is_built_in(feature.extractor):
         with refusing(refusal, always=True):
-            step = BatchStep(feature, device)
+            step = BatchStep(feature, device, bfloat16=bfloat16)
             fault = _fault(feature, step)
     else:
-        step = BatchStep(feature, device)
+        step = BatchStep(feature, device, bfloat16=bfloat16)
         try:
             fault = _fault(feature, step)
         except Exception:  # A user's own steps may reject made-up input. A real fault shows with the first item.

@@ -33,11 +33,11 @@ class BatchStep:
     ``precisions`` are those that have given rows so far.
     """
 
-    def __init__(self, feature: BoundExtractor, device: torch.device) -> None:
+    def __init__(self, feature: BoundExtractor, device: torch.device, *, bfloat16: bool = False) -> None:
         self._feature, self._device = feature, device
         rows = feature.extractor.batch_rows
         self.batch_rows: int = rows if device.type == "cuda" else max(1, rows // 16)
-        self.forms = FormChooser(feature.name, feature.extractor, device)
+        self.forms = FormChooser(feature.name, feature.extractor, device, bfloat16=bfloat16)
         self.precisions: frozenset[str] = frozenset()
         self._batch_numbers = itertools.count()
         self._busy_seconds = 0.0
@@ -74,13 +74,13 @@ class BatchStep:
             started = time.perf_counter()
             outputs = self._outputs(form, batch, count)
             self._busy_seconds += time.perf_counter() - started
-            if form.precision == "float16" and not self._passes_spot_check(batch, outputs):
+            if form.precision != "float32" and not self._passes_spot_check(batch, outputs):
+                self._give_up(form.precision)
                 form = self.forms.plain
-                self._warn_of_float16()
                 outputs = self._outputs(form, take(batch, slice(count)), count)
         if count == limit and not plain:
             self.forms.consider_compiling(batch, form, busy_seconds=self._busy_seconds)
-        if form.precision == "float16" and (overflowed := ~_finite_rows(outputs)).any():
+        if form.precision != "float32" and (overflowed := ~_finite_rows(outputs)).any():
             again = self([take(joined(chunks), overflowed)], plain=True)
             for key, values in outputs.items():
                 values[overflowed] = again[key]
@@ -107,12 +107,13 @@ class BatchStep:
         expected = self._outputs(self.forms.plain, take(batch, rows), len(rows))
         return agree(each(take(outputs, rows), torch.from_numpy), each(expected, torch.from_numpy))
 
-    def _warn_of_float16(self) -> None:
+    def _give_up(self, precision: str) -> None:
         self.forms.distrust()
-        earlier = "float16" in self.precisions
+        earlier = precision in self.precisions
         logger.warning(
-            "%s gives other numbers in float16 for some frames, so it goes on in float32%s",
+            "%s gives other numbers in %s for some frames, so it goes on in float32%s",
             self._feature.name,
+            precision,
             ". Its earlier rows passed the spot checks, but not all were checked" if earlier else "",
         )
 

@@ -49,6 +49,7 @@ class Engine:
         cores: int | None,
         on_settled: OnSettled,
         tried_with: str = "",
+        bfloat16: bool = False,
     ) -> None:
         self.features = {feature.name: feature for feature in features}
         self.busy_seconds: dict[str, float] = defaultdict(float)
@@ -61,7 +62,7 @@ class Engine:
         self._threads: list[threading.Thread] = []
         self._restore = contextlib.ExitStack()
         if any(feature.batched for feature in features):
-            self._load(device, cores)
+            self._load(device, cores, bfloat16)
         for name, feature in self.features.items():
             writer.declare(name, feature.provenance)
         if self._steps:
@@ -73,13 +74,17 @@ class Engine:
             self.spawn(self._run_lane)
         self.spawn(self._run_writer)
 
-    def _load(self, device_name: str, cores: int | None) -> None:
+    def _load(self, device_name: str, cores: int | None, bfloat16: bool) -> None:
         import torch
 
         from reelcache.extract.backends.probe import probed_step
 
         device = self._device = choose_device(device_name)
-        self._steps = {name: probed_step(feature, device) for name, feature in self.features.items() if feature.batched}
+        self._steps = {
+            name: probed_step(feature, device, bfloat16=bfloat16)
+            for name, feature in self.features.items()
+            if feature.batched
+        }
         self._restore.callback(torch.set_num_threads, torch.get_num_threads())
         if device.type == "cuda":
             torch.cuda.synchronize(device)

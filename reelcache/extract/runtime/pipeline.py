@@ -37,6 +37,7 @@ class PipelineOptions:
     workers: int | None = None
     reader: str = "pyav"
     accept_partial: bool = False
+    bfloat16: bool = False
     stall_seconds: float = 120.0
     segment_seconds: float = 30.0
 
@@ -74,6 +75,7 @@ class Pipeline:
             cores=options.cores,
             on_settled=on_settled,
             tried_with=reader_versions(options.reader),
+            bfloat16=options.bfloat16,
         )
         self._jobs: queue.Queue[Job] = queue.Queue()
         self._closing = threading.Event()

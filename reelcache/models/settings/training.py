@@ -20,6 +20,7 @@ class FitSettings:
     weight_decay: float = 0.0
     clip_norm: float = 0.25
     average_epochs: float = 0.0
+    bfloat16: bool = False
     cuda_graphs: bool = True
     tensorboard: bool = False
 

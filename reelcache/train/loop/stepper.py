@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from reelcache.devices import cpu_has_bfloat16
 from reelcache.models.settings.training import FitSettings
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Stepper:
         self._objective, self._clip_norm = objective, settings.clip_norm
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         device = self.parameters[0].device
+        self._bfloat16 = settings.bfloat16 and device.type == "cpu" and cpu_has_bfloat16()
         self.captures = settings.cuda_graphs and device.type == "cuda"
         self.rate = torch.tensor(settings.learning_rate, device=device)
         self.optimizer = torch.optim.AdamW(
@@ -88,7 +90,8 @@ class Stepper:
             mark.zero_()
 
     def _step(self, batch: Batch) -> Tensor:
-        loss, figure = self._objective(batch)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+            loss, figure = self._objective(batch)
         loss.backward()
         if self._clip_norm:
             nn.utils.clip_grad_norm_(self.parameters, self._clip_norm)
