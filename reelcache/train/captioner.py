@@ -112,8 +112,7 @@ def train_captioner(
 
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
-    prints = item_prints(store, names, [*train.ids, *val.ids])
-    own = {"train": prints[: len(train.ids)], "val": prints[len(train.ids) :]}
+    own = {"train": item_prints(store, names, train.ids), "val": item_prints(store, names, val.ids)}
     if start is None:
         return own
     earlier = learnt_by(start, store)
