@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of, read_example, span_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, open_store
@@ -25,6 +27,9 @@ class StoreDataset(torch.utils.data.Dataset):
     A sample is ``{"id", "captions", "category", "features": {name: {field: tensor}}}``, in the stored dtypes. A feature
     that is absent, like the audio of a silent clip, has zero rows. It works in forked and spawned DataLoader workers.
     A field of text is a list of strings.
+
+    Each span of a video with timed captions is a sample, with the rows within it or else the nearest. A sample's
+    ``item`` is its video, and its ``span`` the start and end in seconds, or ``None`` if it is the whole video.
 
     With ``fps``, the features of vectors and maps that have ``times`` share one grid of that many rows a second. Each
     row is the mean of the stored rows in its span or, where there are none, the last one before.
@@ -49,7 +54,7 @@ class StoreDataset(torch.utils.data.Dataset):
             for name, one in self._features.items()
             if one.provenance.type in ("vectors", "maps") and "times" in one.fields
         ]
-        self._annotations = store.annotations()
+        self._annotations = item_annotations(store)
         candidates = {id for feature in self._features.values() for id in feature.ids}
         if split is not None:
             splits = {note.split for note in self._annotations.values() if note.split}
@@ -58,8 +63,12 @@ class StoreDataset(torch.utils.data.Dataset):
             candidates = {id for id, note in self._annotations.items() if note.split == split}
         for feature in self._features.values():
             feature.require_undamaged(None if split is None else candidates)
-        self.ids = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
-        if skipped := len(candidates) - len(self.ids):
+        usable = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
+        self._captions = examples_of(self._annotations, usable)
+        self.ids = list(self._captions)
+        for warning in coarseness_warnings(self._features.values(), self.ids):
+            logger.warning("%s", warning)
+        if skipped := len(candidates) - len(usable):
             logger.warning(
                 "%d of %d items lack one of %s, and are left out.", skipped, len(candidates), ", ".join(names)
             )
@@ -69,22 +78,29 @@ class StoreDataset(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         id = self.ids[index]
-        annotation = self._annotations.get(id, Annotation())
         items = {name: _arrays(feature, id) for name, feature in self._features.items()}
         if self._fps:
-            items |= on_one_grid({name: items[name] for name in self._timed}, self._fps)
+            items |= on_one_grid({name: items[name] for name in self._timed}, self._fps, span_of(id))
         features = {name: {field: _converted(rows) for field, rows in item.items()} for name, item in items.items()}
-        return {"id": id, "captions": list(annotation.captions), "category": annotation.category, "features": features}
+        return {
+            "id": str(id),
+            "item": item_of(id),
+            "span": span_of(id),
+            "captions": list(self._captions[id]),
+            "category": self._annotations.get(item_of(id), Annotation()).category,
+            "features": features,
+        }
 
 
 def _is_usable(feature: Feature, id: str) -> bool:
     return id in feature or (id in feature.records and feature.records[id].status == "absent")
 
 
-def _arrays(feature: Feature, id: str) -> dict[str, np.ndarray]:
+def _arrays(feature: Feature, example: str) -> dict[str, np.ndarray]:
+    id = item_of(example)
     if id in feature.records and feature.records[id].status == "absent":
         return {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
-    return feature[id]
+    return read_example(feature, example)
 
 
 def _converted(rows: np.ndarray) -> torch.Tensor | list[str]:
@@ -94,10 +110,11 @@ def _converted(rows: np.ndarray) -> torch.Tensor | list[str]:
 def collate(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Batch samples of ``StoreDataset``.
 
-    ``id``, ``captions`` and ``category`` become lists. ``features[name][field]`` is (B, most rows, ...), padded with
-    zeros, and ``lengths[name][field]`` is (B,) int64, the number of real rows. Text stays a list for each sample.
+    All but the features become lists. ``features[name][field]`` is (B, most rows, ...), padded with zeros,
+    and ``lengths[name][field]`` is (B,) int64, the number of real rows. Text stays a list for each sample.
     """
-    batch: dict[str, Any] = {key: [sample[key] for sample in samples] for key in ("id", "captions", "category")}
+    keys = [key for key in ("id", "item", "span", "captions", "category") if key in samples[0]]
+    batch: dict[str, Any] = {key: [sample[key] for sample in samples] for key in keys}
     batch["features"], batch["lengths"] = {}, {}
     for name, fields in samples[0]["features"].items():
         columns = {field: [sample["features"][name][field] for sample in samples] for field in fields}

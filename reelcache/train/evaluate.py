@@ -10,7 +10,7 @@ from typing import Any
 
 from reelcache.atomic import alone_in
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of, span_of
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
@@ -50,6 +50,7 @@ def evaluate_run(
 ) -> Evaluation:
     """Caption the items of ``split`` (``all`` is every item) in ``store``, by default the one the run was trained on.
 
+    Each span of a video with timed captions is captioned and scored by itself, under the id ``VIDEO@START-END``.
     ``predictions-SPLIT.json`` and, where there are references, ``references-SPLIT.json`` and ``scores-SPLIT.json``
     are written to the folder ``out``, by default the run's own. Those of another store are never replaced: the names
     then end in the store's. ``beam`` defaults to the run's setting. ``trust_code`` allows code that came with the run.
@@ -62,7 +63,8 @@ def evaluate_run(
     if split not in (*splits, EVERYTHING):
         raise ReelcacheError(unknown("split", split, [*splits, EVERYTHING]))
     members = split_members(source, trained, split)
-    ids = usable_ids(source, trained.features, members)
+    examples, usable = examples_of(annotations, members), set(usable_ids(source, trained.features, members))
+    ids = [example for example in examples if item_of(example) in usable]
     if not ids:
         raise ReelcacheError(
             f"None of the {len(members)} items of the {split} split has {', '.join(trained.features)}. "
@@ -72,21 +74,21 @@ def evaluate_run(
     if not os.access(next(place for place in (folder, *folder.absolute().parents) if place.exists()), os.W_OK):
         raise ReelcacheError(f"The predictions cannot be written to {folder}. Name another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    captions = predict(trained, source, ids, beam=beam, device=device)
-    notes = {item_id: annotations.get(item_id, Annotation()) for item_id in members}
-    public = {
-        item_id: note.source_id if isinstance(note.source_id, int) else item_id for item_id, note in notes.items()
-    }
+    captions = {str(key): text for key, text in predict(trained, source, ids, beam=beam, device=device).items()}
+    numbers = {item_id: note.source_id for item_id, note in annotations.items() if isinstance(note.source_id, int)}
+    public = {example: numbers.get(example, example) for example in examples}
     origin = _origin(trained, source, split, ids)
     parts: dict[str, Any] = {"predictions": [{"image_id": public[key], "caption": captions[key]} for key in captions]}
-    references = {item_id: list(note.captions) for item_id, note in notes.items() if note.captions}
+    references = {str(example): texts for example, texts in examples.items() if texts}
     scores = None
     if references.keys() & captions.keys():
         parts["references"] = {public[item_id]: texts for item_id, texts in references.items()}
         scores = score_captions(captions, references, meteor=meteor)
         warnings = [*origin.warnings, *scores.warnings]
-        scores = dataclasses.replace(scores, split=split, split_items=len(members), warnings=warnings)
+        scores = dataclasses.replace(scores, split=split, split_items=len(examples), warnings=warnings)
         per_item = {"ids": scores.ids, "captions": scores.captions, "CIDEr": scores.per_item["CIDEr"].tolist()}
+        if spans := {example: [item_of(example), *span] for example in ids if (span := span_of(example))}:
+            per_item["spans"] = [spans.get(example) for example in scores.ids]
         made = {"beam": beam, "weights": origin.weights, "store": origin.store_name}
         parts["scores"] = scores.to_json() | made | {"per_item": per_item}
     else:
@@ -95,12 +97,13 @@ def evaluate_run(
     with alone_in(folder, lock=".results.lock"):
         results = Results.place_for(trained, folder, origin)
         results.write(origin, parts)
-    return Evaluation(captions, len(members), scores, results.path("predictions"))
+    return Evaluation(captions, len(examples), scores, results.path("predictions"))
 
 
 def _origin(run: TrainedRun, store: Store, split: str, ids: Sequence[str]) -> Origin:
     warnings = overlap_warnings(learnt_by(run, store), item_prints(store, run.features, ids), split=split)
     if leaky := [name for name in run.features if made_from_captions(store, name)]:
         warnings.append(f"The run reads {', '.join(leaky)}, which is made from the annotations that it is scored on.")
+    warnings += coarseness_warnings([store[name] for name in run.features], ids)
     data = split_digest(store, run, split)
     return Origin(weights=run.weights.digest, split=split, stores=run.places_of(store), data=data, warnings=warnings)

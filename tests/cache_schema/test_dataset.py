@@ -1,9 +1,14 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from store_samples import add, fill, item, recipe, source
 from torch.utils.data import DataLoader
 
 from reelcache.cache_schema.dataset import StoreDataset, collate
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
 from reelcache.cache_schema.store import create_store
 from reelcache.errors import ReelcacheError
 
@@ -45,3 +50,66 @@ def test_features_of_different_rates_share_one_grid(tmp_path):
         "once": [1] * 5,
     }
     assert all(item["times"].tolist() == [0, 0.5, 1, 1.5, 2] for item in features.values())
+
+
+def timed(path, arrays, spans, type="vectors"):
+    with create_store(path).writer() as writer:
+        writer.declare("one", replace(recipe(), type=type))
+        writer.add("one", "a", arrays, source(0))
+        writer.annotate("a", Annotation(tuple(map(str, range(len(spans)))), category="pets", spans=spans))
+    return path
+
+
+def test_a_span_sees_the_rows_within_it_or_else_the_nearest(tmp_path, caplog):
+    spans = ((1, 3), (3.7, 3.8), None, (3.2, 3.3), (1, 3), (50, 60), (0, 1))
+    timed(tmp_path, {"values": np.arange(6, dtype="f4")[:, None], "times": np.arange(6) - 1e-12}, spans)
+    samples = list(pickle.loads(pickle.dumps(StoreDataset(tmp_path))))
+    assert [(one["id"], one["captions"], one["features"]["one"]["values"][:, 0].tolist()) for one in samples] == [
+        ("a", ["2"], [0, 1, 2, 3, 4, 5]),
+        ("a@0-1", ["6"], [0]),
+        ("a@1-3", ["0", "4"], [1, 2]),
+        ("a@3.2-3.3", ["3"], [3]),
+        ("a@3.7-3.8", ["1"], [4]),
+        ("a@50-60", ["5"], [5]),
+    ]
+    batch = collate(samples[:2])
+    assert (batch["item"], batch["span"], batch["category"]) == (["a", "a"], [None, (0, 1)], ["pets", "pets"])
+    assert "'one' is too coarse for the spans: 3 of 5" in caplog.text
+
+
+def test_the_grid_of_a_span_begins_at_its_start(tmp_path):
+    timed(tmp_path, {"values": np.arange(9, dtype="f4")[:, None], "times": np.arange(9.0)}, ((3, 7), (20, 24)))
+    found = [sample["features"]["one"] for sample in StoreDataset(tmp_path, fps=0.5)]
+    assert [(one["times"].tolist(), one["values"][:, 0].tolist()) for one in found] == [
+        ([3, 5], [3.5, 5.5]),
+        ([20], [8]),
+    ]
+
+
+def test_a_span_has_the_graphs_of_its_own_frames(tmp_path):
+    graphs = [
+        FrameGraph(
+            boxes=np.full((size, 4), 1 / size),
+            labels=np.arange(size) + size,
+            scores=np.ones(size),
+            triplets=np.array([[size - 1, size, 0]]),
+            triplet_scores=np.array([1 / size]),
+        )
+        for size in (2, 3, 4, 5)
+    ]
+    timed(tmp_path, join_frames(np.arange(4), graphs), ((1, 3),), "scene_graph")
+    found, expected = StoreDataset(tmp_path)[0]["features"]["one"], join_frames(np.array([1, 2]), graphs[1:3])
+    assert {key: rows.tolist() for key, rows in found.items()} == {key: rows.tolist() for key, rows in expected.items()}
+
+
+def test_a_span_has_the_concepts_of_its_own_frames(tmp_path):
+    arrays = {"times": [0.0, 1, 2], "masks": [10, 11, 12], "frames": [0, 2, 2], "classes": [7, 8, 9]}
+    timed(tmp_path, {key: np.array(rows) for key, rows in arrays.items()}, ((1, 3),), "concepts")
+    found = {key: rows.tolist() for key, rows in StoreDataset(tmp_path)[0]["features"]["one"].items()}
+    assert found == {"times": [1, 2], "masks": [11, 12], "frames": [1, 1], "classes": [8, 9]}
+
+
+def test_values_without_a_time_each_are_refused_for_spans(tmp_path):
+    timed(tmp_path, {"values": np.ones((2, 1), "f4"), "times": np.arange(6.0)}, ((1, 3),))
+    with pytest.raises(ReelcacheError, match="lacks a time for each row"):
+        StoreDataset(tmp_path)[0]

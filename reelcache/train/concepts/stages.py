@@ -83,6 +83,11 @@ def train_concepts(
             f"{maps.name!r} is of type {maps.provenance.type}. Concepts need a feature with output=maps."
         )
     corpora = [corpus for corpus in training_corpora(source, [maps.name]) if corpus.ids]
+    if any(corpus.ids != corpus.items for corpus in corpora):
+        raise ReelcacheError(
+            f"Concepts are learnt from captions of whole videos, and {store} has timed ones. Learn them on a store of "
+            "clips, or train with --set concepts=off."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with alone_in(folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         found = _classes(folder, corpora[0], chosen.classes, classes)

@@ -1,4 +1,4 @@
-"""The items of a split that have both captions and features."""
+"""The examples of a split that have both captions and features."""
 
 import logging
 from collections import Counter
@@ -10,6 +10,7 @@ from itertools import chain
 import xxhash
 
 from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
@@ -20,10 +21,15 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Corpus:
-    """``captions[i]`` are the tokenized captions of ``ids[i]``; each item has at least one."""
+    """``captions[i]`` are the tokenized captions of the example ``ids[i]``; each has at least one."""
 
     ids: list[str]
     captions: list[list[list[str]]]
+
+    @cached_property
+    def items(self) -> list[str]:
+        """The video of each example. The spans of a video are several examples."""
+        return list(map(item_of, self.ids))
 
     @cached_property
     def flat(self) -> list[list[str]]:
@@ -67,24 +73,22 @@ def usable_ids(store: Store, names: Sequence[str], ids: Sequence[str]) -> list[s
 
 
 def read_corpus(store: Store, annotations: Mapping[str, Annotation], names: Sequence[str], split: str) -> Corpus:
+    members = [item_id for item_id, entry in annotations.items() if entry.split == split]
     tokenized = {
-        item_id: captions
-        for item_id, entry in annotations.items()
-        if entry.split == split and (captions := list(filter(None, map(tokenize, entry.captions))))
+        example: captions
+        for example, texts in examples_of(annotations, members).items()
+        if (captions := list(filter(None, map(tokenize, texts))))
     }
-    ids = usable_ids(store, names, list(tokenized))
-    if len(ids) < len(tokenized):
-        logger.info(
-            "%s: skipped %d of %d captioned items, which lack features",
-            split,
-            len(tokenized) - len(ids),
-            len(tokenized),
-        )
-    return Corpus(ids, [tokenized[item_id] for item_id in ids])
+    captioned = list(dict.fromkeys(map(item_of, tokenized)))
+    usable = set(usable_ids(store, names, captioned))
+    if skipped := len(captioned) - len(usable):
+        logger.info("%s: skipped %d of %d captioned items, which lack features", split, skipped, len(captioned))
+    ids = [example for example in tokenized if item_of(example) in usable]
+    return Corpus(ids, [tokenized[example] for example in ids])
 
 
 def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus]:
-    """The training and validation items. There may be none of the second."""
+    """The training and validation examples. There may be none of the second."""
     annotations = item_annotations(store)
     train, val = (read_corpus(store, annotations, names, split) for split in ("train", "val"))
     if not annotations:
@@ -97,4 +101,6 @@ def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus
         )
     if not val.ids:
         logger.warning("No validation item has features, so the last epoch is kept rather than the best")
+    for warning in coarseness_warnings([store[name] for name in names], [*train.ids, *val.ids]):
+        logger.warning("%s", warning)
     return train, val

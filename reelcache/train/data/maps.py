@@ -11,6 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from reelcache.cache_schema.examples import Excerpt, item_of, read_example, read_examples
 from reelcache.cache_schema.feature import Feature
 from reelcache.devices import usable_cores
 
@@ -57,8 +58,7 @@ class MapTable:
         dtype, self.row_shape = feature.fields["values"]
         self._dtype = torch.from_numpy(np.empty(0, dtype)).dtype
         light = "times" if "times" in feature.fields else "values"
-        stored = feature.read_many([item_id for item_id in ids if item_id in feature], [light])
-        longest = max((len(item[light]) for _, item in stored), default=1)
+        longest = max((len(item[light]) for _, item in read_examples(feature, ids, [light])), default=1)
         self.frames = min(longest, most_frames or longest)
         self._resident: tuple[Tensor, Tensor] | None = None
         self._on_host: dict[int, tuple[np.ndarray, int]] = {}
@@ -69,12 +69,23 @@ class MapTable:
             if not resident and device.type == "cuda":  # A GPU outruns decompression, and a CPU does not.
                 self._rows_on_host = int(_MEMORY_SHARE * _spare_bytes(torch.device("cpu")) / row_bytes)
         if resident:
-            maps = torch.empty((len(ids), self.frames, *self.row_shape), dtype=self._dtype, device=device)
-            counts = torch.empty(len(ids), dtype=torch.long, device=device)
-            parts = [np.arange(at, min(at + _LOADING_BATCH, len(ids))) for at in range(0, len(ids), _LOADING_BATCH)]
+            self._resident = self._load()
+
+    def _load(self) -> tuple[Tensor, Tensor]:
+        total = len(self._ids)
+        maps = torch.zeros((total, self.frames, *self.row_shape), dtype=self._dtype, device=self._device)
+        counts = torch.zeros(total, dtype=torch.long, device=self._device)
+        if any(isinstance(example, Excerpt) for example in self._ids):  # A video is read once for all its spans.
+            row_of = {example: row for row, example in enumerate(self._ids)}
+            for example, arrays in read_examples(self._feature, self._ids, ["values"]):
+                values, count = self._fitted(arrays["values"])
+                maps[row_of[example]] = torch.from_numpy(values).to(self._device)
+                counts[row_of[example]] = count
+        else:
+            parts = [np.arange(at, min(at + _LOADING_BATCH, total)) for at in range(0, total, _LOADING_BATCH)]
             for rows, batch in zip(parts, self.batches(parts), strict=True):
                 maps[rows[0] : rows[-1] + 1], counts[rows[0] : rows[-1] + 1] = batch
-            self._resident = maps, counts
+        return maps, counts
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -113,10 +124,12 @@ class MapTable:
         return count
 
     def _read_from_store(self, row: int, target: np.ndarray) -> int:
-        if self._ids[row] not in self._feature:
+        if item_of(self._ids[row]) not in self._feature:
             target[:] = 0
             return 0
-        values = self._feature.read(self._ids[row], ["values"])["values"]
+        target[:], count = self._fitted(read_example(self._feature, self._ids[row], ["values"])["values"])
+        return count
+
+    def _fitted(self, values: np.ndarray) -> tuple[np.ndarray, int]:
         kept = evenly(len(values), self.frames)
-        target[:] = values if len(values) == self.frames else values[np.resize(kept, self.frames)]
-        return len(kept)
+        return values if len(values) == self.frames else values[np.resize(kept, self.frames)], len(kept)

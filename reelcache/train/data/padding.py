@@ -1,9 +1,10 @@
-"""Stacks the items of a feature, whose lengths differ, into arrays of one shape."""
+"""Stacks the examples of a feature, whose lengths differ, into arrays of one shape."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from reelcache.cache_schema.examples import read_examples
 from reelcache.cache_schema.feature import Feature
 
 Arrays = Mapping[str, np.ndarray]
@@ -12,9 +13,8 @@ Arrays = Mapping[str, np.ndarray]
 def padded(
     feature: Feature, ids: list[str], fields: Sequence[str] | None, convert: Callable[[Arrays], Arrays], empty: Arrays
 ) -> dict[str, np.ndarray]:
-    """Stack each item's converted fields, padded with zeros. ``empty`` shows their form, as no item may have any."""
-    stored = feature.read_many([item_id for item_id in ids if item_id in feature], fields)
-    items = {item_id: convert(item) for item_id, item in stored}
+    """Stack each example's converted fields, padded with zeros. ``empty`` shows their form, as none may have any."""
+    items = {example: convert(arrays) for example, arrays in read_examples(feature, ids, fields)}
     stacked = {}
     for key, form in empty.items():
         longest = max([1, *(len(item[key]) for item in items.values())])

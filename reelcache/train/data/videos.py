@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reelcache.cache_schema.examples import item_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
@@ -23,11 +24,11 @@ _VARIANCE_FLOOR = 0.01
 
 
 class VideoTable:
-    """Every field is padded to the longest item's rows, so that a batch is one gather of a fixed shape.
+    """Every field is padded to the longest example's rows, so that a batch is one gather of a fixed shape.
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
     P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes`` and ``mask``.
-    Scene graphs: as ``models.cmg.scene_graph`` describes.
+    Scene graphs: as ``models.cmg.scene_graph`` describes. ``items`` has the video of each example in ``ids``.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class VideoTable:
         settings: ModelSettings,
         device: torch.device,
     ) -> None:
-        self.ids, self.device = list(ids), device
+        self.ids, self.items, self.device = list(ids), list(map(item_of, ids)), device
         self.tensors: Videos = {}
         self._maps: dict[str, MapTable] = {}
         for entry in inputs:

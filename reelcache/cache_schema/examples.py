@@ -1,0 +1,164 @@
+"""Examples: an item with its captions or, where those are timed, each span of it with the rows that lie within."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.records import Annotation, Span
+from reelcache.errors import ReelcacheError
+
+ItemArrays = dict[str, np.ndarray]
+
+_SLACK_SECONDS = 1e-6  # A stored time is a rounded ratio, and must not fall just short of the span that begins at it.
+_COARSE_SHARE = 0.1  # Real captions have a few spans that are too brief for any rate.
+
+
+class Excerpt(str):
+    """The id of one span of an item, as in ``talk@1.5-4``. The id of a whole item is a plain string."""
+
+    __slots__ = ("item", "span")
+    item: str
+    span: Span
+
+    def __new__(cls, item: str, span: Span) -> "Excerpt":
+        start, end = (repr(float(seconds)).removesuffix(".0") for seconds in span)
+        made = super().__new__(cls, f"{item}@{start}-{end}")
+        made.item, made.span = item, span
+        return made
+
+    def __reduce__(self) -> tuple[type, tuple[str, Span]]:
+        return Excerpt, (self.item, self.span)
+
+
+def item_of(example: str) -> str:
+    return example.item if isinstance(example, Excerpt) else example
+
+
+def span_of(example: str) -> Span | None:
+    return example.span if isinstance(example, Excerpt) else None
+
+
+def examples_of(annotations: Mapping[str, Annotation], items: Iterable[str]) -> dict[str, list[str]]:
+    """The captions of each example of ``items``. Captions of the same span share one, and spans go by time."""
+    examples: dict[str, list[str]] = {}
+    for item in items:
+        note = annotations.get(item, Annotation())
+        if not note.spans:
+            examples[item] = list(note.captions)
+            continue
+        by_span = defaultdict(list)
+        for span, caption in zip(note.spans, note.captions, strict=True):
+            by_span[span].append(caption)
+        for span in sorted(by_span, key=lambda span: span or ()):
+            example = Excerpt(item, span) if span else item
+            if span and example in annotations:
+                raise ReelcacheError(f"The item {example!r} has the id of a span of {item!r}. Give it another.")
+            examples[example] = by_span[span]
+    return examples
+
+
+class Timeline:
+    """Finds the rows of one item that a span sees: those from its start to before its end, or else the nearest."""
+
+    def __init__(self, times: np.ndarray) -> None:
+        self._order = np.argsort(times, kind="stable")
+        self._times = times[self._order].astype(np.float64) + _SLACK_SECONDS
+
+    def within(self, span: Span) -> np.ndarray:
+        first, stop = self._times.searchsorted(span)
+        return self._order[first:stop]
+
+    def seen(self, span: Span) -> np.ndarray:
+        if len(rows := self.within(span)) or not len(self._times):
+            return rows
+        after = int(self._times.searchsorted(span[0]))
+        near = [at for at in (after - 1, after) if 0 <= at < len(self._times)]
+        return self._order[[min(near, key=lambda at: abs(self._times[at] - sum(span) / 2))]]
+
+
+def read_example(feature: Feature, example: str, fields: Sequence[str] | None = None) -> ItemArrays:
+    if not isinstance(example, Excerpt):
+        return feature.read(example, fields)
+    return next(_parts(feature, feature.read(example.item, _with_times(feature, fields)), [example]))[1]
+
+
+def read_examples(
+    feature: Feature, examples: Iterable[str], fields: Sequence[str] | None = None
+) -> Iterator[tuple[str, ItemArrays]]:
+    """Those of ``examples`` whose item has the feature, in the order of the store. Each item is read once."""
+    by_item, timed = defaultdict(list), False
+    for example in examples:
+        if item_of(example) in feature:
+            by_item[item_of(example)].append(example)
+            timed |= isinstance(example, Excerpt)
+    for item, arrays in feature.read_many(by_item, _with_times(feature, fields) if timed else fields):
+        yield from _parts(feature, arrays, by_item[item])
+
+
+def coarseness_warnings(features: Iterable[Feature], examples: Iterable[str]) -> list[str]:
+    """Name each feature that cannot tell the spans of an item apart."""
+    spans, warnings = defaultdict(list), []
+    for example in examples:
+        if isinstance(example, Excerpt):
+            spans[example.item].append(example.span)
+    for feature in features:
+        items = [item for item in spans if item in feature]
+        if not items or feature.provenance.from_annotations:
+            continue
+        if "times" not in feature.fields:
+            warnings.append(f"{feature.name!r} has no times, so every span sees all of its video. Import it with them.")
+            continue
+        lacking, total = 0, sum(len(spans[item]) for item in items)
+        for item, arrays in feature.read_many(items, ["times"]):
+            timeline, pooled = Timeline(arrays["times"]), len(arrays["times"]) == 1
+            lacking += sum(pooled or not len(timeline.within(span)) for span in spans[item])
+        if lacking >= _COARSE_SHARE * total:
+            warnings.append(
+                f"{feature.name!r} is too coarse for the spans: {lacking:,} of {total:,} have no row of their own, and "
+                "see the nearest. It needs a row every second or so, as from fps=1, and spans within their videos."
+            )
+    return warnings
+
+
+def _with_times(feature: Feature, fields: Sequence[str] | None) -> list[str] | None:
+    placing = [name for name in ("times", "frames", "box_frames", "triplets") if name in feature.fields]
+    return None if fields is None else list(dict.fromkeys([*fields, *placing]))
+
+
+def _parts(feature: Feature, arrays: ItemArrays, examples: Sequence[str]) -> Iterator[tuple[str, ItemArrays]]:
+    timeline = None
+    for example in examples:
+        if isinstance(example, Excerpt) and "times" in arrays:
+            timeline = timeline or Timeline(arrays["times"])
+            yield example, _at_rows(feature, arrays, timeline.seen(example.span))
+        else:
+            yield example, arrays
+
+
+def _at_rows(feature: Feature, arrays: ItemArrays, rows: np.ndarray) -> ItemArrays:
+    """Keep what belongs to those rows of ``times``. Boxes, triplets and concepts belong to the frame that they name."""
+    kind, count = feature.provenance.type, len(arrays["times"])
+    if kind not in ("scene_graph", "concepts"):
+        if kind in ("vectors", "maps") and len(arrays.get("values", arrays["times"])) != count:
+            raise ReelcacheError(f"{feature.name!r} lacks a time for each row of its values, so spans cannot read it.")
+        return {key: values[rows] if len(values) == count else values for key, values in arrays.items()}
+    link = "box_frames" if kind == "scene_graph" else "frames"
+    frames = _renumbered(rows, count)[arrays[link]]
+    nodes = np.flatnonzero(frames >= 0)
+    kept = {"times": rows, "masks": rows}
+    changed = {link: frames[nodes]}
+    if kind == "scene_graph":
+        triplets = arrays["triplets"].copy()
+        triplets[:, ::2] = _renumbered(nodes, len(frames))[triplets[:, ::2]]
+        kept["triplets"] = kept["triplet_scores"] = np.flatnonzero(triplets[:, 0] >= 0)
+        changed["triplets"] = triplets[kept["triplets"]]
+    return {key: values[kept.get(key, nodes)] for key, values in arrays.items()} | changed
+
+
+def _renumbered(kept: np.ndarray, count: int) -> np.ndarray:
+    """The new position of each of ``count`` rows, or -1 if it is not kept."""
+    positions = np.full(count, -1, np.int32)
+    positions[kept] = np.arange(len(kept))
+    return positions
