@@ -58,10 +58,10 @@ class ScoreReport:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             writer.writerow(["id", "caption", *self.per_item])
             columns = (values.tolist() for values in self.per_item.values())
-            writer.writerows(zip(map(_as_text, self.ids), map(_as_text, self.captions), *columns, strict=True))
+            writer.writerows(zip(map(as_cell, self.ids), map(as_cell, self.captions), *columns, strict=True))
 
 
-def _as_text(cell: str) -> str:
+def as_cell(cell: str) -> str:
     """Put an apostrophe before what a spreadsheet would run as a formula, or read as a number, date or boolean."""
     numeric = cell[:1].isdigit() and sum(map(str.isalpha, cell)) <= 3
     changed = cell.startswith(tuple("=+-@.'$(")) or numeric or cell.lower() in ("true", "false")
