@@ -120,7 +120,9 @@ def evaluate(
 
 def caption(
     run: RunArgument,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Videos or images.")],
+    files: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, images, folders, or lists of them.")],
+    every: Annotated[float | None, Option(metavar="SECONDS", help="Caption each piece of this length.")] = None,
+    out: Annotated[str | None, Option(metavar="FILE", help="Write a .vtt, .srt, .csv or .json file.")] = None,
     beam: Beam = None,
     category: Annotated[str | None, Option(metavar="NAME", help="For a run that reads categories.")] = None,
     weights: Weights = None,
@@ -130,12 +132,15 @@ def caption(
 ) -> None:
     """Caption new files, repeating the run's own extraction."""
     from reelcache.workflows.caption import caption_files
+    from reelcache.workflows.caption_output import as_records
 
     given = split_pairs(weights or [], what="--weights")
     with shown_progress() as progress:
         result = caption_files(
             run,
             files,
+            every=every,
+            out=out,
             beam=beam,
             category=category,
             weights=given,
@@ -144,10 +149,12 @@ def caption(
             progress=progress,
         )
     if as_json:
-        print_json(result.captions)
-    else:
-        for file, text in result.captions.items():
-            print(f"{file}\t{text}")
+        print_json(as_records(result.cues) if every else result.captions)
+    elif out is None:
+        for name, text in result.captions.items():
+            print(f"{name}\t{text}")
+    if out is not None and result.captions:
+        note(f"Wrote {len(result.captions):,} caption{'s' * (len(result.captions) > 1)} to {out}.")
     for file, reason in result.failures.items():
         note(f"failed: {file}: {reason}")
     if result.failures:

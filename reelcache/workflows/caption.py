@@ -1,18 +1,20 @@
 """``caption_files``: captions new files by repeating a run's own extraction."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from reelcache.cache_schema.examples import Excerpt, coarseness_warnings, item_of, span_of
 from reelcache.cache_schema.records import Annotation
-from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.binding import spec_of
 from reelcache.extract.extraction import Extraction
 from reelcache.extract.media.events import Clip
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.sources import Item, find_items, is_collection
 from reelcache.extract.registry import Spec, kinds
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
@@ -21,20 +23,31 @@ from reelcache.runs.folder import FEATURE_WEIGHTS
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import choose_beam, predict
 from reelcache.train.trained import TrainedRun
+from reelcache.workflows.caption_output import SUBTITLES, Cue, check_output, write_captions
+from reelcache.workflows.pieces import check_every, for_each_piece, pieces_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Captioned:
-    """Each file, as it was given, is in one of the two: with its caption, or with why it has none."""
+    """Each file is in ``captions`` or, with why it has none, in ``failures``.
+
+    A file goes by its path as it was given, and an entry of a list by its id. With ``every``, ``captions`` has each
+    piece as ``NAME@START-END``, and ``cues`` has the same with the name and the times apart.
+    """
 
     captions: dict[str, str]
     failures: dict[str, str]
+    cues: list[Cue] = field(default_factory=list)
 
 
 def caption_files(
     run: str | os.PathLike[str],
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
+    every: float | None = None,
+    out: str | os.PathLike[str] | None = None,
     beam: int | None = None,
     category: str | None = None,
     weights: Mapping[str, str | os.PathLike[str]] | None = None,
@@ -42,51 +55,109 @@ def caption_files(
     trust_code: bool = False,
     progress: Progress = silent,
 ) -> Captioned:
-    """Extract from ``files`` exactly the features that ``run`` was trained on, and caption them.
+    """Caption ``files``, which may be folders and lists, from the very features that ``run`` was trained on.
 
-    ``weights`` locates the weights of features that were extracted from a local file; they must be the same ones.
-    ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that came with the run.
+    ``every`` captions each piece of that many seconds, from one decode. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or
+    ``.json`` file to write. ``weights`` locates the weights of features that were extracted from a local file; they
+    must be the same ones. ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that
+    came with the run.
     """
+    check_every(every)
+    sources = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    clips = _named_clips(sources)
+    if out is not None:
+        check_output(Path(out), sources, clips)
+    timed = every is not None or Path(out or "").suffix.lower() in SUBTITLES
     trained = TrainedRun.open(run, trust_code=trust_code)
     beam = choose_beam(trained, beam)
-    files = [files] if isinstance(files, str | os.PathLike) else files
-    paths = list(dict.fromkeys(os.fspath(file) for file in files))
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
     annotated = [name for name, made in trained.provenances.items() if not (made.reader or made.derived_from)]
     if annotated and category is None:
         raise UsageError(f"The run reads {', '.join(annotated)}. Give the files' category with --category NAME.")
-    readers = {made.reader for made in trained.provenances.values() if made.reader}
-    items = [Item(id=str(number), clip=Clip(path), label=Path(path).name) for number, path in enumerate(paths)]
-    failures: dict[str, dict[str, str]] = {}
+    names = {str(number): name for number, name in enumerate(clips)}
+    items = [Item(key, clips[name], os.path.basename(clips[name].path)) for key, name in names.items()]
     with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
         with create_store(folder).writer() as writer:
             for item in items:
                 writer.annotate(item.id, Annotation(category=category))
-        # A pass for each video reader that the features were made with; derived ones wait for the last.
-        for number, reader in enumerate(sorted(readers) or ["pyav"], start=1):
-            allowed = (reader, None) if number >= len(readers) else (reader,)
-            share = [spec for spec in specs if trained.provenances[spec.name].reader in allowed]
-            extraction = Extraction(folder, share, PipelineOptions(device=device, reader=reader), progress=progress)
-            for feature in extraction.features:
-                if differences := trained.provenances[feature.name].differences(feature.provenance):
-                    raise ReelcacheError(
-                        f"{feature.name!r} cannot be extracted as it was for the run: {'; '.join(differences)}. "
-                        f"Give the same weights with --weights {feature.name}=PATH."
-                    )
-            extraction.run(extraction.plan(items, retry_failed=False), items, format=None, scheduler=None)
-            failures |= extraction.summary.failures
+        failures = _extract(trained, specs, items, folder, every, device, progress)
         store = open_store(folder)
-        ids = usable_ids(store, trained.features, [item.id for item in items if item.id not in failures])
-        captions = predict(trained, store, ids, beam=beam, device=device) if ids else {}
-    nothing = {"": f"it has nothing for {', '.join(trained.features)}"}
-    return Captioned(
-        captions={paths[int(item_id)]: caption for item_id, caption in captions.items()},
-        failures={
-            item.clip.path: "; ".join(dict.fromkeys(failures.get(item.id, nothing).values()))
-            for item in items
-            if item.id not in captions
-        },
-    )
+        ids = usable_ids(store, trained.features, [key for key in names if key not in failures])
+        if timed:
+            ids = _pieces(store, {key: clips[names[key]] for key in ids}, every, failures)
+        for warning in coarseness_warnings([store[name] for name in trained.features], ids if every else ()):
+            logger.warning("%s", warning)
+        asked = ids if every else list(map(item_of, ids))
+        found = predict(trained, store, asked, beam=beam, device=device) if ids else {}
+    texts = {example: found[key] for example, key in zip(ids, asked, strict=True)}
+    cues = [Cue(names[item_of(key)], *span, text) for key, text in texts.items() if (span := span_of(key))]
+    if every:
+        captions = {str(Excerpt(cue.id, (cue.start, cue.end))): cue.caption for cue in cues}
+    else:
+        captions = {names[key]: text for key, text in found.items()}
+    if out is not None and captions:
+        write_captions(Path(out), captions, cues, clips)
+    done, nothing = set(map(item_of, ids)), f"it has nothing for {', '.join(trained.features)}"
+    return Captioned(captions, {names[key]: failures.get(key, nothing) for key in names if key not in done}, cues)
+
+
+def _named_clips(sources: Sequence[str]) -> dict[str, Clip]:
+    """A lone file is not looked for here, so that a missing one fails by name while the others are captioned."""
+    clips: dict[str, Clip] = {}
+    for source in sources:
+        if os.path.isdir(source):
+            found = {os.path.join(source, item.label): item.clip for item in find_items([source])}
+        elif is_collection(source):
+            found = {item.id: item.clip for item in find_items([source])}
+        else:
+            found = {source: Clip(os.path.abspath(source))}
+        for name, clip in found.items():
+            if clips.setdefault(name, clip) != clip:
+                raise ReelcacheError(f"Two of the clips would both be called {name!r}. Give them other ids.")
+    return clips
+
+
+def _extract(
+    run: TrainedRun,
+    specs: Sequence[Spec],
+    items: Sequence[Item],
+    folder: str,
+    every: float | None,
+    device: str,
+    progress: Progress,
+) -> dict[str, str]:
+    """Fill the store in ``folder``, and return why items failed."""
+    readers = {made.reader for made in run.provenances.values() if made.reader}
+    failures: dict[str, dict[str, str]] = {}
+    # A pass for each video reader that the features were made with; derived ones wait for the last.
+    for number, reader in enumerate(sorted(readers) or ["pyav"], start=1):
+        allowed = (reader, None) if number >= len(readers) else (reader,)
+        share = [spec for spec in specs if run.provenances[spec.name].reader in allowed]
+        options = PipelineOptions(device=device, reader=reader)
+        extraction = Extraction(folder, share, options, progress=progress)
+        for feature in extraction.features:
+            if differences := run.provenances[feature.name].differences(feature.provenance):
+                raise ReelcacheError(
+                    f"{feature.name!r} cannot be extracted as it was for the run: {'; '.join(differences)}. "
+                    f"Give the same weights with --weights {feature.name}=PATH."
+                )
+        if every and (denser := [for_each_piece(spec, run.provenances, every) for spec in share]) != share:
+            extraction = Extraction(folder, denser, options, progress=progress)
+        extraction.run(extraction.plan(items, retry_failed=False), items, format=None, scheduler=None)
+        failures |= extraction.summary.failures
+    return {key: "; ".join(dict.fromkeys(reasons.values())) for key, reasons in failures.items()}
+
+
+def _pieces(store: Store, clips: Mapping[str, Clip], every: float | None, failures: dict[str, str]) -> list[str]:
+    timed = [store[name] for name in store if "times" in store[name].fields]
+    pieces: list[str] = []
+    for key, clip in clips.items():
+        last = max((one.read(key, ["times"])["times"].max(initial=0) for one in timed if key in one), default=0)
+        try:
+            pieces += [Excerpt(key, span) for span in pieces_of(clip, float(last), every)]
+        except ReelcacheError as error:
+            failures[key] = str(error)
+    return pieces
 
 
 def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:

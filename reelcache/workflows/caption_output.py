@@ -1,0 +1,90 @@
+"""Writes the captions of new files as subtitles or as a table, in which their text stays text."""
+
+import csv
+import html
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from reelcache.atomic import replace_file, replace_json
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.eval.reports import as_cell
+from reelcache.extract.media.events import Clip
+
+SUBTITLES = (".vtt", ".srt")
+_FORMATS = (*SUBTITLES, ".csv", ".json")
+# SRT has no escapes. An invisible word joiner keeps a player from seeing a tag, a style or a line of times.
+_SRT_MARKUP = re.compile(r"[<{\\]|&(?=#?\w+;)|--(?=>)")
+
+
+@dataclass(frozen=True)
+class Cue:
+    """The caption of the item ``id`` from ``start`` to ``end``, in seconds from that item's start."""
+
+    id: str
+    start: float
+    end: float
+    caption: str
+
+
+def check_output(out: Path, sources: Sequence[str], clips: Mapping[str, Clip]) -> None:
+    if out.suffix.lower() not in _FORMATS:
+        raise UsageError(f"--out {out} must end in one of {', '.join(_FORMATS)}.")
+    if out.suffix.lower() in SUBTITLES and (count := len({os.path.realpath(one.path) for one in clips.values()})) > 1:
+        raise UsageError(f"{out} holds the subtitles of one video, not of {count:,}. Name one, or write .csv or .json.")
+    if os.path.realpath(out) in map(os.path.realpath, sources):
+        raise UsageError(f"--out would overwrite {out}, which is an input. Choose another name.")
+    folder = next(place for place in out.absolute().parents if place.exists())
+    if out.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ReelcacheError(f"The captions cannot be written to {out}. Choose another --out.")
+
+
+def write_captions(out: Path, captions: Mapping[str, str], cues: Sequence[Cue], clips: Mapping[str, Clip]) -> None:
+    """Tables have the ``cues`` if there are any, and otherwise the ``captions``."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if (suffix := out.suffix.lower()) == ".json":
+        replace_json(out, as_records(cues) or captions)
+    else:
+        text = _table(captions, cues) if suffix == ".csv" else _subtitles(cues, clips, web=suffix == ".vtt")
+        replace_file(out, text.encode())
+
+
+def as_records(cues: Sequence[Cue]) -> list[dict[str, object]]:
+    return list(map(asdict, cues))
+
+
+def _table(captions: Mapping[str, str], cues: Sequence[Cue]) -> str:
+    rows = [("id", "start", "end", "caption"), *(vars(cue).values() for cue in cues)]
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows if cues else [("id", "caption"), *captions.items()]:
+        writer.writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in row)
+    return "\ufeff" + text.getvalue()  # Excel reads UTF-8 only after a byte-order mark.
+
+
+def _subtitles(cues: Sequence[Cue], clips: Mapping[str, Clip], *, web: bool) -> str:
+    """Players count from the start of the file, of which an item may be a part."""
+    timed = sorted(
+        (cue.start + offset, cue.end + offset, text)
+        for cue in cues
+        for offset in [clips[cue.id].start_seconds or 0]
+        if (text := " ".join(cue.caption.replace("\0", " ").split()))
+    )
+    blocks = ["WEBVTT\n\n"] if web else []
+    for number, (start, end, text) in enumerate(timed, start=1):
+        times = f"{_clock(start)} --> {_clock(end)}"
+        if web:
+            inert = html.escape(text, quote=False).replace("\\", "\\\u2060")  # ffmpeg passes \N on as a line break.
+            blocks.append(f"{times}\n{inert}\n\n")
+        else:
+            inert = _SRT_MARKUP.sub("\\g<0>\u2060", text)
+            blocks.append(f"{number}\n{times.replace('.', ',')}\n{inert}\n\n")
+    return "".join(blocks)
+
+
+def _clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

@@ -1,0 +1,53 @@
+"""Cuts a long video into the spans that are captioned, and has its features sampled densely enough for them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.records import Span
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.extract.inputs import MAX_FPS
+from reelcache.extract.media.events import Clip
+from reelcache.extract.media.read import probe
+from reelcache.extract.registry import Spec
+
+_EVERY_SECONDS = (0.1, 86_400)
+_MAX_PIECES = 100_000
+_SLIVER_SECONDS = 0.25  # Sound often outlasts the picture by a little, which deserves no caption of its own.
+
+
+def check_every(every: float | None) -> None:
+    low, high = _EVERY_SECONDS
+    if every is not None and not low <= every <= high:
+        raise UsageError(f"--every {every:g} must be from {low:g} to {high:,} seconds.")
+
+
+def for_each_piece(spec: Spec, provenances: Mapping[str, Provenance], every: float) -> Spec:
+    """A feature that spreads N frames over a video takes N from each piece, unless another is computed from it."""
+    made = provenances[spec.name]
+    wanted = made.media_input or {}
+    if (
+        wanted.get("fps")
+        or "fps" not in made.settings
+        or any(spec.name in one.derived_from for one in provenances.values())
+    ):
+        return spec
+    if count := wanted.get("frames"):
+        return replace(spec, options={**spec.options, "frames": None, "fps": min(count / every, MAX_FPS)})
+    if (count := wanted.get("length")) and wanted.get("stride") is None:
+        return replace(spec, options={**spec.options, "fps": min(count / every, MAX_FPS)})
+    return spec
+
+
+def pieces_of(clip: Clip, last_row_seconds: float, every: float | None) -> list[Span]:
+    """Without ``every`` the clip is one piece. A still picture, or a last row that the header denies, gets a second."""
+    seconds = probe(clip).duration_seconds
+    seconds = max(0.001, round(seconds if seconds > last_row_seconds else last_row_seconds + 1, 3))
+    if every is None:
+        return [(0.0, seconds)]
+    count = max(1, math.ceil((seconds - min(_SLIVER_SECONDS, every / 2)) / every))
+    if count > _MAX_PIECES:
+        raise ReelcacheError(f"its {seconds:,.0f} s make more than {_MAX_PIECES:,} pieces. Raise --every")
+    starts = [round(float(number * every), 3) for number in range(count)]
+    return list(zip(starts, [*starts[1:], seconds], strict=True))

@@ -1,0 +1,123 @@
+import csv
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from commands import reelcache_command
+from scenes import COLOURS, sentence, write_film, write_films
+from toy_store import SMALL
+
+import reelcache
+from reelcache import ReelcacheError
+from reelcache.cache_schema.records import Annotation
+from reelcache.extract.media.events import Clip
+from reelcache.workflows import pieces
+from reelcache.workflows.caption_output import Cue, write_captions
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("subtitles")
+    films = write_films(folder / "videos", 10, seed=0)
+    features = ["rate=scenes:Tint,fps=1", "spread=scenes:Tint,frames=16"]
+    reelcache.extract_features(folder / "videos", folder / "store", features, workers=1)
+    with reelcache.open_store(folder / "store").writer() as writer:
+        for name, scenes in films.items():
+            spans, captions = tuple(scene[:2] for scene in scenes), tuple(scene[2] for scene in scenes)
+            writer.annotate(name, Annotation(captions, "val" if name == "film0" else "train", spans=spans))
+    return folder
+
+
+def trained(folder, feature, seed=0):
+    run, settings = folder / f"{feature}{seed}", SMALL | {"epochs": 10, "patience": 10, "seed": seed}
+    reelcache.train_captioner(folder / "store", run, features=[feature], settings=settings)
+    return run
+
+
+def read_back(path):
+    """The start, end and text of each cue, as ffmpeg hands them to the renderer."""
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    done = subprocess.run(["ffmpeg", "-v", "error", "-i", path, "-f", "ass", "-"], capture_output=True, check=True)
+    found = re.findall(r"^Dialogue: 0,(.*?),(.*?),Default,,0,0,0,,(.*?)\r?$", done.stdout.decode(), re.MULTILINE)
+    return [(*(np.array(at.split(":"), float) @ (3600, 60, 1) for at in times), text) for *times, text in found]
+
+
+@pytest.mark.parametrize("feature", ["rate", "spread"])
+def test_each_scene_of_a_new_video_is_named_at_its_time(folder, tmp_path, seed, feature, caplog):
+    """Sixteen frames of the whole video would miss some of these scenes, so they are taken from each piece."""
+    colours = np.random.default_rng(seed).choice([*COLOURS], 40)
+    scenes = write_film(tmp_path / "new.mp4", colours, [2] * 39 + [1])
+    run = trained(folder, feature, seed)
+    result = reelcache.caption_files(run, tmp_path / "new.mp4", every=2, out=tmp_path / "new.vtt")
+    assert read_back(tmp_path / "new.vtt") == scenes and "coarse" not in caplog.text
+    assert result.captions[f"{tmp_path}/new.mp4@78-79"] == sentence(colours[-1])
+
+
+def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, tmp_path):
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new" / "broken.mp4").write_bytes(b"not a video")
+    write_film(tmp_path / "new" / "a.mp4", ["red", "blue"], [3, 3])
+    (tmp_path / "cuts.csv").write_text("id,path,start,end\nlate,new/a.mp4,3,5\n")
+    run = trained(folder, "rate")
+    arguments = ["caption", run, "new", "cuts.csv", "--every", 3, "--out", "all.json", "--json"]
+    done = reelcache_command(*arguments, cwd=tmp_path, status=1)
+    assert json.loads(done.stdout) == json.loads((tmp_path / "all.json").read_text())
+    assert json.loads(done.stdout) == [
+        {"id": "new/a.mp4", "start": 0, "end": 3, "caption": sentence("red")},
+        {"id": "new/a.mp4", "start": 3, "end": 6, "caption": sentence("blue")},
+        {"id": "late", "start": 0, "end": 2, "caption": sentence("blue")},
+    ]
+    assert "failed: new/broken.mp4" in done.stderr
+    result = reelcache.caption_files(run, tmp_path / "cuts.csv", out=tmp_path / "late.srt")
+    assert result.captions == {"late": sentence("blue")}
+    assert read_back(tmp_path / "late.srt") == [(3, 5, sentence("blue"))]
+
+
+@pytest.mark.parametrize("suffix", [".vtt", ".srt"])
+def test_markup_stays_text_in_subtitles(tmp_path, suffix):
+    texts = ["<b>a</b> &amp; <unk>", "00:00:01,000 --> 00:00:02,000", "one\n\ntwo", r"{\an8}a\Nb", "NOTE 猫", "7"]
+    cues = [Cue("a", 3599.5 + at, 3600.5 + at, text) for at, text in enumerate([*texts, " "])]
+    write_captions(path := tmp_path / f"a{suffix}", {}, cues, {"a": Clip("a.mp4")})
+    found = read_back(path)
+    assert [cue[:2] for cue in found] == [(cue.start, cue.end) for cue in cues[:-1]]
+    assert not any(re.search(r"(?<!\\)\{\\|\\N", text) for *_, text in found)  # The renderer's own commands.
+    shown = [re.sub(r"\\(?=[{}])|\{\}", "", text).replace("\u2060", "") for *_, text in found]
+    assert shown == [" ".join(text.split()) for text in texts]
+
+
+def test_formulas_stay_text_in_a_table(tmp_path):
+    def rows(*given):
+        write_captions(tmp_path / "a.csv", *given, {})
+        return list(csv.reader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))
+
+    assert rows({"=a": "+1, b"}, []) == [["id", "caption"], ["'=a", "'+1, b"]]
+    assert rows({}, [Cue("a", 0, 1.5, "@b")]) == [["id", "start", "end", "caption"], ["a", "0", "1.5", "'@b"]]
+
+
+def test_a_sliver_joins_the_last_piece_and_too_many_pieces_are_refused(tmp_path, monkeypatch):
+    write_film(path := tmp_path / "a.mp4", ["red"], [6])
+    assert pieces.pieces_of(Clip(str(path), None, 4.1), 4, 2) == [(0, 2), (2, 4.1)]
+    monkeypatch.setattr(pieces, "_MAX_PIECES", 5)
+    with pytest.raises(ReelcacheError, match="more than 5 pieces"):
+        pieces.pieces_of(Clip(str(path)), 5, 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "message"),
+    [
+        ("videos", {"out": "a.vtt"}, "one video, not of 10"),
+        ("videos", {"out": "a.txt"}, "must end in"),
+        ("videos", {"out": "videos/film0.mp4/a.csv"}, "cannot be written"),
+        ("list.csv", {"out": "./list.csv"}, "is an input"),
+        *(("videos", {"every": every}, "from 0.1 to") for every in (0, -1, float("nan"), float("inf"))),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(folder, monkeypatch, source, asked, message):
+    monkeypatch.chdir(folder)
+    (folder / "list.csv").write_text("videos/film0.mp4")
+    with pytest.raises(ReelcacheError, match=message):
+        reelcache.caption_files("no run", source, **asked)
