@@ -13,6 +13,9 @@ from reelcache.models.settings.training import MAX_BEAM
 from reelcache.settings import build
 from reelcache.train.captioner import checked_settings
 from reelcache.train.concepts.settings import ConceptSettings
+from reelcache.workflows.grid import grid_of, require_few
+
+_MAX_NAME_BYTES = 230  # File systems take 255, and the seed follows.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +127,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Steps:
             section(Extract, "extract"),
             section(Annotate, "annotate"),
             section(ConceptStep, "concepts"),
-            _variants(section(Variant, "train"), sections.variants),
+            _variants(sections.train, sections.variants),
             section(Evaluate, "evaluate"),
         )
     except RecursionError:
@@ -137,23 +140,49 @@ def folder_name(variant: str) -> str:
     return re.sub(r"[^\w+-]+", "-", variant).lower()
 
 
-def _variants(common: Variant | None, tables: dict[str, dict[str, Any]]) -> dict[str, Variant]:
+def _variants(common: dict[str, Any] | None, tables: dict[str, dict[str, Any]]) -> dict[str, Variant]:
     """A variant changes ``[train]``; one with ``init`` changes only what ``--init`` would inherit."""
-    if common is not None and common.init is not None:
+    if common is not None and "init" in common:
         raise UsageError("init belongs in a variant, and names an earlier one.")
+    plain = {} if common is None else _built(None, common, "[train]")
     if not tables:
-        return {} if common is None else {common.model: common}
-    if len(set(map(folder_name, tables))) < len(tables):
-        raise UsageError("two variants' names differ only in case or punctuation, and would share a folder.")
-    variants: dict[str, Variant] = {}
+        return _in_own_folders(list(plain.items()))
+    grids: dict[str, dict[str, Variant]] = {}
     for name, table in tables.items():
-        base = common or Variant()
-        if "init" in table:
-            if str(table["init"]) not in variants:
-                raise UsageError(unknown(f"variant before {name!r}", str(table["init"]), variants))
-            base = Variant(model=variants[table["init"]].model)
-        values = vars(base) | table
-        if isinstance(values["settings"], dict):
-            values["settings"] = base.settings | values["settings"]
-        variants[name] = build(Variant, values, what=f"[variants.{name}]")
-    return variants
+        what = f"[variants.{name}]"
+        if "init" not in table:
+            base, values = (common or {}).get("settings", {}), (common or {}) | table
+            if isinstance(values.get("settings"), dict):
+                values["settings"] = base | values["settings"]
+            grids[name] = _built(name, values, what)
+            continue
+        init = str(table["init"])
+        earlier = {key: {key: one} for grid in grids.values() for key, one in grid.items()} | grids
+        if init not in earlier:
+            raise UsageError(unknown(f"variant before {name!r}", init, earlier))
+        grids[name] = {}
+        for key, start in earlier[init].items():
+            grids[name] |= _built(name + key.removeprefix(init), {"model": start.model} | table | {"init": key}, what)
+            require_few(sum(map(len, grids.values())), what)
+    return _in_own_folders([pair for grid in grids.values() for pair in grid.items()])
+
+
+def _built(name: str | None, values: dict[str, Any], what: str) -> dict[str, Variant]:
+    """The variants of one table. Without a ``name`` they go by their model."""
+    built = []
+    for chosen, point in grid_of(values, what):
+        variant = build(Variant, point, what=what)
+        named = [text for key, text in chosen.items() if name is not None or key != "model"]
+        built.append((" ".join([variant.model if name is None else name, *named]), variant))
+    return _in_own_folders(built)
+
+
+def _in_own_folders(variants: list[tuple[str, Variant]]) -> dict[str, Variant]:
+    taken: dict[str, str] = {}
+    for name, _ in variants:
+        if (folder := folder_name(name)) in taken:
+            raise UsageError(f"the variants {taken[folder]!r} and {name!r} would share a folder.")
+        if len(folder.encode()) > _MAX_NAME_BYTES:
+            raise UsageError(f"the variant {name[:60]!r}... has too long a name for a folder. Vary fewer keys at once.")
+        taken[folder] = name
+    return dict(variants)

@@ -3,13 +3,14 @@ import re
 import statistics
 import subprocess
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from commands import reelcache_command
 from toy_store import ANIMALS, make_toy_store
 
-from reelcache import ReelcacheError, annotate, open_store, run_recipe
+from reelcache import Captioner, ReelcacheError, TrainSettings, annotate, open_store, run_recipe
 from reelcache.workflows.recipe_file import read_recipe
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -81,6 +82,11 @@ def test_a_recipe_reads_the_same_as_windows_saves_it(recipe):
         ("beams", "beam", "Did you mean 'beams'"),
         ('init = "BL"', 'init = "Bl"', "Did you mean 'BL'"),
         ("variants.RL", "variants.bl", "share a folder"),
+        ("hidden = 16", "hidden = []", "empty list"),
+        ("hidden = 16", "hidden = [16, 16]", "share a folder"),
+        ("hidden = 16", "hidden = [16, -1]", "hidden=-1"),
+        ("hidden = 16", "seed = [1, 2]", "seeds at the top"),
+        pytest.param("16, epochs = 2", f"{[*range(8, 999)]}, epochs = {[*range(1, 999)]}", "1,000 variants", id="vast"),
         ("[0, 1]", "[1, 1]", "different numbers"),
         ("[1, 2]", "[0]", "from 1 to 100"),
         ('out = "runs"', "", "needs out"),
@@ -139,3 +145,71 @@ def test_the_papers_recipes_run_through_at_their_real_sizes(name, real_data, tmp
     widths = {"irv2": 1536, "c3d": 4096, "mfcc": 78, "category": 300} if name == "msrvtt" else {}
     widths = widths or {"resnext": 2048, "eco": 1536}
     assert {entry["name"]: entry["width"] for entry in inputs} == widths | {"concepts": 2048, "reltr": 0}
+
+
+def variants(recipe, text):
+    recipe.write_text(f'store = "store"\nout = "runs"\n{text}')
+    return read_recipe(recipe).variants
+
+
+def test_lists_make_a_grid_whose_runs_have_those_values_and_outlast_its_growth(recipe):
+    make_toy_store("store")
+    text = '[train]\nfeatures = [["look"], ["look", "sound"]]\nsettings = { hidden = [8], epochs = 1, beam = 1 }\n'
+    text += "[evaluate]\nmeteor = false"
+    variants(recipe, text)
+    first = [run / "metrics.jsonl" for run in run_recipe(recipe, device="cpu").runs]
+    written = [path.read_text() for path in first]
+    variants(recipe, text.replace("[8]", "[16, 8]"))
+    result = run_recipe(recipe, device="cpu")
+    saved = [json.loads((run / "run.json").read_text()) for run in result.runs]
+    assert [
+        (row.variant, len(run["inputs"]), run["settings"]["hidden"])
+        for row, run in zip(result.rows, saved, strict=True)
+    ] == [
+        ("lstm features=look hidden=16", 1, 16),
+        ("lstm features=look hidden=8", 1, 8),
+        ("lstm features=look+sound hidden=16", 2, 16),
+        ("lstm features=look+sound hidden=8", 2, 8),
+    ]
+    assert [(run / "metrics.jsonl").read_text() for run in result.runs[1::2]] == written
+
+
+def test_a_variant_inherits_or_replaces_a_list_and_starts_from_each_run_of_a_grid(recipe):
+    found = variants(
+        recipe,
+        """
+        [train]
+        settings = { attention = [false, true] }
+        [variants.one]
+        model = ["lstm", "cmg"]
+        settings = { attention = false }
+        [variants.two]
+        [variants.tuned]
+        init = "one"
+        [variants.single]
+        init = "two attention=true"
+        """,
+    )
+    assert {name: (one.model, one.init, one.settings) for name, one in found.items()} == {
+        "one model=lstm": ("lstm", None, {"attention": False}),
+        "one model=cmg": ("cmg", None, {"attention": False}),
+        "two attention=false": ("lstm", None, {"attention": False}),
+        "two attention=true": ("lstm", None, {"attention": True}),
+        "tuned model=lstm": ("lstm", "one model=lstm", {}),
+        "tuned model=cmg": ("cmg", "one model=cmg", {}),
+        "single": ("lstm", "two attention=true", {}),
+    }
+
+
+class Layered(Captioner):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(TrainSettings):
+        widths: tuple[int, ...] = (8,)
+
+
+def test_a_list_that_is_a_valid_value_is_no_grid(recipe):
+    def widths(written):
+        text = f'[train]\nmodel = "{__name__}:Layered"\nsettings = {{ widths = {written} }}'
+        return [one.settings["widths"] for one in variants(recipe, text).values()]
+
+    assert widths([4, 2]) == [[4, 2]] and widths([[4, 2], [3]]) == [[4, 2], [3]]
