@@ -1,15 +1,19 @@
 """What the page says about runs: one alone is a comparison with a single column."""
 
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reelcache.cache_schema.examples import item_of, span_of
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.report.footage import Footage, source_of
 from reelcache.report.overlays import Strip, plain_strip
 from reelcache.report.plots import Chart, chart
 from reelcache.report.runs import ScoredCaption, ScoredSplit, ShownRun
+from reelcache.report.timelines import Line, VideoTimeline, timeline
+from reelcache.report.wording import short_names
 
 EXAMPLES = 3
 _CURVES = {
@@ -45,11 +49,15 @@ class Example:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Examples, under their headings, from the ``common`` items that some runs have all captioned."""
+    """Examples, under their headings, from the ``common`` items that some runs have all captioned.
+
+    Where those are spans, a few of their videos have ``timelines``.
+    """
 
     split: str
     common: int
     groups: dict[str, list[Example]]
+    timelines: dict[str, VideoTimeline | None]
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class RunsSection:
     galleries: list[Gallery]
     differing: dict[str, list[Any]]
     shared: dict[str, Any]
+    store_names: dict[str, str]
     metric_labels = METRIC_LABELS
 
 
@@ -76,7 +85,9 @@ def runs_section(runs: Sequence[ShownRun], footage: Footage) -> RunsSection:
     differing = {key: values for key, values in rows.items() if values.count(values[0]) < len(values)}
     shared = {key: values[0] for key, values in rows.items() if key not in differing}
     tables = [_table(name, scored) for name, scored in splits.items()]
-    return RunsSection(runs, tables, _charts(runs), galleries, differing, shared)
+    stores = sorted({row.store for scored in splits.values() for row in scored.values() if row.store})
+    store_names = dict(zip(stores, short_names(stores), strict=True))
+    return RunsSection(runs, tables, _charts(runs), galleries, differing, shared, store_names)
 
 
 def _settings(run: ShownRun) -> dict[str, Any]:
@@ -141,13 +152,28 @@ def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[ShownRun]
 
     def example(key: str) -> Example:
         captions = {at: row.captioned[key] for at, row in scored.items()}
-        source = source_of(holder.store, key, list(holder.provenances)) if holder and holder.store is not None else None
+        item, store = item_of(key), holder.store if holder else None
+        source = source_of(store, item, list(holder.provenances)) if holder and store is not None else None
         references = max((entry.references for entry in captions.values()), key=len)
-        return Example(key, captions, references, plain_strip(footage.shots(key, source)))
+        return Example(key, captions, references, plain_strip(footage.shots(item, source, span=span_of(key))))
 
     groups, taken = {}, set[str]()
     for heading, order in orders.items():
         if chosen := [key for key in order if key not in taken][:EXAMPLES]:
             groups[heading] = [example(key) for key in chosen]
             taken.update(chosen)
-    return Gallery(split, len(ids), groups)
+    return Gallery(split, len(ids), groups, _timelines(scored, sorted(ids)))
+
+
+def _timelines(scored: Scored, ids: Sequence[str]) -> dict[str, VideoTimeline | None]:
+    by_video = defaultdict(list)
+    for key in ids:
+        if span := span_of(key):
+            by_video[item_of(key)].append((span, key))
+
+    def lines(key: str) -> list[Line]:
+        references = max((row.captioned[key].references for row in scored.values()), key=len)
+        return [*(Line(row.captioned[key].caption, at) for at, row in scored.items()), *map(Line, references[:2])]
+
+    videos = sorted(random.Random(0).sample(list(by_video), min(len(by_video), EXAMPLES)))
+    return {video: timeline((span, lines(key)) for span, key in by_video[video]) for video in videos}

@@ -12,7 +12,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.records import Source, Span
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
@@ -74,8 +74,10 @@ class Footage:
         clip = self._by_label.get(source.path) or clip or self._by_label.get(os.path.basename(source.path))
         return clip and Clip(clip.path, source.start_seconds, source.end_seconds)
 
-    def shots(self, item_id: str, source: Source | None, times: Sequence[float] | None = None) -> Shots:
-        """The frames at a feature's stored ``times``, or else a few that are spread over the item."""
+    def shots(
+        self, item_id: str, source: Source | None, times: Sequence[float] | None = None, span: Span | None = None
+    ) -> Shots:
+        """The frames at a feature's stored ``times``, or else a few that are spread over the item or its ``span``."""
         blanks = [Picture(seconds) for seconds in times or ()]
         clip = self.find(item_id, source)
         if clip is None:
@@ -85,16 +87,17 @@ class Footage:
             if source and (size := os.path.getsize(clip.path)) != source.size:
                 change = f"it has {size:,} bytes, and had {source.size:,}"
                 return Shots(blanks, f"{name} has changed since it was extracted ({change}), so it is not shown.")
-            times = _spread_over(clip) if times is None else times
+            times = _spread_over(clip, span) if times is None else times
             return Shots([_picture(*pair) for pair in zip(times, _frames(clip, times), strict=True)])
         except (ReelcacheError, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else str(error).removeprefix(f"{clip.path}: ")
             return Shots(blanks, f"{name} gives no frames: {reason}")
 
 
-def _spread_over(clip: Clip) -> list[float]:
+def _spread_over(clip: Clip, span: Span | None) -> list[float]:
     seconds = probe(clip).duration_seconds
-    return [seconds * (part + 0.5) / _PLAIN_FRAMES for part in range(_PLAIN_FRAMES)] if seconds else [0.0]
+    start, end = (span[0], min(span[1], seconds)) if span and span[0] < seconds else span or (0, seconds)
+    return [start + (end - start) * (part + 0.5) / _PLAIN_FRAMES for part in range(_PLAIN_FRAMES)] if end else [0.0]
 
 
 def _frames(clip: Clip, times: Sequence[float]) -> list[np.ndarray]:

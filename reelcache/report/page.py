@@ -83,6 +83,7 @@ def _template() -> jinja2.Template:
         "number": "{:,}".format,
         "percent": "{:.2%}".format,
         "points": lambda fraction: f"{100 * fraction:.1f}",
+        "clock": wording.clock,
         "pathless": wording.without_paths,
         "setting": wording.setting,
     }

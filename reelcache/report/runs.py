@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.examples import Excerpt
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.runs.folder import Run, reading
@@ -30,11 +31,13 @@ class ScoredCaption(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredSplit:
+    """``store`` is where the scored store was, or empty if that was not noted."""
+
     scores: dict[str, Score]
     covered: int
     total: int
     beam: int
-    store_name: str
+    store: str
     warnings: list[str]
     captioned: dict[str, ScoredCaption]
 
@@ -85,7 +88,10 @@ def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | N
     annotations = item_annotations(store) if store is not None else {}
     numbers = {key: str(note.source_id) for key, note in annotations.items() if isinstance(note.source_id, int)}
     captioned = {}
-    for item_id, caption, cider in zip(*(saved["per_item"][key] for key in ("ids", "captions", "CIDEr")), strict=True):
+    ids, captions, ciders = (saved["per_item"][key] for key in ("ids", "captions", "CIDEr"))
+    for at, span in enumerate(saved["per_item"].get("spans", ())):
+        ids[at] = Excerpt(span[0], (float(span[1]), float(span[2]))) if span else ids[at]
+    for item_id, caption, cider in zip(ids, captions, ciders, strict=True):
         public = next((key for key in (numbers.get(item_id), item_id) if key and predicted.get(key) == caption), None)
         captioned[item_id] = ScoredCaption(caption, float(cider), list(references.get(public, ())))
     return ScoredSplit(
@@ -93,7 +99,7 @@ def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | N
         covered=int(saved["items"]),
         total=int(saved["split_items"]),
         beam=saved["beam"],
-        store_name=origin.store_name if origin else "",
+        store=origin.stores[-1] if origin else "",
         warnings=[*map(str, saved["warnings"]), *([] if origin else [_UNCHECKED])],
         captioned=captioned,
     )

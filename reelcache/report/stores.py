@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from reelcache.cache_schema.annotate import item_annotations
+from reelcache.cache_schema.examples import examples_of, span_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import Store
 from reelcache.report.footage import Footage, Picture, Shots, source_of
 from reelcache.report.overlays import Strip, graph_strip, mask_strip, plain_strip
+from reelcache.report.timelines import Line, VideoTimeline, timeline
 
 SAMPLES, MAX_OVERLAYS, MAX_LISTED = 6, 4, 20
 _OVERLAID = ("scene_graph", "concepts", "masks")
@@ -20,10 +22,15 @@ _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
 @dataclass(frozen=True)
 class Sample:
-    """``strips`` go by feature name, which is empty for the bare frames of an item that has no overlay."""
+    """``strips`` go by feature name, which is empty for the bare frames of an item that has no overlay.
+
+    ``captions`` are those of the whole item, and the timed ones are on its ``timeline``.
+    """
 
     id: str
     annotation: Annotation
+    captions: list[str]
+    timeline: VideoTimeline | None
     strips: dict[str, Strip]
 
 
@@ -49,7 +56,11 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
         strips = {feature.name: _strip(store, feature, item_id, footage) for feature in shown if item_id in feature}
         if not any(strip.tiles for strip in strips.values()):
             strips[""] = plain_strip(footage.shots(item_id, source_of(store, item_id, store.features)))
-        samples.append(Sample(item_id, annotations.get(item_id, Annotation()), strips))
+        captions = examples_of(annotations, [item_id])
+        timed = timeline((span, list(map(Line, texts))) for key, texts in captions.items() if (span := span_of(key)))
+        samples.append(
+            Sample(item_id, annotations.get(item_id, Annotation()), captions.get(item_id, []), timed, strips)
+        )
     left_out = [feature.name for feature in overlaid[MAX_OVERLAYS:]]
     return StoreSection(name, found, dict(splits[:MAX_LISTED]), samples, left_out)
 

@@ -32,6 +32,13 @@ def setting(value: Any) -> str:
     return without_paths(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
+def clock(seconds: float) -> str:
+    """As in 1:02:03.5 or 0:07."""
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    start = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{start}:{tenths / 10:04.1f}".removesuffix(".0")
+
+
 def short_names(locations: Sequence[str]) -> list[str]:
     """Each location's last part, with its parent's where two are alike, and its position where that is not enough."""
     paths = [PurePath(urlsplit(place).path if "://" in place else os.path.abspath(place)) for place in locations]
