@@ -132,7 +132,7 @@ def caption(
 ) -> None:
     """Caption new files, repeating the run's own extraction."""
     from reelcache.workflows.caption import caption_files
-    from reelcache.workflows.caption_output import as_records
+    from reelcache.workflows.caption_output import by_item
 
     given = split_pairs(weights or [], what="--weights")
     with shown_progress() as progress:
@@ -149,7 +149,7 @@ def caption(
             progress=progress,
         )
     if as_json:
-        print_json(as_records(result.cues) if every else result.captions)
+        print_json(by_item(result.cues) if every else result.captions)
     elif out is None:
         for name, text in result.captions.items():
             print(f"{name}\t{text}")

@@ -63,7 +63,7 @@ def caption_files(
     came with the run.
     """
     check_every(every)
-    sources = list(map(os.fspath, [files] if isinstance(files, str | os.PathLike) else files))
+    sources = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     clips = _named_clips(sources)
     if out is not None:
         check_output(Path(out), sources, clips)

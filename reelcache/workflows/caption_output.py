@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from reelcache.atomic import replace_file, replace_json
@@ -46,14 +46,17 @@ def write_captions(out: Path, captions: Mapping[str, str], cues: Sequence[Cue], 
     """Tables have the ``cues`` if there are any, and otherwise the ``captions``."""
     out.parent.mkdir(parents=True, exist_ok=True)
     if (suffix := out.suffix.lower()) == ".json":
-        replace_json(out, as_records(cues) or captions)
+        replace_json(out, by_item(cues) or captions)
     else:
         text = _table(captions, cues) if suffix == ".csv" else _subtitles(cues, clips, web=suffix == ".vtt")
         replace_file(out, text.encode())
 
 
-def as_records(cues: Sequence[Cue]) -> list[dict[str, object]]:
-    return list(map(asdict, cues))
+def by_item(cues: Sequence[Cue]) -> dict[str, list[dict[str, object]]]:
+    grouped: dict[str, list[dict[str, object]]] = {}
+    for cue in cues:
+        grouped.setdefault(cue.id, []).append({"start": cue.start, "end": cue.end, "caption": cue.caption})
+    return grouped
 
 
 def _table(captions: Mapping[str, str], cues: Sequence[Cue]) -> str:

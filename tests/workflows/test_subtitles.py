@@ -66,11 +66,13 @@ def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, t
     arguments = ["caption", run, "new", "cuts.csv", "--every", 3, "--out", "all.json", "--json"]
     done = reelcache_command(*arguments, cwd=tmp_path, status=1)
     assert json.loads(done.stdout) == json.loads((tmp_path / "all.json").read_text())
-    assert json.loads(done.stdout) == [
-        {"id": "new/a.mp4", "start": 0, "end": 3, "caption": sentence("red")},
-        {"id": "new/a.mp4", "start": 3, "end": 6, "caption": sentence("blue")},
-        {"id": "late", "start": 0, "end": 2, "caption": sentence("blue")},
-    ]
+    assert json.loads(done.stdout) == {
+        "new/a.mp4": [
+            {"start": 0, "end": 3, "caption": sentence("red")},
+            {"start": 3, "end": 6, "caption": sentence("blue")},
+        ],
+        "late": [{"start": 0, "end": 2, "caption": sentence("blue")}],
+    }
     assert "failed: new/broken.mp4" in done.stderr
     result = reelcache.caption_files(run, tmp_path / "cuts.csv", out=tmp_path / "late.srt")
     assert result.captions == {"late": sentence("blue")}
