@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from os import PathLike
 
 from reelcache.atomic import alone_in
@@ -12,6 +13,7 @@ from reelcache.cache_schema.store import Store, create_store
 from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
 from reelcache.captions.files import holds_only_ids, read_captions, read_id_list
 from reelcache.captions.ids import apply_id_map, match_ids, match_with_aliases, plain_id, some
+from reelcache.captions.layouts import parse_columns
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError
@@ -36,6 +38,8 @@ class AnnotationSummary:
     ids_without_video: list[str]
     videos_without_caption: list[str]
     warnings: list[str]
+    timed_captions: int = 0
+    items_with_category: int = 0
 
 
 def annotate(
@@ -44,13 +48,17 @@ def annotate(
     *,
     splits: Mapping[str, str | PathLike[str]] | None = None,
     id_map: str | PathLike[str] | None = None,
+    columns: str | Mapping[str, str] | None = None,
 ) -> AnnotationSummary:
     """Read caption ``files`` into a live store, before or after extracting. See docs/caption-files.md.
 
     Each item in the files has its captions replaced, and other items keep theirs. ``splits`` maps a split's name to a
-    list of ids, and wins over the files. ``id_map`` pairs the files' ids with the items'. An error changes nothing.
+    list of ids, and wins over the files. ``id_map`` pairs the files' ids with the items'. ``columns`` names the
+    column or key of any of id, caption, start, end, split and category. An error changes nothing.
     """
-    caption_files, lists = _read_inputs([files] if isinstance(files, str | PathLike) else files, splits or {})
+    caption_files, lists = _read_inputs(
+        [files] if isinstance(files, str | PathLike) else files, splits or {}, parse_columns(columns)
+    )
     store = store if isinstance(store, Store) else create_store(store)
     with alone_in(store.contents.folder()):  # It writes whole annotations, made from those that it has read.
         store.refresh()
@@ -76,7 +84,9 @@ def _annotate(
     merged = stored | {item: _update(stored.get(item, _EMPTY), new) for item, new in fresh.items()}
     listed = _listed_splits(lists, merged, items, aliases, warnings)
     captioned = {item for item, annotation in merged.items() if annotation.captions}
-    usable = captioned & featured or captioned
+    labelled = {item for item, annotation in merged.items() if annotation.category}
+    described = captioned or labelled or {*_splits_of(merged), *listed}
+    usable = described & featured or described
     assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable)
     after = {item: replace(merged.get(item, _EMPTY), split=assigned.get(item)) for item in [*merged, *listed]}
 
@@ -107,6 +117,8 @@ def _annotate(
         ids_without_video=orphans,
         videos_without_caption=sorted(featured - captioned),
         warnings=warnings,
+        timed_captions=sum(span is not None for item in captioned for span in after[item].spans),
+        items_with_category=len(labelled),
     )
 
 
@@ -124,7 +136,7 @@ def source_aliases(annotations: Mapping[str, Annotation]) -> dict[str, str]:
 
 
 def _read_inputs(
-    files: Sequence[str | PathLike[str]], splits: Mapping[str, str | PathLike[str]]
+    files: Sequence[str | PathLike[str]], splits: Mapping[str, str | PathLike[str]], columns: Mapping[str, str]
 ) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
     """The caption files, and each split list's split, file name and ids."""
     if not files and not splits:
@@ -138,7 +150,7 @@ def _read_inputs(
         if (name := split_in_file_name(path)) and holds_only_ids(path):
             lists.append((name, path, read_id_list(path)))
         else:
-            caption_files.append(read_captions(path))
+            caption_files.append(read_captions(path, columns))
     return caption_files, lists
 
 
@@ -175,7 +187,7 @@ def _gather(
             # Features that were imported may go by COCO's numbers rather than by file names.
             numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
             found = {names[name]: number for name, number in numbers.items() if number in items}
-        named = None if any(entry.split for entry in file.entries.values()) else split_in_file_name(file.name)
+        named = file.split_by_name()
         for name, entry in file.entries.items():
             item = found.get(names[name]) or plain_id(names[name])
             earlier, split = fresh.get(item, _EMPTY), entry.split or named
@@ -184,8 +196,12 @@ def _gather(
                     f"{file.name} puts {name!r} in the {split} split, but it is already in {earlier.split}. Keep one."
                 )
             source_id = entry.number if entry.number is not None else name if name != item else None
-            captions = (*earlier.captions, *filter(None, entry.captions))
-            fresh[item] = _update(earlier, Annotation(captions, split, entry.category, source_id))
+            timed = [*zip_longest(earlier.captions, earlier.spans), *entry.timed()]
+            captions, spans = tuple(text for text, _ in timed), tuple(span for _, span in timed)
+            fresh[item] = _update(
+                earlier, Annotation(captions, split, entry.category, source_id, spans if any(spans) else ())
+            )
+        warnings += file.warnings
         if blank := sum(entry.captions.count("") for entry in file.entries.values()):
             warnings.append(f"{file.name}: passed over {blank:,} empty captions.")
         if file.not_english:

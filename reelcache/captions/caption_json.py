@@ -1,15 +1,16 @@
-"""Captions in JSON: MSR-VTT, COCO, Karpathy's splits, lists of records and mappings from ids."""
+"""Captions in JSON: where the records lie in a list, a mapping from ids, or MSR-VTT's and COCO's two lists."""
 
 import json
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from reelcache.captions.entries import FIELDS, CaptionEntry, CaptionFile
-from reelcache.captions.tables import column_key, find_columns
+from reelcache.captions.entries import SPLIT_NAMES, CaptionFile
+from reelcache.captions.layouts import Fields, find_values
+from reelcache.captions.reader import RecordReader, Repeats, has_records, is_numbered, pairs
+from reelcache.captions.tables import column_key
 from reelcache.errors import ReelcacheError
 
 MAX_NESTING = 32
@@ -18,20 +19,25 @@ MSRVTT_CATEGORIES = (
     *("animation", "vehicles/autos", "howto", "travel", "science/technology", "animals/pets", "kids/family"),
     *("documentary", "food/drink", "cooking", "beauty/fashion", "advertisement"),
 )
-_WRAPPERS = ("annotations", "sentences", "captions", "predictions", "results", "data", "items", "videos", "images")
+_WRAPPERS = (
+    "annotations",
+    "sentences",
+    "captions",
+    "predictions",
+    "results",
+    "data",
+    "items",
+    "videos",
+    "images",
+    "database",
+)
 
 
-class _Repeats(dict):
-    """An object with a repeated key, of which ``json`` would silently keep the last value."""
-
-    pairs: list[tuple[str, Any]]
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        found = _Repeats(found)
-        found.pairs = pairs
+def _object(listed: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(listed)
+    if len(found) < len(listed):
+        found = Repeats(found)
+        found.pairs = listed
     return found
 
 
@@ -65,119 +71,99 @@ def _require_shallow(text: str, name: str) -> None:
         raise ReelcacheError(f"{name} nests lists and objects more than {MAX_NESTING} deep, which is the limit.")
 
 
-def read_caption_json(data: Any, name: str) -> CaptionFile:
-    found = CaptionFile(name)
+def read_caption_json(
+    data: Any, name: str, named: Mapping[str, str] | None = None, *, ids_suffice: bool = False
+) -> CaptionFile:
+    reader = RecordReader(name, named or {}, what="keys")
     if isinstance(data, list):
-        _read_records(found, data, "record")
+        _read_records(reader, data, "record")
     elif not isinstance(data, dict):
         raise ReelcacheError(f"{name} holds neither a list of records nor a mapping from ids to captions.")
-    else:
-        parts = {
-            key: value
-            for written, value in data.items()
-            if (key := column_key(written)) in _WRAPPERS and isinstance(value, list) and _has_records(value)
-        }
+    elif parts := _lists_of_records(data, reader.named):
         if "videos" in parts:
-            _read_msrvtt(found, parts)
+            _read_msrvtt(reader, parts)
         elif "images" in parts:
-            _read_images(found, parts)
-        elif parts:
-            for key, records in parts.items():
-                _read_records(found, records, key)
-        elif {"id", "caption"} <= _keys(tuple(data)).keys():
-            _read_records(found, [data], "record")
+            _read_images(reader, parts)
         else:
-            _read_mapping(found, data)
-    return found
+            for key, records in parts.items():
+                _read_records(reader, records, key)
+    elif {"id", "caption"} <= find_values(data, reader.named).keys():
+        _read_records(reader, [data], "record")
+    else:
+        inner = [value for key, value in data.items() if _wraps_mapping(key, value, reader.named)]
+        _read_mapping(reader, inner[0] if len(inner) == 1 else data)
+    return reader.found if ids_suffice else reader.finish()
 
 
-def _has_records(values: list[Any]) -> bool:
-    return bool(values) and isinstance(values[0], dict)
+def _lists_of_records(data: dict[str, Any], named: Mapping[str, str]) -> dict[str, list[Any]]:
+    """The lists under a usual key, a split's name or a lone key, as opposed to each item's list under its id."""
+    lists = {key: value for key, value in data.items() if has_records(value)}
+    if usual := {column_key(key): value for key, value in lists.items() if column_key(key) in _WRAPPERS}:
+        return usual
+    if len(lists) > 1 and not all(key.lower() in SPLIT_NAMES for key in lists):
+        return {}
+    for key, records in lists.items():
+        item = find_values(records[0], named).get("id", key)
+        if item == key or not (isinstance(item, str) or "id" in named or key.lower() in SPLIT_NAMES):
+            return {}
+    return lists
 
 
-@lru_cache(maxsize=256)
-def _keys(written: tuple[str, ...]) -> dict[str, str]:
-    roles = FIELDS | {"file": ("filename",), "cocoid": ("cocoid",)}
-    return {role: written[index] for role, index in find_columns(written, roles).items()}
+def _wraps_mapping(key: str, value: Any, named: Mapping[str, str]) -> bool:
+    """As ``database`` does in YouCook2, and ``results`` in an ActivityNet submission."""
+    return isinstance(value, dict) and column_key(key) in _WRAPPERS and "caption" not in find_values(value, named)
 
 
-def _fields(found: CaptionFile, where: str, record: Any, *required: str) -> dict[str, Any]:
-    """A record's values by role."""
-    if not isinstance(record, dict):
-        raise found.error(where, f"expected an object with an id and a caption, but found {repr(record)[:60]}.")
-    if isinstance(record, _Repeats):
-        raise found.error(where, "a key appears twice in one record. Give several captions as a list.")
-    fields = {role: record[key] for role, key in _keys(tuple(record)).items()}
-    for role in required:
-        if role not in fields:
-            raise found.error(where, f"there is no {role!r} among the keys {repr(list(record))[:200]}.")
-    return fields
-
-
-def _records(found: CaptionFile, records: list[Any], what: str, *required: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(reader: RecordReader, records: list[Any], what: str, *required: str) -> Iterator[tuple[str, Fields]]:
     for number, record in enumerate(records, 1):
         where = f"{what} {number}" if what == "record" else f"record {number} of {what!r}"
-        yield where, _fields(found, where, record, *required)
+        if fields := reader.fields(where, record, *required):
+            yield where, fields
 
 
-def _text(found: CaptionFile, where: str, value: Any) -> str:
-    if type(value) not in (str, int, type(None)):
-        raise found.error(where, f"expected text, but found {repr(value)[:60]}.")
-    return "" if value is None else str(value)
+def _read_records(reader: RecordReader, records: list[Any], what: str) -> None:
+    for where, fields in _records(reader, records, what, "id", "caption"):
+        reader.add(where, fields["id"], {"split": SPLIT_NAMES.get(what.lower())} | fields)
 
 
-def _add(found: CaptionFile, where: str, item: Any, fields: dict[str, Any]) -> CaptionEntry:
-    given = fields.get("caption", [])
-    captions = [
-        _fields(found, where, caption, "caption")["caption"] if isinstance(caption, dict) else caption
-        for caption in (given if isinstance(given, list) else [given])
-    ]
-    if not all(caption is None or isinstance(caption, str) for caption in captions):
-        raise found.error(where, f"expected a caption or a list of captions, but found {repr(given)[:60]}.")
-    name, split, category = (_text(found, where, text) for text in (item, fields.get("split"), fields.get("category")))
-    entry = found.add(where, name, [caption or "" for caption in captions], split, category)
-    if isinstance(item, int):
-        entry.number = item
-    return entry
-
-
-def _read_records(found: CaptionFile, records: list[Any], what: str) -> None:
-    for where, fields in _records(found, records, what, "id", "caption"):
-        _add(found, where, fields["id"], fields)
-
-
-def _read_mapping(found: CaptionFile, data: dict[str, Any]) -> None:
-    for item, value in data.pairs if isinstance(data, _Repeats) else data.items():
+def _read_mapping(reader: RecordReader, data: dict[str, Any]) -> None:
+    for item, value in pairs(data):
         where = f"key {item[:60]!r}"
-        _add(
-            found,
-            where,
-            item,
-            _fields(found, where, value, "caption") if isinstance(value, dict) else {"caption": value},
-        )
+        if not isinstance(value, dict) or is_numbered(value):
+            reader.add(where, item, {"caption": value})
+        elif fields := reader.fields(where, value, *["id"] * ("id" in reader.named), "caption"):
+            reader.add(where, fields["id"] if "id" in reader.named else item, fields)
 
 
-def _read_msrvtt(found: CaptionFile, parts: dict[str, list[Any]]) -> None:
+def _read_msrvtt(reader: RecordReader, parts: dict[str, list[Any]]) -> None:
     names = {str(number): name for number, name in enumerate(MSRVTT_CATEGORIES)}
-    for where, fields in _records(found, parts.pop("videos"), "videos", "id"):
-        category = _text(found, where, fields.get("category"))
-        _add(found, where, fields["id"], fields | {"category": names.get(category, category)})
+    videos = parts.pop("videos")
+    for where, fields in _records(reader, videos, "videos", "id", *_own_captions(reader, videos, parts)):
+        category = reader.text(where, fields.get("category"))
+        reader.add(where, fields["id"], fields | {"category": names.get(category, category)})
     for key, records in parts.items():
-        _read_records(found, records, key)
+        _read_records(reader, records, key)
 
 
-def _read_images(found: CaptionFile, parts: dict[str, list[Any]]) -> None:
+def _read_images(reader: RecordReader, parts: dict[str, list[Any]]) -> None:
     """COCO's files list captions apart from the images, and Karpathy's inside them."""
     files = {}
-    for where, fields in _records(found, parts.pop("images"), "images", "id"):
-        name = _text(found, where, fields.get("file", fields["id"]))
-        files[_text(found, where, fields["id"])] = name
-        entry = _add(found, where, name, fields)
+    images = parts.pop("images")
+    for where, fields in _records(reader, images, "images", "id", *_own_captions(reader, images, parts)):
+        name = reader.text(where, fields.get("file", fields["id"]))
+        files[reader.text(where, fields["id"])] = name
+        entry = reader.add(where, name, fields)
         number = fields.get("cocoid", fields["id"])
         entry.number = number if isinstance(number, int) else None
     for key, records in parts.items():
-        for where, fields in _records(found, records, key, "id", "caption"):
-            image = _text(found, where, fields["id"])
+        for where, fields in _records(reader, records, key, "id", "caption"):
+            image = reader.text(where, fields["id"])
             if image not in files:
-                raise found.error(where, f"the image {image[:60]!r} is not listed under 'images'.")
-            _add(found, where, files[image], fields)
+                raise reader.found.error(where, f"the image {image[:60]!r} is not listed under 'images'.")
+            reader.add(where, files[image], fields)
+
+
+def _own_captions(reader: RecordReader, items: list[Any], others: Mapping[str, Any]) -> list[str]:
+    """The role to require of items whose captions lie in a list inside them, and not in another of the file's."""
+    inside = any(map(has_records, items[0].values())) or reader.named.get("caption")
+    return ["caption"] if inside and not others else []

@@ -1,24 +1,18 @@
 """What a caption file says, whatever its format."""
 
 import difflib
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_ID_CHARACTERS = 4096
 
-# The accepted names of each column or key, as column keys, the best first.
-# "id" comes after "videoid" because a file that has both numbers its captions with it.
-_IDS = "videoid imageid clipid itemid id video image imagename videoname filename file clip vid item name path"
-FIELDS = {
-    "id": tuple(_IDS.split()),
-    "caption": ("caption", "captions", "sentence", "sentences", "description", "text", "comment", "prediction", "raw"),
-    "split": ("split", "subset", "set"),
-    "category": ("category", "categoryid"),
-}
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
@@ -29,12 +23,21 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 @dataclass
 class CaptionEntry:
-    """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense."""
+    """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense.
+
+    ``spans`` is empty, or has for each caption its start and end, or ``None`` if it is of the whole item.
+    """
 
     captions: list[str] = field(default_factory=list)
     split: str | None = None
     category: str | None = None
     number: int | None = None
+    spans: list[Span | None] = field(default_factory=list)
+
+    def timed(self) -> list[tuple[str, Span | None]]:
+        """The captions that are not empty, each with its span."""
+        spans = self.spans or [None] * len(self.captions)
+        return [(caption, span) for caption, span in zip(self.captions, spans, strict=True) if caption]
 
 
 @dataclass
@@ -45,11 +48,22 @@ class CaptionFile:
     entries: dict[str, CaptionEntry] = field(default_factory=dict)
     not_english: int = 0
     names_clips: bool = False
+    subtitles: bool = False
+    warnings: list[str] = field(default_factory=list)
+    _backwards: list[tuple[str, Span]] = field(default_factory=list)
 
     def error(self, where: str, problem: str) -> ReelcacheError:
         return ReelcacheError(f"{self.name}, {where}: {problem}")
 
-    def add(self, where: str, item: str, captions: list[str], split: str = "", category: str = "") -> CaptionEntry:
+    def add(
+        self,
+        where: str,
+        item: str,
+        captions: list[str],
+        split: str = "",
+        category: str = "",
+        spans: Sequence[Span | None] = (),
+    ) -> CaptionEntry:
         """Check and add one row or record, which messages call ``where``."""
         item = item.strip()
         if not 0 < len(item) <= MAX_ID_CHARACTERS or "\n" in item:
@@ -62,7 +76,13 @@ class CaptionFile:
             if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
                 raise self.error(where, f"{text[:60]!r} holds an escape that is not a character. Remove it.")
         entry = self.entries.get(item) or self.entries.setdefault(item, CaptionEntry())
-        entry.captions += [" ".join(caption.split()) for caption in captions]
+        for caption, span in zip(captions, spans or [None] * len(captions), strict=True):
+            if span and span[1] < span[0]:
+                self._backwards.append((where, span))
+                continue
+            if span or entry.spans:
+                entry.spans += [*[None] * (len(entry.captions) - len(entry.spans)), span]
+            entry.captions.append(" ".join(caption.split()))
         entry.category = category.strip() or entry.category
         if split.strip():
             try:
@@ -73,6 +93,23 @@ class CaptionFile:
                 raise self.error(where, f"{item!r} is in both the {entry.split} and the {split} split. Keep one.")
             entry.split = split
         return entry
+
+    def split_by_name(self) -> str | None:
+        """The split that the file's name gives, if its rows give none. Subtitles are named after their video."""
+        if self.subtitles or any(entry.split for entry in self.entries.values()):
+            return None
+        return split_in_file_name(self.name)
+
+    def require_ordered_spans(self) -> None:
+        """Refuse captions that end before they start, unless they are as rare as in ActivityNet's own files."""
+        if not self._backwards:
+            return
+        where, (start, end) = self._backwards[0]
+        if 1000 * len(self._backwards) > sum(len(entry.spans) for entry in self.entries.values()):
+            raise self.error(where, f"the end, {end:g} s, is before the start, {start:g} s.")
+        self.warnings.append(
+            f"{self.name}: passed over {len(self._backwards):,} captions that end before they start, as at {where}."
+        )
 
 
 def split_name(written: str) -> str:
@@ -89,7 +126,9 @@ def split_name(written: str) -> str:
 
 
 def split_in_file_name(path: str) -> str | None:
-    """The split that a name such as ``Flickr_8k.devImages.txt`` stands for, if it names exactly one."""
+    """The split that ``Flickr_8k.devImages.txt`` or ``test/metadata.csv`` stands for, if it names exactly one."""
+    if PurePath(path).stem == "metadata":
+        return SPLIT_NAMES.get(PurePath(os.path.abspath(path)).parent.name.lower())
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", PurePath(path).stem)
     named = {SPLIT_NAMES[word.lower()] for word in words if word.lower() in SPLIT_NAMES}
     return named.pop() if len(named) == 1 else None

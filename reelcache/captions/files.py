@@ -3,24 +3,31 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import PurePosixPath
 
 from reelcache.captions.caption_json import parse_json, read_caption_json
+from reelcache.captions.caption_parquet import read_caption_parquet
 from reelcache.captions.caption_tables import read_caption_table
-from reelcache.captions.entries import FIELDS, CaptionFile
+from reelcache.captions.entries import CaptionFile
+from reelcache.captions.layouts import FIELDS, parse_columns
+from reelcache.captions.subtitles import is_subtitles, read_subtitles
 from reelcache.captions.tables import decode, parse_table, read_text, require_size
 from reelcache.errors import ReelcacheError
 
 
-def read_captions(path: str | PathLike[str]) -> CaptionFile:
-    """Read captions or predictions in any format of docs/caption-files.md."""
-    name = str(path)
+def read_captions(path: str | PathLike[str], columns: str | Mapping[str, str] | None = None) -> CaptionFile:
+    """Read captions, labels or predictions in any format of docs/caption-files.md."""
+    name, named = str(path), parse_columns(columns)
+    if name.lower().endswith(".parquet"):
+        return read_caption_parquet(name, named)
     text = _zipped_json(name) if name.lower().endswith(".zip") else read_text(path)
-    found = read_caption_json(parse_json(text, name), name) if _is_json(text, name) else read_caption_table(text, name)
-    if not found.entries:
-        raise ReelcacheError(f"{name} has no captions.")
-    return found
+    if is_subtitles(text, name):
+        return read_subtitles(text, name)
+    if _is_json(text, name):
+        return read_caption_json(parse_json(text, name), name, named)
+    return read_caption_table(text, name, named)
 
 
 def read_id_list(path: str | PathLike[str]) -> list[str]:
@@ -30,7 +37,7 @@ def read_id_list(path: str | PathLike[str]) -> list[str]:
         data = parse_json(text, name)
         if isinstance(data, list) and all(type(item) in (str, int) for item in data):
             return [str(item).strip() for item in data]
-        return list(read_caption_json(data, name).entries)
+        return list(read_caption_json(data, name, ids_suffice=True).entries)
     table = parse_table(text, name, {"id": FIELDS["id"]}, ["id"])
     cells = (row.cell(table.columns.get("id", 0)) for row in table.rows)
     return [cell for cell in cells if cell and not cell.startswith("# ")]

@@ -38,6 +38,7 @@ class TextTable:
     columns: dict[str, int]
     header: list[str]
     rows: list[Row]
+    header_line: int = 1
 
     def error(self, row: Row, problem: str) -> ReelcacheError:
         return ReelcacheError(f"{self.name}, line {row.line}: {problem}")
@@ -147,13 +148,14 @@ def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], requir
     at = next((index for index, row in enumerate(rows) if row.cells == names), None)
     if at is None:
         raise ReelcacheError(f"{name}: a quote above the header is not closed, or the header is too long.")
-    table = TextTable(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names])
-    _check_header(table, rows[at], roles)
+    table = TextTable(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names], rows[at].line)
+    check_header(table, roles)
     return table
 
 
-def _check_header(table: TextTable, header: Row, roles: Mapping[str, Sequence[str]]) -> None:
+def check_header(table: TextTable, roles: Mapping[str, Sequence[str]]) -> None:
     """Refuse a header that would make us pass over a column that was meant to be read."""
+    header = Row(table.header_line, table.header, table.header)
     keys = [column_key(cell) for cell in header.cells]
     absent = [aliases[0] for role, aliases in roles.items() if role not in table.columns]
     for index, (cell, key) in enumerate(zip(header.cells, keys, strict=True)):

@@ -15,27 +15,40 @@ if TYPE_CHECKING:
     from reelcache.eval.reports import Comparison, ScoreReport
 
 Split = Annotated[str | None, Option(metavar="NAME", help="Use only this split of the references.")]
+Columns = Annotated[
+    str | None,
+    Option(metavar="id=COL,caption=COL,...", help="The column or key of id, caption, start, end, split or category."),
+]
 WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor extra are installed.")]
 
 
 def annotate(
     store: Annotated[str, Argument(help="A live store. It is made if it does not exist.")],
-    files: Annotated[list[Path] | None, Argument(help="Caption files: JSON, CSV, TSV, text or zip.")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(help="Caption files: JSON, CSV, TSV, text, Parquet, SRT or WebVTT.")
+    ] = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
     ] = None,
     id_map: IdMap = None,
+    columns: Columns = None,
     as_json: Json = False,
 ) -> None:
     """Add captions, splits and categories to a store."""
     from reelcache.cache_schema.annotate import annotate as annotate_store
     from reelcache.captions.ids import some
 
-    summary = annotate_store(store, files or [], splits=split_pairs(split or [], what="--split"), id_map=id_map)
+    summary = annotate_store(
+        store, files or [], splits=split_pairs(split or [], what="--split"), id_map=id_map, columns=columns
+    )
     if as_json:
         print_json(asdict(summary))
     else:
         print(f"{store} has {summary.captions:,} captions for {summary.items:,} items.")
+        if summary.timed_captions:
+            print(f"{summary.timed_captions:,} of the captions have a start and an end.")
+        if summary.items_with_category:
+            print(f"{summary.items_with_category:,} items have a category.")
         rows = [(name, count, summary.splits_with_features.get(name, 0)) for name, count in summary.splits.items()]
         print_table(["split", "items", "with features"], rows)
         if summary.seeded:

@@ -1,7 +1,6 @@
 """Turns the files, folders and lists that a user names into items."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
@@ -9,18 +8,17 @@ from os import PathLike
 
 from reelcache.captions.ids import without_extension
 from reelcache.captions.tables import Row, TextTable, parse_table, read_text, split_rows
+from reelcache.captions.times import TIME_COLUMNS, parse_seconds
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 
 _COLUMNS = {
     "id": ("id", "itemid", "clipid", "videoid", "imageid", "name"),
     "path": ("path", "filepath", "videopath", "imagepath", "file", "filename", "video", "image"),
-    "start": ("start", "starttime", "startseconds", "startsec", "starts", "begin", "from"),
-    "end": ("end", "endtime", "endseconds", "endsec", "ends", "stop", "to"),
+    **TIME_COLUMNS,
     "duration": ("duration", "length"),
 }
 _LISTS = (".txt", ".csv", ".tsv")
-_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,5}):(?=[0-5]?\d(?!\d)))?((?:\d{1,9}\.?\d*|\.\d+)(?:[eE][-+]?0?\d)?) ?s?")
 
 
 @dataclass(frozen=True)
@@ -135,15 +133,10 @@ def _names_media(written: str, folder: str) -> bool:
 
 
 def _seconds(table: TextTable, row: Row, written: str) -> float | None:
-    if not written:
-        return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", written):
-        raise table.error(row, f"the comma in {written!r} could mark thousands or decimals. Write it as 1234.5.")
-    match = _TIME.fullmatch(written.replace(",", "."))
-    if not match:
-        raise table.error(row, f"{written!r} is not a time. Write seconds, as in 75.5, or h:mm:ss, as in 0:01:15.5.")
-    hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    return round(3600 * hours + 60 * minutes + seconds, 9)
+    try:
+        return parse_seconds(written) if written else None
+    except ValueError as error:
+        raise table.error(row, str(error)) from None
 
 
 def _printable(name: str) -> str:
