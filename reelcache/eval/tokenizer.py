@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
+
+from reelcache.eval import scripts
 
 # The rules see a word's shape, in which every letter or combining mark beyond ASCII has become é.
 _L = "[A-Za-zé]"
@@ -73,6 +76,7 @@ _BEFORE = str.maketrans(
     | dict.fromkeys("“”«»‹›‛…–—―\ufe0e\ufe0f", " ")
 )
 _BRACKETS = str.maketrans({"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"})
+_TURKISH = re.compile("[ıİğĞŞ]")
 _SMILEY_BRACKETS = str.maketrans({"(": "-lrb-", ")": "-rrb-"})
 
 # Only these periods depend on the next word: "plan B. The" ends a sentence, and "no. 5" does not.
@@ -84,13 +88,21 @@ _NUMBERED = re.compile(r"(?i)(?<![\w.'-])(ca|figs?|prop|nos?|art|bldg|pp|op)\.\s
 def tokenize(text: str) -> list[str]:
     """Split a caption as pycocoevalcap does: ``"A dog doesn't bark."`` gives ``a dog does n't bark``.
 
-    No token holds white space. Letters and combining marks of every script are kept.
+    No token holds white space. Letters and combining marks of every script are kept. A caption in a script without
+    spaces is split into characters.
     """
+    if scripts.is_unspaced(text):
+        text = scripts.spaced(text)
     if "." in text:
         # Stanford's tokenizer looks ahead into the next caption. This caption's own start stands in for it.
         ahead = _INITIAL_AT_END.sub(r"\1 ", f"{text} {text[:8]} ")
         text = _NUMBERED.sub(r"\1.", ahead[: len(text)])
     return list(chain.from_iterable(map(_split_word, text.split())))
+
+
+def join_tokens(tokens: Sequence[str]) -> str:
+    """A caption to show: spaces between its words, and none around the characters that ``tokenize`` split."""
+    return scripts.joined(tokens)
 
 
 @lru_cache(maxsize=1 << 17)
@@ -110,8 +122,15 @@ def _split_word(word: str) -> tuple[str, ...]:
             token = word[position : best.end(best.lastindex or 0)]
             position += len(token)
             if not _DROPPED.fullmatch(token):
-                tokens.append(token.lower().translate(_BRACKETS if len(token) == 1 else _SMILEY_BRACKETS))
+                tokens.append(_lower(token).translate(_BRACKETS if len(token) == 1 else _SMILEY_BRACKETS))
     return tuple(tokens)
+
+
+def _lower(token: str) -> str:
+    """Turkish pairs İ with i and I with ı, where Unicode's default would make two words of İki and iki."""
+    if _TURKISH.search(token):
+        token = token.replace("I\u0307", "İ").replace("I", "ı")
+    return token.lower().replace("i\u0307", "i")
 
 
 def _shape(character: str, *, after_letter: bool) -> str:

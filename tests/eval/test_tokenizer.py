@@ -3,14 +3,14 @@ from caption_data import GOLDEN, needs_java, stanford_tokens
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reelcache.eval.tokenizer import tokenize
+from reelcache.eval.tokenizer import join_tokens, tokenize
 
 AWKWARD = """
 o'clock ma'am y'all rock'n'roll 'em '90s 90's O'Neil 'tis won't DON'T he'd've gotta Gonna wanna-be cannot-do 'hi'
 Mr. st. no. vs. etc. a.m. u.s u.s.a. oz. wash. Wash. 3-d 4x4 10-year-old 5'10" 3.5mm 1,000s .5 -5 12:30pm 2-1/2 3.5-inch
 a--b a-b- a_b _a a/b/c/d a\\b a|b ** a&b AT&T a&amp;b &quot;x&quot; C++ #1 a,b a!b a..b dog.,cat dog,black-and-white w/o
 www.example.com http://example.com/c?d=e me@example.org $5 US$5 £5 €5 5¢ ½ 5° x² … – ‘a’ «c» ¿qué? ♥ :( ;) :D ^_^ dog(s)
-mother-in-law's u.s.-based anti- x-ray. </s> [UNK] -LRB- 一个男人，在弹吉他。 है। ผู้ชาย رَجُل، Straße İstanbul ΟΔΟΣ
+mother-in-law's u.s.-based anti- x-ray. </s> [UNK] -LRB- 中国 है। رَجُل، Straße ΟΔΟΣ
 """
 
 
@@ -28,10 +28,38 @@ def test_matches_stanford_on_awkward_words():
 
 @pytest.mark.parametrize(
     "text",
-    ["एक आदमी गिटार बजा रहा है", "ஒரு மனிதன்", "ผู้ชายเล่นกีตาร์", "cafe\u0301 ở đây", "می\u200cخواهم", "𠮷野家 한 남자"],
+    ["एक आदमी गिटार बजा रहा है", "ஒரு மனிதன்", "cafe\u0301 ở đây", "می\u200cخواهم", "한 남자"],
 )
 def test_other_scripts_survive(text):
     assert tokenize(text + ".") == text.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "shown"),
+    [
+        ("一个男人，在弹吉他。", "一 个 男 人 在 弹 吉 他", "一个男人在弹吉他"),
+        ("一个 男人 穿T恤", "一 个 男 人 穿 t 恤", "一个男人穿t恤"),
+        (
+            "𠮷野家で2人が「New York」のケーキ",
+            "𠮷 野 家 で 2 人 が new york の ケ ー キ",
+            "𠮷野家で2人がnew yorkのケーキ",
+        ),
+        ("ผู้ชาย", "ผู้ ช า ย", "ผู้ชาย"),
+        ("A sign says 中国 in red", "a sign says 中国 in red", "a sign says 中国 in red"),
+        ("A sign says 中 in red", "a sign says 中 in red", "a sign says 中 in red"),
+    ],
+)
+def test_scripts_without_spaces_are_split_and_joined_again(text, tokens, shown):
+    assert tokenize(text) == tokenize(shown) == tokens.split()
+    assert join_tokens(tokens.split()) == shown
+
+
+def test_words_that_an_earlier_run_learnt_whole_keep_their_spaces():
+    assert join_tokens(["一个", "男人", "在", "跑"]) == "一个 男人 在 跑"
+
+
+def test_lower_case_keeps_a_turkish_word_one_word():
+    assert tokenize("İki iki I\u0307ki İKİ Işık ışık IŞIK I In") == [*["iki"] * 4, *["ışık"] * 3, "i", "in"]
 
 
 def test_line_breaks_are_spaces():
