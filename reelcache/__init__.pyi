@@ -30,7 +30,7 @@ from .extract.search import search_store as search_store
 from .models.captioner import Captioner as Captioner
 from .models.settings.training import TrainSettings as TrainSettings
 from .report.page import write_report as write_report
-from .train.captioner import train_captioner as train_captioner
+from .workflows.training import train_captioner as train_captioner
 from .train.concepts.stages import train_concepts as train_concepts
 from .train.evaluate import evaluate_run as evaluate_run
 from .workflows.caption import caption_files as caption_files

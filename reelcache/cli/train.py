@@ -66,7 +66,7 @@ def train(
     trust_code: TrustCode = False,
 ) -> None:
     """Train a captioner from a store alone."""
-    from reelcache.train.captioner import train_captioner
+    from reelcache.workflows.training import train_captioner
 
     chosen = _settings(settings, epochs=epochs, seed=seed)
     with shown_progress() as progress:

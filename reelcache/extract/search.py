@@ -17,6 +17,7 @@ from reelcache.extract.binding import spec_of
 from reelcache.extract.faults import refusing
 from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.registry import Spec
+from reelcache.extract.text_side import embed_texts
 from reelcache.extract.weights import digest_weights, locate_weights
 
 _ADVICE = "Extract a feature such as look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1."
@@ -53,9 +54,7 @@ def search_store(
         raise ReelcacheError(f"{chosen.name!r} cannot be searched by text. {_ADVICE}")
     if provenance.has_random_weights:
         raise ReelcacheError(f"{chosen.name!r} has random weights, so a search would mean nothing. {_ADVICE}")
-    spec = spec_of(chosen.name, provenance, None if weights is None else os.fspath(weights))
-    embed = _text_side(spec.name, spec.kind, tuple(spec.options.items()), provenance.identity["weights"])
-    return _rank(store, chosen.name, embed(text), top)
+    return _rank(store, chosen.name, embed_texts(store, chosen.name, [text], weights=weights)[0], top)
 
 
 def _is_searchable(provenance: Provenance) -> bool:
@@ -73,27 +72,6 @@ def _only_searchable(store: Store) -> str:
     if len(names) > 1:
         raise UsageError(f"Say with --feature which of {', '.join(names)} to search.")
     return names[0]
-
-
-@functools.lru_cache(maxsize=1)
-def _text_side(name: str, kind: str, options: tuple, digest: str) -> Callable[[str], np.ndarray]:
-    spec = Spec(name, kind, dict(options))
-    given, origin = spec.options.get("weights"), spec.extractor().origin()
-    if digest_weights(locate_weights(name, given, origin), origin) != digest:
-        raise ReelcacheError(
-            f"{name!r} was extracted with other weights than those of {given or kind} now. "
-            f"Say where they are with --weights {name}=PATH, or extract it again."
-        )
-    extractor = HfText(model=kind.partition(":")[2], layer=spec.options.get("layer"))
-    extractor = replace(extractor, weights=locate_weights(name, given, extractor.origin()))
-    with refusing(f"The text side of {kind} is refused", always=True):
-        network = extractor.network()
-
-    @torch.no_grad()
-    def embed(text: str) -> np.ndarray:
-        return network(each(extractor.prepare([text]), torch.from_numpy))["values"][0].numpy()
-
-    return embed
 
 
 def _rank(store: Store, name: str, query: np.ndarray, top: int) -> list[Match]:

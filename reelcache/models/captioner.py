@@ -79,3 +79,12 @@ def select_rows(value: Any, rows: Tensor) -> Any:
     if isinstance(value, tuple | list):
         return getattr(value, "_make", type(value))(select_rows(part, rows) for part in value)
     return value.index_select(0, rows) if isinstance(value, Tensor) else value
+
+
+def prefixed(prefix: str, context: Context) -> Context:
+    return {prefix + key: value for key, value in context.items()}
+
+
+def unprefixed(prefix: str, context: Context) -> Context:
+    """The part of a joined context that ``prefixed`` put into it."""
+    return {key.removeprefix(prefix): value for key, value in context.items() if key.startswith(prefix)}

@@ -11,20 +11,31 @@ from reelcache.errors import UsageError, unknown
 from reelcache.models import captioners
 from reelcache.models.captioner import Captioner
 from reelcache.models.decoders.lstm import LstmCaptioner
+from reelcache.models.hints.hinted import Hinted
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.decoders.language import language_captioner
+from reelcache.runs.code import module_places
 from reelcache.runs.folder import ModelInput
 from reelcache.settings import import_class, option_names
 
 ENTRY_POINT_GROUP = "reelcache.captioners"
 
 
+def is_own_class(model: str) -> bool:
+    """Whether it is a ``module:Class``. ``lm:NAME`` is one only for a user who has a module called ``lm``."""
+    module, colon, name = model.partition(":")
+    return bool(colon) and (module != "lm" or (name.isidentifier() and any(module_places(module))))
+
+
 def captioner_class(model: str) -> type[Captioner]:
+    if model.startswith("lm:") and not is_own_class(model):
+        return language_captioner(model.removeprefix("lm:"))
     built_in = [module.name for module in pkgutil.iter_modules(captioners.__path__)]
     known = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
     known |= {name: f"{captioners.__name__}.{name}:{name.title()}" for name in built_in}
     if model not in known and ":" not in model:
-        raise UsageError(unknown("model", model, known) + " A class of your own is module:Class.")
+        raise UsageError(unknown("model", model, known) + " A language model is lm:NAME, and your own module:Class.")
     cls = import_class(known.get(model, model))
     if not issubclass(cls, nn.Module):
         raise UsageError(f"{model} must be a torch.nn.Module (an encoder) or a reelcache.Captioner.")
@@ -55,4 +66,4 @@ def build_captioner(
 ) -> Captioner:
     captioner = captioner_class(model)(inputs, settings, len(vocabulary))
     captioner.specials = vocabulary.specials
-    return captioner
+    return Hinted(captioner, inputs, settings, len(vocabulary)) if settings.word_prior or settings.retrieve else captioner

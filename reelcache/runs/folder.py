@@ -30,7 +30,8 @@ class ModelInput:
     """One stored feature as a model sees it.
 
     ``width`` is that of a context or region vector, ``attention_width`` that of a frame or map cell to attend to
-    (0 for none), and ``labels`` the number of concept classes or graph node labels.
+    (0 for none), and ``labels`` the number of concept classes or graph node labels. The word prior reads those
+    that are ``joint``.
     """
 
     name: str
@@ -38,6 +39,7 @@ class ModelInput:
     width: int = 0
     attention_width: int = 0
     labels: int = 0
+    joint: bool = False
 
 
 def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:

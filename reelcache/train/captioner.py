@@ -1,10 +1,10 @@
-"""``train_captioner``: trains any captioner from a store alone."""
+"""Trains any captioner from a store alone."""
 
 import dataclasses
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ from reelcache.train.captioning_task import captioning_task
 from reelcache.train.continuing import grown_vocabulary, learnt_by, resumed_run, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.roles import choose_inputs, made_from_captions
-from reelcache.train.loop.fit import Fit, training_on
+from reelcache.train.loop.fit import Fit, Metrics, training_on
+from reelcache.train.hints import EmbedWords
+from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.train.trained import TrainedRun, own_source
 
 logger = logging.getLogger(__name__)
@@ -47,29 +49,26 @@ class TrainingSummary:
     best: dict[str, float]
 
 
-def train_captioner(
+def train_from_store(
     store: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    model: str = "lstm",
-    features: Sequence[str] = (),
-    init: str | os.PathLike[str] | None = None,
-    settings: Mapping[str, Any] | None = None,
-    device: str = "auto",
-    trust_code: bool = False,
-    progress: Progress = silent,
+    model: str,
+    features: Sequence[str],
+    init: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    device: str,
+    trust_code: bool,
+    progress: Progress,
+    on_epoch: Callable[[Metrics], None] | None,
+    embed_words: EmbedWords,
 ) -> TrainingSummary:
-    """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch of best validation CIDEr.
-
-    ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
-    ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
-    that run. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
-    """
+    """The work of ``train_captioner``, which describes the arguments."""
     start = None if init is None else TrainedRun.open(init, trust_code=trust_code)
     if start is not None and start.model != model:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     code = start.code if start else model
-    chosen = _settings(code, settings or {}, start)
+    chosen = _settings(code, settings, start)
     target, source = choose_device(device), open_store(store)
     if start is not None:
         if features and set(features) != set(start.features):
@@ -105,9 +104,10 @@ def train_captioner(
         )
         with training_on(target, chosen.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
-            fit = Fit(captioning_task(run, source, network, statistics, train, val), chosen, run.folder, progress)
+            task = captioning_task(run, source, network, statistics, train, val, embed_words)
+            fit = Fit(task, chosen, run.folder, progress)
             run.write(_fixed_files(run, source, learnt))
-            best = fit.run()
+            best = fit.run(on_epoch)
     return TrainingSummary(run.folder, len(fit.history), best)
 
 
@@ -127,7 +127,9 @@ def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt) -> dict[str, byt
     if source := own_source(run.code):
         files[MODEL_SOURCE] = source
     for name in run.features:
-        files |= {f"{FEATURE_WEIGHTS}/{name}/{file}": data for file, data in attached_weights(store, name).items()}
+        for file, data in attached_weights(store, name).items():
+            if not file.startswith(WORD_FILES):
+                files[f"{FEATURE_WEIGHTS}/{name}/{file}"] = data
     return files
 
 

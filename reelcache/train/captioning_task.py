@@ -10,6 +10,8 @@ import torch
 from reelcache.cache_schema.store import Store
 from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner
+from reelcache.models.hints.hinted import Hinted
+from reelcache.train.hints import EmbedWords, fill_priors, fill_retrieval
 from reelcache.runs.folder import WEIGHTS, epoch_rank
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
@@ -27,7 +29,7 @@ _BATCH_VIDEOS = 32
 
 
 def captioning_task(
-    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus
+    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus, embed: EmbedWords
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
     videos = VideoTable(store, run.inputs, train.ids, settings, device)
@@ -35,6 +37,9 @@ def captioning_task(
         statistics = videos.statistics() if settings.standardise else {}
     videos.standardise(statistics)
     captions = CaptionTable(train, run.vocabulary, settings.max_words)
+    if isinstance(model, Hinted):
+        fill_priors(model, run, store, train, videos, statistics, embed)
+        fill_retrieval(model, train, videos, captions)
     # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
     size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
     reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"

@@ -24,7 +24,7 @@ from reelcache.train.trained import TrainedRun
 
 logger = logging.getLogger(__name__)
 
-_FREE_ON_RESUME = ("epochs", "patience", "cuda_graphs", "tensorboard")
+_FREE_ON_RESUME = ("epochs", "patience", "bfloat16", "cuda_graphs", "tensorboard")
 
 
 def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
@@ -112,6 +112,8 @@ def started_from(start: TrainedRun, run: TrainedRun, device: torch.device) -> tu
     model, weights = run.build().to(device), old.state_dict()
     for name, target in model.state_dict().items():
         value = weights[name]
+        if not target.numel():  # A table of hints, which is filled from the new data.
+            continue
         for axis in (axis for axis in range(value.dim()) if value.shape[axis] != target.shape[axis]):
             filler = value.amin(axis, keepdim=True) if value.dim() == 1 else value.mean(axis, keepdim=True)
             value = torch.cat([value, *[filler] * (target.shape[axis] - value.shape[axis])], axis)

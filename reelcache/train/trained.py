@@ -12,7 +12,7 @@ import torch
 
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
-from reelcache.models.registry import build_captioner, captioner_class, foreign_keys
+from reelcache.models.registry import build_captioner, captioner_class, foreign_keys, is_own_class
 from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES
 from reelcache.models.settings.training import CaptionerSettings
 from reelcache.models.vocabulary import Vocabulary
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 def own_source(model: str) -> bytes | None:
     """The file that defines a ``module:Class`` that has been imported, unless it is an installed package's."""
-    file = getattr(sys.modules.get(model.partition(":")[0]), "__file__", None) if ":" in model else None
+    file = getattr(sys.modules.get(model.partition(":")[0]), "__file__", None) if is_own_class(model) else None
     if not file or not file.endswith((".py", MODEL_SOURCE)) or not os.path.isfile(file):
         return None
     installed = Path(file).is_relative_to(sysconfig.get_path("purelib"))
@@ -46,8 +46,8 @@ class TrainedRun(Run):
     @cached_property
     def code(self) -> str:
         """The name under which its captioner is found in this process. All use of that class goes through here."""
-        module, colon, name = self.model.partition(":")
-        if not colon:
+        module, _, name = self.model.partition(":")
+        if not is_own_class(self.model) and not (name and MODEL_SOURCE in self.files):
             return self.model
         if self.trust_code and MODEL_SOURCE in self.files:
             carried = ModuleType(f"reelcache_carried_{self.files[MODEL_SOURCE]}")

@@ -11,7 +11,7 @@ from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.extraction import extract_features
-from reelcache.train.captioner import train_captioner
+from reelcache.workflows.training import train_captioner
 from reelcache.train.concepts.classes import SHIPPED_SYNONYMS, head_nouns, read_classes, read_groups, top_classes
 from reelcache.train.concepts.stages import train_concepts
 

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos
+from reelcache.models.decoders.transformer import split_heads
 from reelcache.models.settings.shape import ModelSettings
-
-_ATTENTION_HEADS = 8
 
 
 class Encoded(NamedTuple):
@@ -114,18 +113,14 @@ class _Attention(nn.Module):
     def prepare(self, memory: Tensor, mask: Tensor) -> Context:
         # A video with nothing to attend to reads its zeroed rows, as a softmax over none would be NaN.
         keys, values = (self.key_value(memory) * mask[..., None]).chunk(2, dim=-1)
-        return {"keys": _split_heads(keys), "values": _split_heads(values), "mask": mask | ~mask.any(1, keepdim=True)}
+        return {"keys": split_heads(keys), "values": split_heads(values), "mask": mask | ~mask.any(1, keepdim=True)}
 
     def read(self, states: Tensor, context: Context) -> Tensor:
         """(N, T, H) to (N, T, H)."""
         read = functional.scaled_dot_product_attention(
-            _split_heads(self.query(states)), context["keys"], context["values"], context["mask"][:, None, None]
+            split_heads(self.query(states)), context["keys"], context["values"], context["mask"][:, None, None]
         )
         return read.transpose(1, 2).flatten(2)
 
     def merge(self, states: Tensor, read: Tensor) -> Tensor:
         return states + self.mix(torch.cat([states, read], dim=-1))
-
-
-def _split_heads(rows: Tensor) -> Tensor:
-    return rows.unflatten(-1, (_ATTENTION_HEADS, -1)).transpose(1, 2)

@@ -12,6 +12,8 @@ class ModelSettings:
     standardise: bool = True
     attention: bool = False
     attention_frames: int = 16
+    word_prior: bool = False
+    retrieve: int = 0
     min_count: int | None = None
     max_words: int = 28
 
@@ -19,6 +21,7 @@ class ModelSettings:
         require_within(self, 8, 8192, "hidden")
         require_within(self, 0, 0.95, "dropout")
         require_within(self, 1, 1000, "attention_frames", "min_count")
+        require_within(self, 0, 100, "retrieve")
         require_within(self, 1, 200, "max_words")
         if self.hidden % 8:
             raise ValueError(f"hidden={self.hidden} must be a multiple of 8.")

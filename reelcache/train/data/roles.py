@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.word_vectors import has_text_side
 from reelcache.errors import ReelcacheError
 from reelcache.models.registry import captioner_class
 from reelcache.models.settings.shape import ModelSettings
@@ -60,7 +61,12 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
     if wanted["context"] == "one":
         context = [the_one(context, f"the vector that {model} reads")]
     inputs = [_context(store[name], settings) for name in context]
-    if settings.attention and not any(entry.attention_width for entry in inputs):
+    if settings.word_prior and not any(entry.joint for entry in inputs):
+        raise ReelcacheError(
+            "word_prior=true needs a feature with a text side, such as hf:google/siglip2-base-patch16-224,pool=joint."
+        )
+    by_default = captioner_class(model).Settings.attention
+    if settings.attention and not by_default and not any(entry.attention_width for entry in inputs):
         raise ReelcacheError("attention=true needs a feature with several frames, or one with output=maps.")
     roles = [role for role, how in wanted.items() if how != "unused" and (how != "if named" or role in types.values())]
     if "concepts" in roles:
@@ -95,4 +101,5 @@ def _context(feature: Feature, settings: ModelSettings) -> ModelInput:
         maps or any(len(item["values"]) > 1 for _, item in feature.read_many(feature.ids, ["values"]))
     )
     width = _row_shape(feature, "pooled")[0] if "pooled" in feature.fields else shape[0]
-    return ModelInput(name=feature.name, role="context", width=width, attention_width=shape[0] if attend else 0)
+    joint = settings.word_prior and has_text_side(feature.provenance)
+    return ModelInput(name=feature.name, role="context", width=width, attention_width=shape[0] * attend, joint=joint)

@@ -98,7 +98,7 @@ class Fit:
     def best(self) -> Metrics:
         return max(self.history, key=self._task.rank) if self._task.validate else self.history[-1]
 
-    def run(self) -> Metrics:
+    def run(self, on_epoch: Callable[[Metrics], None] | None = None) -> Metrics:
         """Train until done, leave the best weights in the model, and return that epoch's metrics."""
         self._folder.mkdir(parents=True, exist_ok=True)
         if (self._folder / CHECKPOINT).exists():
@@ -114,6 +114,8 @@ class Fit:
                 self._save()
                 save_after = started + (time.monotonic() - started) / _SAVING_SHARE
             self._report(metrics)
+            if on_epoch is not None:
+                on_epoch(dict(metrics))
         if self._board is not None:
             self._board.close()
         self._task.model.load_state_dict(self._best)

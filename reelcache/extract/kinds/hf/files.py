@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.kinds.hf.quiet import quietly
+from reelcache.quiet import quietly
 from reelcache.extract.weights import Origin
 
 CONFIG = "config.json"

@@ -11,7 +11,7 @@ from reelcache.extract.faults import refusing
 from reelcache.extract.inputs import Geometry, Interpolation
 from reelcache.extract.kinds.backbone import Preprocessing
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.extract.kinds.hf.quiet import quietly
+from reelcache.quiet import quietly
 from reelcache.extract.media.frames.resizing import fit
 from reelcache.extract.trials import texture
 from reelcache.extract.weights import Origin

@@ -10,7 +10,7 @@ from reelcache.errors import UsageError
 from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Audio
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.extract.kinds.hf.quiet import quietly
+from reelcache.quiet import quietly
 from reelcache.extract.kinds.hf.sound import padded_rows
 from reelcache.extract.weights import Origin
 

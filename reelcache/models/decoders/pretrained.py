@@ -1,0 +1,70 @@
+"""A pretrained language model's files and tokens. No code from its folder runs."""
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from reelcache.errors import ReelcacheError, import_extra
+from reelcache.eval.tokenizer import join_tokens, tokenize
+from reelcache.models.vocabulary import Specials, Vocabulary
+from reelcache.quiet import quietly
+
+_TOKENS_PER_WORD = 2
+
+
+def load_part(loader: str, name: str, **options: Any) -> Any:
+    cls = getattr(import_extra("transformers", extra="hf"), loader)
+    try:
+        with quietly():
+            return cls.from_pretrained(os.path.expanduser(name), trust_remote_code=False, **options)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ReelcacheError(f"lm:{name} cannot be loaded as a causal language model: {cause}") from error
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(name: str) -> Any:
+    tokenizer = load_part("AutoTokenizer", name)
+    if tokenizer.eos_token_id is None or len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
+        raise ReelcacheError(f"lm:{name} needs its own tokenizer, with a token that ends a text.")
+    return tokenizer
+
+
+class Pieces(Vocabulary):
+    """The tokens of the model ``name``, which can spell words that no training caption has."""
+
+    name: ClassVar[str]
+    tokens_are_words = False
+
+    def __init__(self, words: Sequence[str] = ()) -> None:
+        tokenizer = self._tokenizer = _tokenizer(self.name)
+        self.words = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+        if words and list(words) != self.words:
+            raise ReelcacheError(f"lm:{self.name} has other tokens than when the run was trained.")
+        end = tokenizer.eos_token_id
+        start = end if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        self.specials = Specials(end, start, never=tuple(sorted(set(tokenizer.all_special_ids) - {end})))
+
+    @classmethod
+    def count(cls, captions: Sequence[Sequence[str]], min_count: int | None) -> Self:
+        return cls()
+
+    def max_tokens(self, max_words: int) -> int:
+        return _TOKENS_PER_WORD * max_words
+
+    def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
+        # The leading space gives the first word the same tokens as it has elsewhere.
+        texts = [" " + join_tokens(caption[:max_words]) for caption in captions]
+        rows = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+        rows = [row[: self.max_tokens(max_words)] for row in rows]
+        ids = np.full((len(rows), max(map(len, rows)) + 1), self.specials.end, np.int64)
+        for target, row in zip(ids, rows, strict=True):
+            target[: len(row)] = row
+        return ids
+
+    def decode(self, ids: Any) -> list[str]:
+        ids = [*ids, self.specials.end]
+        return list(tokenize(self._tokenizer.decode(ids[: ids.index(self.specials.end)])))

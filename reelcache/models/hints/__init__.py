@@ -1,0 +1,1 @@
+"""What shifts any caption decoder's logits: the word prior, and the captions of similar videos."""

@@ -1,0 +1,67 @@
+"""Fills a hinted captioner's tables from its training data."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.word_vectors import cache_words, cached_words
+from reelcache.errors import ReelcacheError
+from reelcache.models.hints.hinted import Hinted
+from reelcache.models.vocabulary import Vocabulary
+from reelcache.train.data.caption_table import CaptionTable
+from reelcache.train.data.corpus import Corpus
+from reelcache.train.data.videos import Statistics, VideoTable
+from reelcache.train.trained import TrainedRun
+
+logger = logging.getLogger(__name__)
+
+EmbedWords = Callable[[Store, str, Sequence[str], str, bool], np.ndarray]
+"""Runs the named feature's text side on a device, in bfloat16 if allowed. The trainer itself loads no backbone."""
+
+
+def fill_priors(
+    model: Hinted, run: TrainedRun, store: Store, train: Corpus, videos: VideoTable, statistics: Statistics, embed: EmbedWords
+) -> None:
+    tokens = _single_tokens(run, train) if model.joint else {}
+    for name, prior in zip(model.joint, model.priors, strict=True):
+        known = cached_words(store, name)
+        if missing := [word for word in tokens if word not in known]:
+            logger.info("Embedding %d words with the text side of %s", len(missing), name)
+            with torch.random.fork_rng(devices=[]):  # Training goes the same whether or not they were cached.
+                rows = embed(store, name, missing, str(videos.device), run.settings.bfloat16)
+            known |= (added := dict(zip(missing, rows.astype(np.float16), strict=True)))
+            try:
+                cache_words(store, name, added)
+            except (ReelcacheError, OSError) as error:
+                logger.warning("The store cannot keep these embeddings for the next training: %s", error)
+        fields = videos.tensors[name]
+        embeddings = torch.from_numpy(np.stack([known[word] for word in tokens])).float()
+        spread = statistics[name][1] if name in statistics else 1.0
+        vectors = fields["vector"][fields["present"]].cpu()
+        prior.learn(vectors, embeddings, torch.tensor(list(tokens.values())), spread)  # type: ignore[operator]
+
+
+def _single_tokens(run: TrainedRun, train: Corpus) -> dict[str, int]:
+    """The words that are one token each. A language model may spell others in pieces, which get no prior."""
+    vocabulary = run.vocabulary
+    words = (vocabulary if vocabulary.tokens_are_words else Vocabulary.count(train.flat, run.settings.min_count)).words
+    ids, specials = vocabulary.encode([[word] for word in words], 1), vocabulary.specials
+    single = (ids[:, 1] == specials.end) & ~np.isin(ids[:, 0], [specials.end, *specials.never])
+    by_token = {int(ids[row, 0]): words[row] for row in np.flatnonzero(single)}
+    return {word: token for token, word in by_token.items()}
+
+
+def fill_retrieval(model: Hinted, train: Corpus, videos: VideoTable, captions: CaptionTable) -> None:
+    if model.retrieval is None:
+        return
+    grid = captions.by_video(np.arange(len(train.ids)))
+    ended = grid == captions.specials.end
+    real = (ended.cumsum(axis=2) == ended) & (np.arange(grid.shape[1]) < captions.counts[:, None])[..., None]
+    model.retrieval.learn(
+        [videos.tensors[name]["vector"] for name in model.contexts],
+        torch.from_numpy(np.unique(train.items, return_inverse=True)[1]),
+        torch.from_numpy(np.where(real, grid, -1)),
+    )

@@ -1,0 +1,43 @@
+"""``train_captioner``: the trainer, with a text side at hand for the words that a store has not yet cached."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.store import Store
+from reelcache.progress import Progress, silent
+from reelcache.train.captioner import TrainingSummary, train_from_store
+
+
+def train_captioner(
+    store: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    model: str = "lstm",
+    features: Sequence[str] = (),
+    init: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+    progress: Progress = silent,
+    on_epoch: Callable[[dict[str, float]], None] | None = None,
+) -> TrainingSummary:
+    """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch of best validation CIDEr.
+
+    ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
+    ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
+    that run. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
+    ``on_epoch`` is called with each new line of ``metrics.jsonl``.
+    """
+    return train_from_store(
+        store, out, model=model, features=features, init=init, settings=settings or {}, device=device,
+        trust_code=trust_code, progress=progress, on_epoch=on_epoch, embed_words=_embed_words,
+    )
+
+
+def _embed_words(store: Store, name: str, words: Sequence[str], device: str, bfloat16: bool) -> np.ndarray:
+    from reelcache.extract.text_side import embed_words
+
+    return embed_words(store, name, words, device=device, bfloat16=bfloat16)
