@@ -1,24 +1,15 @@
 """``search_store``: ranks a store's items by how well their best moment matches a text."""
 
-import functools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from reelcache.cache_schema.blocks import read_blocks
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.extract.backends.rows import each
-from reelcache.extract.binding import spec_of
-from reelcache.extract.faults import refusing
-from reelcache.extract.kinds.hf.text import HfText
-from reelcache.extract.registry import Spec
 from reelcache.extract.text_side import embed_texts
-from reelcache.extract.weights import digest_weights, locate_weights
 
 _ADVICE = "Extract a feature such as look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1."
 

@@ -36,7 +36,9 @@ def embed_words(store: Store, name: str, words: Sequence[str], *, device: str, b
     provenance = store[name].provenance
     if provenance.has_random_weights:
         raise ReelcacheError(f"{name!r} has random weights, so a word prior would mean nothing.")
-    frame = {"Audio": "the sound of {}.", "Windows": "a video of {}."}.get((provenance.media_input or {}).get("type", ""), "a photo of {}.")
+    frame = {"Audio": "the sound of {}.", "Windows": "a video of {}."}.get(
+        (provenance.media_input or {}).get("type", ""), "a photo of {}."
+    )
     try:
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16 and device == "cpu" and cpu_has_bfloat16()):
             return embed_texts(store, name, list(map(frame.format, words)), device=device)
@@ -60,6 +62,11 @@ def _text_side(name: str, kind: str, options: tuple, digest: str, device: str) -
 
     @torch.no_grad()
     def embed(texts: Sequence[str]) -> np.ndarray:
-        return network(each(extractor.prepare(texts), lambda tokens: torch.from_numpy(tokens).to(device)))["values"].float().cpu().numpy()
+        return (
+            network(each(extractor.prepare(texts), lambda tokens: torch.from_numpy(tokens).to(device)))["values"]
+            .float()
+            .cpu()
+            .numpy()
+        )
 
     return embed

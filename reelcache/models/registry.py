@@ -10,11 +10,11 @@ from torch import nn
 from reelcache.errors import UsageError, unknown
 from reelcache.models import captioners
 from reelcache.models.captioner import Captioner
+from reelcache.models.decoders.language import language_captioner
 from reelcache.models.decoders.lstm import LstmCaptioner
 from reelcache.models.hints.hinted import Hinted
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.models.vocabulary import Vocabulary
-from reelcache.models.decoders.language import language_captioner
 from reelcache.runs.code import module_places
 from reelcache.runs.folder import ModelInput
 from reelcache.settings import import_class, option_names
@@ -66,4 +66,6 @@ def build_captioner(
 ) -> Captioner:
     captioner = captioner_class(model)(inputs, settings, len(vocabulary))
     captioner.specials = vocabulary.specials
-    return Hinted(captioner, inputs, settings, len(vocabulary)) if settings.word_prior or settings.retrieve else captioner
+    return (
+        Hinted(captioner, inputs, settings, len(vocabulary)) if settings.word_prior or settings.retrieve else captioner
+    )

@@ -16,12 +16,13 @@ from reelcache.cache_schema.attachments import attached_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class, foreign_keys
 from reelcache.models.settings.graphs import GraphSettings
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
-from reelcache.progress import Progress, silent
+from reelcache.progress import Progress
 from reelcache.runs.folder import FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
 from reelcache.settings import build, option_names
@@ -29,9 +30,8 @@ from reelcache.train.captioning_task import captioning_task
 from reelcache.train.continuing import grown_vocabulary, learnt_by, resumed_run, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.roles import choose_inputs, made_from_captions
-from reelcache.train.loop.fit import Fit, Metrics, training_on
 from reelcache.train.hints import EmbedWords
-from reelcache.cache_schema.word_vectors import WORD_FILES
+from reelcache.train.loop.fit import Fit, Metrics, training_on
 from reelcache.train.trained import TrainedRun, own_source
 
 logger = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from reelcache.cache_schema.store import Store
 from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner
 from reelcache.models.hints.hinted import Hinted
-from reelcache.train.hints import EmbedWords, fill_priors, fill_retrieval
 from reelcache.runs.folder import WEIGHTS, epoch_rank
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 from reelcache.train.data.videos import Statistics, VideoTable
+from reelcache.train.hints import EmbedWords, fill_priors, fill_retrieval
 from reelcache.train.loop.checkpoint import save_tensors
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch
@@ -29,7 +29,13 @@ _BATCH_VIDEOS = 32
 
 
 def captioning_task(
-    run: TrainedRun, store: Store, model: Captioner, statistics: Statistics | None, train: Corpus, val: Corpus, embed: EmbedWords
+    run: TrainedRun,
+    store: Store,
+    model: Captioner,
+    statistics: Statistics | None,
+    train: Corpus,
+    val: Corpus,
+    embed: EmbedWords,
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
     videos = VideoTable(store, run.inputs, train.ids, settings, device)

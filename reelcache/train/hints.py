@@ -23,7 +23,13 @@ EmbedWords = Callable[[Store, str, Sequence[str], str, bool], np.ndarray]
 
 
 def fill_priors(
-    model: Hinted, run: TrainedRun, store: Store, train: Corpus, videos: VideoTable, statistics: Statistics, embed: EmbedWords
+    model: Hinted,
+    run: TrainedRun,
+    store: Store,
+    train: Corpus,
+    videos: VideoTable,
+    statistics: Statistics,
+    embed: EmbedWords,
 ) -> None:
     tokens = _single_tokens(run, train) if model.joint else {}
     for name, prior in zip(model.joint, model.priors, strict=True):

@@ -13,10 +13,10 @@ from reelcache.extract.exchange.graph_import import import_scene_graphs
 from reelcache.extract.extraction import extract_features
 from reelcache.progress import Progress, silent
 from reelcache.report.page import write_report
-from reelcache.workflows.training import train_captioner
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import Evaluation, evaluate_run
 from reelcache.workflows.shapes import SHAPES, render_clips, write_true_graphs
+from reelcache.workflows.training import train_captioner
 
 logger = logging.getLogger(__name__)
 

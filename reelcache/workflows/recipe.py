@@ -18,11 +18,11 @@ from reelcache.extract.extraction import ExtractionSummary, extract_features
 from reelcache.progress import Progress, silent
 from reelcache.runs.results import split_digest
 from reelcache.seals import digest, sealed, unsealed
-from reelcache.workflows.training import train_captioner
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
 from reelcache.train.trained import TrainedRun
 from reelcache.workflows.recipe_file import Steps, folder_name, read_recipe
+from reelcache.workflows.training import train_captioner
 
 logger = logging.getLogger(__name__)
 

@@ -32,8 +32,17 @@ def train_captioner(
     ``on_epoch`` is called with each new line of ``metrics.jsonl``.
     """
     return train_from_store(
-        store, out, model=model, features=features, init=init, settings=settings or {}, device=device,
-        trust_code=trust_code, progress=progress, on_epoch=on_epoch, embed_words=_embed_words,
+        store,
+        out,
+        model=model,
+        features=features,
+        init=init,
+        settings=settings or {},
+        device=device,
+        trust_code=trust_code,
+        progress=progress,
+        on_epoch=on_epoch,
+        embed_words=_embed_words,
     )
 
 

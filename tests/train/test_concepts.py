@@ -11,9 +11,9 @@ from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.extraction import extract_features
-from reelcache.workflows.training import train_captioner
 from reelcache.train.concepts.classes import SHIPPED_SYNONYMS, head_nouns, read_classes, read_groups, top_classes
 from reelcache.train.concepts.stages import train_concepts
+from reelcache.workflows.training import train_captioner
 
 SETTINGS = {"hidden": 32, "dropout": 0, "attention_rate": 0.01, "attention_epochs": 20, "frames": 2}
 SETTINGS |= {"localizer_width": 16, "localizer_rate": 0.01, "localizer_epochs": 20}

@@ -10,10 +10,10 @@ from toy_store import SMALL, animal_of, hidden_animal, make_map_store, make_toy_
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.workflows.training import train_captioner
 from reelcache.train.data.maps import MapTable
 from reelcache.train.evaluate import evaluate_run
 from reelcache.train.loop.checkpoint import load_tensors
+from reelcache.workflows.training import train_captioner
 
 
 def train(store, out, device="cpu", model="lstm", features=(), init=None, progress=lambda *_: None, **settings):

@@ -12,7 +12,7 @@ from reelcache.devices import cpu_has_bfloat16, is_device_fault, is_out_of_memor
 from reelcache.extract.backends import forms
 from reelcache.extract.backends.check import agree, telling_rows
 from reelcache.extract.backends.forms import Form
-from reelcache.extract.backends.precision import half_copy
+from reelcache.extract.backends.precision import bfloat16_copy, half_copy
 from reelcache.extract.backends.rows import count_of, shape_of, take
 from reelcache.extract.backends.transfer import download
 from reelcache.extract.backends.turns import alone
@@ -37,16 +37,17 @@ class FormChooser:
         self._compiled: dict[tuple, Form] = {}
         self._compiling_tried = self._distrusted = False
         self._traceable = defines(extractor, "network") and extractor.traceable
-        may_round = defines(extractor, "network") and extractor.half_precision
-        self._bfloat16 = bfloat16 and may_round and device.type == "cpu" and cpu_has_bfloat16()
+        self._mixed: list[Form] = []
         if not defines(extractor, "network"):
             self.plain = self._eager = Form("plain", "float32", extractor.forward)
             return
         with alone(), seeded():
             network = extractor.network().eval().requires_grad_(False).to(device)
         self.plain = self._eager = Form("plain", "float32", network)
-        if may_round and device.type == "cuda" and (half := half_copy(network)) is not None:
+        if extractor.half_precision and device.type == "cuda" and (half := half_copy(network)) is not None:
             self._eager = Form("eager", "float16", half)
+        if extractor.half_precision and device.type == "cpu" and bfloat16 and cpu_has_bfloat16():
+            self._mixed = [forms.mixed(bfloat16_copy(network))]
 
     @property
     def wants_steady_shapes(self) -> bool:
@@ -86,7 +87,7 @@ class FormChooser:
         return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
     def _first_choice(self, rows: Any) -> Form:
-        builders: list[Callable[[], Form]] = [lambda: forms.mixed(self.plain.run)] if self._bfloat16 else []
+        builders: list[Callable[[], Form]] = [lambda: self._mixed[0]] if self._mixed else []
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
             builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))

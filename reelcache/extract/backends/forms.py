@@ -20,7 +20,7 @@ def mixed(network: Callable[[Any], dict[str, Tensor]]) -> Form:
     """For a CPU: products and convolutions in bfloat16, and all else in float32."""
 
     def run(batch: Any) -> dict[str, Tensor]:
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             return network(batch)
 
     return Form("eager", "bfloat16", run)

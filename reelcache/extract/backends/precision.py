@@ -1,4 +1,4 @@
-"""The float16 copy of a network."""
+"""The copies of a network in half precision."""
 
 import copy
 from itertools import chain
@@ -25,3 +25,20 @@ def half_copy(network: nn.Module) -> nn.Module | None:
                 return None
             tensor.data = half.contiguous(memory_format=_LAYOUTS.get(half.dim(), torch.contiguous_format))
     return network
+
+
+def bfloat16_copy(network: nn.Module) -> nn.Module:
+    """For running under autocast, which would otherwise round the linear layers' weights again for every batch."""
+    network = copy.deepcopy(network)
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            layer.bfloat16()
+        elif isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+            layer.register_forward_pre_hook(_tokens_first_in_memory)
+    return network
+
+
+def _tokens_first_in_memory(_: nn.Module, inputs: tuple) -> tuple:
+    """Else torch copies the layer's weights for each token, which costs SigLIP as much as six of its blocks."""
+    laid_out = [rows.transpose(0, 1).contiguous().transpose(0, 1) for rows in inputs[:3]]
+    return (*laid_out, *inputs[3:])

@@ -52,7 +52,9 @@ class Transformer(Captioner):
         if rows is not None:
             memory, mask = torch.cat([memory, rows], dim=1), torch.cat([mask, real], dim=1)
         memory = functional.layer_norm(memory, memory.shape[-1:])
-        memories = {f"memory{number}": layer.get_submodule("memory")(memory) for number, layer in enumerate(self.layers)}
+        memories = {
+            f"memory{number}": layer.get_submodule("memory")(memory) for number, layer in enumerate(self.layers)
+        }
         return memories | {"mask": mask}
 
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:

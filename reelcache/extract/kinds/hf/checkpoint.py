@@ -8,8 +8,8 @@ from typing import Any, Literal
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.extract.faults import refusing
 from reelcache.extract.kinds.hf.files import CONFIG, HubModel
-from reelcache.quiet import quietly
 from reelcache.extract.weights import RANDOM, locate_weights
+from reelcache.quiet import quietly
 
 Modality = Literal["image", "video", "sound", "text"]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcache.errors import ReelcacheError
-from reelcache.quiet import quietly
 from reelcache.extract.weights import Origin
+from reelcache.quiet import quietly
 
 CONFIG = "config.json"
 PROCESSORS = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")

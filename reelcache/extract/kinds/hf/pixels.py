@@ -11,10 +11,10 @@ from reelcache.extract.faults import refusing
 from reelcache.extract.inputs import Geometry, Interpolation
 from reelcache.extract.kinds.backbone import Preprocessing
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.quiet import quietly
 from reelcache.extract.media.frames.resizing import fit
 from reelcache.extract.trials import texture
 from reelcache.extract.weights import Origin
+from reelcache.quiet import quietly
 
 _PILLOW_FILTERS: dict[int, Interpolation] = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _TRIAL_SIZES = ((300, 420), (420, 300))

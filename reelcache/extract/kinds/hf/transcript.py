@@ -10,9 +10,9 @@ from reelcache.errors import UsageError
 from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Audio
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
-from reelcache.quiet import quietly
 from reelcache.extract.kinds.hf.sound import padded_rows
 from reelcache.extract.weights import Origin
+from reelcache.quiet import quietly
 
 if TYPE_CHECKING:
     from torch import nn
