@@ -36,3 +36,4 @@ from .workflows.caption import caption_files as caption_files
 from .workflows.demo import run_demo as run_demo
 from .workflows.recipe import run_recipe as run_recipe
 from .workflows.training import train_captioner as train_captioner
+from .runs.ensembles import ensemble_runs as ensemble_runs

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from reelcache.cli import captions, doctor, exchange, extract, search, store, train, workflows
+from reelcache.cli import captions, doctor, ensemble, exchange, extract, search, store, train, workflows
 from reelcache.cli.allocator import keep_freed_memory
 from reelcache.cli.printing import note, silence
 from reelcache.cli.progress import show_log
@@ -42,6 +42,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": exchange.export,
     "concepts": train.concepts,
     "train": train.train,
+    "ensemble": ensemble.ensemble,
     "evaluate": train.evaluate,
     "score": captions.score,
     "compare": captions.compare,

@@ -23,7 +23,7 @@ from reelcache.models.registry import captioner_class, foreign_keys
 from reelcache.models.settings.graphs import GraphSettings
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.progress import Progress
-from reelcache.runs.folder import FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
+from reelcache.runs.folder import ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
 from reelcache.settings import build, option_names
 from reelcache.train.captioning_task import captioning_task
@@ -65,6 +65,8 @@ def train_from_store(
 ) -> TrainingSummary:
     """The work of ``train_captioner``, which describes the arguments."""
     start = None if init is None else TrainedRun.open(init, trust_code=trust_code)
+    if ENSEMBLE in (model, start and start.model):
+        raise UsageError("An ensemble is not trained. Train its members, and join them with `reelcache ensemble`.")
     if start is not None and start.model != model:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     code = start.code if start else model

@@ -1,6 +1,7 @@
 """Captions a store's items with a trained run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.captioner import Captioner
+from reelcache.eval.tokenizer import join_tokens
+from reelcache.models.ensemble import Ensemble
 from reelcache.models.search import beam_search
 from reelcache.models.settings.training import MAX_BEAM
 from reelcache.train.data.caption_table import in_batches
@@ -19,6 +22,16 @@ from reelcache.train.trained import TrainedRun
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
 
 
+class _Tables:
+    """The same items as each member of an ensemble reads them."""
+
+    def __init__(self, tables: Sequence[VideoTable]) -> None:
+        self._tables, self.ids, self.device = tables, tables[0].ids, tables[0].device
+
+    def batches(self, rows: Sequence[np.ndarray]) -> Iterator[Any]:
+        return zip(*(table.batches(rows) for table in self._tables), strict=True)
+
+
 def choose_beam(run: TrainedRun, beam: int | None) -> int:
     if beam is not None and not 1 <= beam <= MAX_BEAM:
         raise UsageError(f"--beam {beam} must be from 1 to {MAX_BEAM}.")
@@ -26,9 +39,10 @@ def choose_beam(run: TrainedRun, beam: int | None) -> int:
 
 
 @torch.no_grad()
-def search_table(run: TrainedRun, model: Captioner, table: VideoTable, beam: int) -> list[list[str]]:
+def search_table(run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", beam: int) -> list[list[str]]:
     """The words of each of the table's items."""
-    size = _HYPOTHESES_AT_ONCE[table.device.type] // beam // (4 if run.settings.attention else 1)
+    heavy = run.settings.attention or not run.vocabulary.tokens_are_words
+    size = _HYPOTHESES_AT_ONCE[table.device.type] // beam // (4 if heavy else 1)
     captions = []
     for videos in table.batches(in_batches(np.arange(len(table.ids)), max(1, size))):
         context = model.encode(videos)
@@ -46,7 +60,14 @@ def search_table(run: TrainedRun, model: Captioner, table: VideoTable, beam: int
 def predict(run: TrainedRun, store: Store, ids: Sequence[str], *, beam: int, device: str) -> dict[str, str]:
     target = choose_device(device)
     with training_on(target, seed=0):
-        model, statistics = run.load(target)
-        table = VideoTable(store, run.inputs, ids, run.settings, target)
-        table.standardise(statistics)
-        return dict(zip(ids, map(" ".join, search_table(run, model, table, beam)), strict=True))
+        models, tables = [], []
+        for member in run.members:
+            model, statistics = member.load(target)
+            models.append(model)
+            tables.append(VideoTable(store, member.inputs, ids, member.settings, target))
+            tables[-1].standardise(statistics)
+        if len(models) == 1:
+            found = search_table(run, models[0], tables[0], beam)
+        else:
+            found = search_table(run, Ensemble(models), _Tables(tables), beam)
+        return dict(zip(ids, map(join_tokens, found), strict=True))

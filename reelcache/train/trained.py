@@ -17,7 +17,7 @@ from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES
 from reelcache.models.settings.training import CaptionerSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.code import module_places, require_trusted
-from reelcache.runs.folder import DESCRIPTION, MODEL_SOURCE, Run, reading
+from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, MEMBERS, MODEL_SOURCE, WEIGHTS, Run, reading
 from reelcache.seals import digest
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
@@ -44,8 +44,27 @@ class TrainedRun(Run):
         return run
 
     @cached_property
+    def members(self) -> list["TrainedRun"]:
+        """The runs that an ensemble is made of. Any other run is its own only member."""
+        if self.model != ENSEMBLE:
+            return [self]
+        members: list[TrainedRun] = []
+        while f"{MEMBERS}/{len(members)}/{DESCRIPTION}" in self.files or not members:
+            place = f"{MEMBERS}/{len(members)}"
+            self.file(f"{place}/{DESCRIPTION}")
+            member = TrainedRun.open(self.folder / place, trust_code=self.trust_code)
+            if digest(member.weights.content) != self.files.get(f"{place}/{WEIGHTS}") or member.model == ENSEMBLE:
+                raise ReelcacheError(f"{member.weights.path} is not of this ensemble. Copy the run again.")
+            if is_own_class(member.model):
+                require_trusted(self, member.model, trust_code=self.trust_code)
+            members.append(member)
+        return members
+
+    @cached_property
     def code(self) -> str:
         """The name under which its captioner is found in this process. All use of that class goes through here."""
+        if self.model == ENSEMBLE:
+            return self.members[0].code
         module, _, name = self.model.partition(":")
         if not is_own_class(self.model) and not (name and MODEL_SOURCE in self.files):
             return self.model

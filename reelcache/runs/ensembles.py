@@ -1,0 +1,82 @@
+"""``ensemble_runs``: makes one run of several."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.numpy
+
+from reelcache.atomic import alone_in, replace_file
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MEMBERS, VOCABULARY, WEIGHTS, Run
+from reelcache.runs.learnt import UNKNOWN_START, Learnt
+from reelcache.runs.tensor_files import BLANK_SEAL, with_seal
+from reelcache.seals import SEAL, digest
+
+
+def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
+    """Write a run to ``out`` that averages the word probabilities of ``runs``, and searches as the first one does.
+
+    They may differ in model and features, but must have the same vocabulary. ``out`` holds copies of them.
+    """
+    if isinstance(runs, str | os.PathLike) or len(runs) < 2:
+        raise UsageError("An ensemble needs at least two runs.")
+    members = [Run.read(run) for run in runs]
+    first, folder = members[0], Path(out)
+    for member in members:
+        _require_fit(member, members)
+    key = digest([member.weights.digest for member in members])
+    run = Run(
+        folder=folder,
+        model=ENSEMBLE,
+        saved_settings=first.saved_settings,
+        inputs=list({entry.name: entry for member in members for entry in member.inputs}.values()),
+        provenances={name: made for member in members for name, made in member.provenances.items()},
+        data=digest([member.data for member in members]),
+        key=key,
+    )
+    run.stores = first.stores
+    for store in first.local_paths(first.stores)[:1]:
+        run.stores = [os.path.relpath(store, folder.resolve()), str(store)]
+    folder.mkdir(parents=True, exist_ok=True)
+    with alone_in(folder, refusal=f"Another command is using {out}. Wait for it, or choose a new --out."):
+        if (folder / DESCRIPTION).exists() and Run.read(folder).key != key:
+            raise ReelcacheError(f"{out} holds another run. Choose a new --out.")
+        if (folder / WEIGHTS).exists() and not (folder / DESCRIPTION).exists():
+            raise ReelcacheError(f"{out} has {WEIGHTS} but no {DESCRIPTION}. Choose a new --out.")
+        run.write(_files(members))
+        # The members have the weights. This file stands for them, so that a score knows which it came from.
+        record = {"record": json.dumps({"run": key}), SEAL: BLANK_SEAL}
+        if not (folder / WEIGHTS).exists():
+            replace_file(folder / WEIGHTS, with_seal(safetensors.numpy.save({}, record)))
+    return folder
+
+
+def _require_fit(member: Run, members: Sequence[Run]) -> None:
+    if member.model == ENSEMBLE:
+        raise ReelcacheError(f"{member.folder} is an ensemble already. Name the runs that it was made of.")
+    if member.read_tokens() != members[0].read_tokens():
+        raise ReelcacheError(
+            f"{member.folder} has another vocabulary than {members[0].folder}. "
+            "Train them on the same captions, with the same min_count."
+        )
+    for other in members:
+        for name in member.provenances.keys() & other.provenances.keys():
+            if member.provenances[name].fingerprint != other.provenances[name].fingerprint:
+                raise ReelcacheError(f"{member.folder} and {other.folder} read different features named {name!r}.")
+
+
+def _files(members: Sequence[Run]) -> dict[str, bytes]:
+    learnt: Learnt = {"train": [], "val": []}
+    files = {VOCABULARY: members[0].file(VOCABULARY)}
+    for number, member in enumerate(members):
+        own = {name: member.file(name) for name in {DESCRIPTION, VOCABULARY, *member.files}}
+        own[WEIGHTS] = member.weights.content
+        files |= {f"{MEMBERS}/{number}/{name}": content for name, content in sorted(own.items())}
+        for path in sorted(member.folder.glob(f"{FEATURE_WEIGHTS}/*/*")):
+            name = path.relative_to(member.folder).as_posix()
+            files[name] = member.file(name)
+        for role, items in (member.learnt or {UNKNOWN_START: []}).items():
+            learnt[role] = list(dict.fromkeys([*learnt.get(role, ()), *items]))
+    return files | {ITEMS: json.dumps(learnt).encode()}
