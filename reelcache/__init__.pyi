@@ -30,10 +30,10 @@ from .extract.search import search_store as search_store
 from .models.captioner import Captioner as Captioner
 from .models.settings.training import TrainSettings as TrainSettings
 from .report.page import write_report as write_report
+from .runs.ensembles import ensemble_runs as ensemble_runs
 from .train.concepts.stages import train_concepts as train_concepts
 from .train.evaluate import evaluate_run as evaluate_run
 from .workflows.caption import caption_files as caption_files
 from .workflows.demo import run_demo as run_demo
 from .workflows.recipe import run_recipe as run_recipe
 from .workflows.training import train_captioner as train_captioner
-from .runs.ensembles import ensemble_runs as ensemble_runs

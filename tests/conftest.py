@@ -44,6 +44,21 @@ def toy_store(tmp_path_factory):
     return make_toy_store(tmp_path_factory.mktemp("toy") / "store")
 
 
+@pytest.fixture(scope="session")
+def toy_joint_store(tmp_path_factory):
+    from toy_store import add_joint_feature, make_toy_store
+
+    return add_joint_feature(make_toy_store(tmp_path_factory.mktemp("joint") / "store"))
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory):
+    pytest.importorskip("transformers")
+    from tiny_language import save_language_model
+
+    return save_language_model(tmp_path_factory.mktemp("lm"))
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

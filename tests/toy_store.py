@@ -5,7 +5,8 @@ import numpy as np
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
-from reelcache.cache_schema.store import create_store
+from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cache_schema.word_vectors import cache_words
 
 ANIMALS = ["cat", "dog", "fish", "bird"]
 SMALL = {"hidden": 32, "dropout": 0.1, "learning_rate": 0.01, "epochs": 3, "beam": 2, "max_words": 8}
@@ -66,6 +67,20 @@ def make_toy_store(path, items=40, splits=("train",) * 3 + ("val", "test"), form
                 : 2 - (number == 1)
             ]
             writer.annotate(item_id, Annotation(captions, splits[number % len(splits)]))
+    return path
+
+
+def add_joint_feature(path, more_words=()):
+    """``joint`` is like ``look``, with the words of a text side cached: each animal's lies along its signal."""
+    store, random = open_store(path), np.random.default_rng(1)
+    with store.writer() as writer:
+        made = Provenance(kind="hf:toy", type="vectors", settings={"pool": "joint"}, identity={"reader": "pyav"})
+        writer.declare("joint", made)
+        for item_id, record in store["look"].records.items():
+            writer.add("joint", item_id, store["look"].read(item_id), record.source)
+    others = ["a", "the", "is", "moving", "moves", "around", "here", *more_words]
+    words = {word: np.eye(12)[4 + random.integers(8)] for word in others} | dict(zip(ANIMALS, np.eye(12), strict=False))
+    cache_words(store, "joint", words)
     return path
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 
 from reelcache.atomic import alone_in, replace_file
@@ -48,8 +49,8 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
         run.write(_files(members))
         # The members have the weights. This file stands for them, so that a score knows which it came from.
         record = {"record": json.dumps({"run": key}), SEAL: BLANK_SEAL}
-        if not (folder / WEIGHTS).exists():
-            replace_file(folder / WEIGHTS, with_seal(safetensors.numpy.save({}, record)))
+        tensors = {"members/digest": np.frombuffer(key.encode(), np.uint8)}
+        replace_file(folder / WEIGHTS, with_seal(safetensors.numpy.save(tensors, record)))
     return folder
 
 

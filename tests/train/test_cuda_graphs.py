@@ -53,14 +53,16 @@ def trainer(store, model="lstm", features=(), init=None, **settings):
         ("cmg", [], {"objective": "weighted-xe"}),
         ("cmg", [], {"objective": "self-critical", "baseline": "mean"}),
         ("rescap", ["look"], {"objective": "self-critical"}),
+        ("transformer", ["joint", "maps"], {"word_prior": True, "retrieve": 3, "layers": 1}),
+        ("transformer", ["joint"], {"word_prior": True, "retrieve": 3, "objective": "self-critical"}),
     ],
 )
 def test_replayed_steps_give_the_very_weights_of_eager_ones(
-    toy_store, tmp_path, replayed_and_eager, model, features, settings
+    request, tmp_path, replayed_and_eager, model, features, settings
 ):
-    init = None
+    toy_store, init = request.getfixturevalue("toy_joint_store" if "joint" in features else "toy_store"), None
     if settings.get("objective") == "self-critical":
-        init = trainer(toy_store, model, features)(tmp_path / "start", "cpu").run
+        init = trainer(toy_store, model, features, **settings | {"objective": "xe"})(tmp_path / "start", "cpu").run
     assert weights_gap(*replayed_and_eager(trainer(toy_store, model, features, init, **settings))) == 0
 
 
