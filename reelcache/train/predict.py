@@ -9,6 +9,7 @@ import torch
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
+from reelcache.eval.tokenizer import join_tokens
 from reelcache.models.captioner import Captioner
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.search import beam_search
@@ -69,4 +70,4 @@ def predict(run: TrainedRun, store: Store, ids: Sequence[str], *, beam: int, dev
             found = search_table(run, models[0], tables[0], beam)
         else:
             found = search_table(run, Ensemble(models), _Tables(tables), beam)
-        return dict(zip(ids, map(" ".join, found), strict=True))
+        return dict(zip(ids, map(join_tokens, found), strict=True))

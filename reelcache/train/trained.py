@@ -7,6 +7,7 @@ import sysconfig
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 
@@ -93,7 +94,7 @@ class TrainedRun(Run):
     def settings(self) -> CaptionerSettings:
         cls = captioner_class(self.code).Settings
         with reading(self.folder / DESCRIPTION):
-            saved = RELEASED_GRAPH_VALUES | self.saved_settings
+            saved: dict[str, Any] = RELEASED_GRAPH_VALUES | self.saved_settings
             return cls(**{key: value for key, value in saved.items() if key not in foreign_keys(cls)})
 
     @cached_property

@@ -30,7 +30,7 @@ def form_of(step, rows):
     return step.forms.form_for(torch.from_numpy(rows).movedim(-1, 1), pixels=True)
 
 
-def step_of(network, device, rows=64, trace=True):
+def step_of(network, device, rows=64, trace=True, **options):
     @dataclass(frozen=True)
     class Own(Extractor):
         batch_rows, traceable = rows, trace
@@ -39,7 +39,7 @@ def step_of(network, device, rows=64, trace=True):
             return network
 
     recipe = Provenance(kind="own", type="vectors", settings={}, identity={})
-    return BatchStep(BoundExtractor("own", Own(), Frames(fps=1), recipe), torch.device(device))
+    return BatchStep(BoundExtractor("own", Own(), Frames(fps=1), recipe), torch.device(device), **options)
 
 
 ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "eco", "reltr", "detr"]
@@ -249,3 +249,28 @@ def test_a_trace_that_gives_other_numbers_is_not_used(device):
     np.testing.assert_allclose(
         step_of(BakesItsBatchSize(), device)([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5
     )
+
+
+class Pooling(nn.Module):
+    """Ends as SigLIP does. With ``offset``, it takes the difference of two large numbers."""
+
+    def __init__(self, offset):
+        super().__init__()
+        self.project, self.pool = nn.Linear(3, 16), nn.MultiheadAttention(16, 2, batch_first=True)
+        self.offset = offset
+
+    def forward(self, frames):
+        tokens = self.project(frames.flatten(2).transpose(1, 2) / 255) + self.offset - self.offset
+        return {"values": self.pool(tokens[:, :1], tokens, tokens)[0][:, 0]}
+
+
+@pytest.mark.parametrize(
+    ("native", "offset", "precision"), [(True, 0, "bfloat16"), (True, 1000, "float32"), (False, 0, "float32")]
+)
+def test_bfloat16_is_used_where_the_processor_has_it_and_the_numbers_hold(monkeypatch, native, offset, precision):
+    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: native)
+    torch.manual_seed(0)
+    step, rows = step_of(Pooling(offset), "cpu", bfloat16=True), pictures(4)
+    found = step([rows])["values"]
+    assert step.precisions == {precision} and found.dtype == np.float32
+    np.testing.assert_allclose(found, step([rows], plain=True)["values"], atol=0.01)

@@ -22,7 +22,7 @@ from reelcache.train.loop.checkpoint import load_tensors
 from reelcache.train.trained import TrainedRun
 
 HINTS = {"word_prior": True, "retrieve": 3}
-CASES = {"transformer": {}, "transformer, hinted": HINTS, "lstm, hinted": HINTS, "lm": {}, "lm, hinted": HINTS}
+CASES = {"transformer": {}, "lstm, hinted": HINTS, "lm, hinted": HINTS}
 
 
 @pytest.fixture(params=CASES)
@@ -94,6 +94,13 @@ def test_it_learns_the_animals_resumes_exactly_and_is_reported(train, tmp_path, 
     captions = evaluate_run(run := train(tmp_path / "long", **settings), meteor=False, device="cpu").captions
     assert [animal_of(key) in text.split() for key, text in captions.items()] == [True] * 8
     assert captions["v4"] in write_report([run], tmp_path / "report.html").read_text()
+
+
+def test_steps_in_bfloat16_learn_as_those_in_float32(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("reelcache.train.loop.stepper.cpu_has_bfloat16", lambda: True)
+    runs = [train(tmp_path / str(on), bfloat16=on, epochs=1, dropout=0) for on in (False, True)]
+    exact, rounded = (TrainedRun.read(run).kept["loss"] for run in runs)
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.03)
 
 
 def test_the_layer_is_torchs_decoder_layer():

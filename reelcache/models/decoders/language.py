@@ -1,6 +1,7 @@
 """``lm:NAME``: a frozen language model, which reads the video as a few learned tokens before the caption."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -19,6 +20,8 @@ from reelcache.runs.folder import ModelInput
 from reelcache.settings import require_within
 
 _LENGTH_GROUPS = 3
+# transformers would otherwise fetch code for the GPU from the hub.
+_LOADING = {"dtype": torch.float32, "output_loading_info": True, "use_kernels": False}
 
 
 @functools.cache
@@ -58,10 +61,14 @@ class _Language(Captioner):
 
     def __init__(self, inputs: Sequence[ModelInput], settings: Settings, words: int) -> None:
         super().__init__()
-        frozen, report = load_part("AutoModelForCausalLM", self.name, dtype=torch.float32, output_loading_info=True)
+        frozen, report = load_part("AutoModelForCausalLM", self.name, **_LOADING)
         if missing := sorted(report["missing_keys"]):
             raise ReelcacheError(f"The weights of lm:{self.name} lack {', '.join(missing[:3])}.")
         self.frozen, self.words = frozen.requires_grad_(False).eval(), words
+        takes = inspect.signature(frozen.base_model.forward).parameters
+        self.cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers 5 has had both.
+        if self.cache_name not in takes:
+            raise ReelcacheError(f"lm:{self.name} has no key-value cache. Choose another model.")
         table = frozen.get_input_embeddings().weight
         self.scale = float(table.std())
         self.encoder = ContextEncoder(inputs, settings)
@@ -100,8 +107,8 @@ class _Language(Captioner):
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:
         rows = self.frozen.get_input_embeddings()(words[:, None])
         rows = torch.cat([context["prefix"], rows], dim=1) if state is None else rows
-        result = self.frozen.base_model(inputs_embeds=rows, past_key_values=state, use_cache=True)
-        return self._logits(result.last_hidden_state[:, -1]), result.past_key_values
+        result = self.frozen.base_model(inputs_embeds=rows, use_cache=True, **{self.cache_name: state})
+        return self._logits(result.last_hidden_state[:, -1]), result[self.cache_name]
 
     def select_state(self, state: State, rows: Tensor) -> State:
         state.reorder_cache(rows)

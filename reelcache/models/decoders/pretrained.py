@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from reelcache.errors import ReelcacheError, import_extra
-from reelcache.eval.tokenizer import tokenize
+from reelcache.eval.tokenizer import join_tokens, tokenize
 from reelcache.models.vocabulary import Specials, Vocabulary
 from reelcache.quiet import quietly
 
@@ -57,7 +57,7 @@ class Pieces(Vocabulary):
 
     def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
         # The leading space gives the first word the same tokens as it has elsewhere.
-        texts = [" " + " ".join(caption[:max_words]) for caption in captions]
+        texts = [" " + join_tokens(caption[:max_words]) for caption in captions]
         rows = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         rows = [row[: self.max_tokens(max_words)] for row in rows]
         ids = np.full((len(rows), max(map(len, rows)) + 1), self.specials.end, np.int64)

@@ -23,7 +23,8 @@ class Hinted(Captioner):
         self.retrieval = Retrieval(words, settings.retrieve, inner.specials.start) if settings.retrieve else None
 
     def encode(self, videos: Videos) -> Context:
-        shifts, found = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)], {}
+        shifts = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
+        found: Context = {}
         if self.retrieval is not None:
             shift, found = self.retrieval.encode([videos[name]["vector"] for name in self.contexts])
             shifts.append(shift)

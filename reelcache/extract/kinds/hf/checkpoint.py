@@ -73,7 +73,10 @@ class Checkpoint:
             with quietly():
                 model = getattr(cls, "from_config", cls)(self.part("AutoConfig", **changes)).float()
         else:
-            model, report = self.part(loader, dtype=torch.float32, output_loading_info=True, **changes)
+            # Its kernels are code from the hub.
+            model, report = self.part(
+                loader, dtype=torch.float32, output_loading_info=True, use_kernels=False, **changes
+            )
             missing = sorted(report["missing_keys"])
         for name in unused:
             if hasattr(model, name):
