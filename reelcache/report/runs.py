@@ -41,6 +41,10 @@ class ScoredSplit:
     warnings: list[str]
     captioned: dict[str, ScoredCaption]
 
+    @property
+    def timed_videos(self) -> int:
+        return len({key.item for key in self.captioned if isinstance(key, Excerpt)})
+
 
 class ShownRun(Run):
     """``argument`` names the run in a command. ``store`` is one that holds the run's features, if any is at hand.

@@ -54,10 +54,12 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
     samples = []
     for item_id in _choose(store, stored, shown, footage):
         strips = {feature.name: _strip(store, feature, item_id, footage) for feature in shown if item_id in feature}
-        if not any(strip.tiles for strip in strips.values()):
-            strips[""] = plain_strip(footage.shots(item_id, source_of(store, item_id, store.features)))
         captions = examples_of(annotations, [item_id])
         timed = timeline((span, list(map(Line, texts))) for key, texts in captions.items() if (span := span_of(key)))
+        if not any(strip.tiles for strip in strips.values()):
+            middles = [(event.start + event.end) / 2 for event in timed.events] if timed else None
+            shots = footage.shots(item_id, source_of(store, item_id, store.features), middles)
+            strips[""] = plain_strip(Shots([picture for picture in shots.pictures if picture.uri], shots.note))
         samples.append(
             Sample(item_id, annotations.get(item_id, Annotation()), captions.get(item_id, []), timed, strips)
         )

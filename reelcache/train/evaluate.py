@@ -89,6 +89,8 @@ def evaluate_run(
         per_item = {"ids": scores.ids, "captions": scores.captions, "CIDEr": scores.per_item["CIDEr"].tolist()}
         if spans := {example: [item_of(example), *span] for example in ids if (span := span_of(example))}:
             per_item["spans"] = [spans.get(example) for example in scores.ids]
+            videos = len({item for item, *_ in spans.values()})
+            logger.info("Each of %d spans in %d video%s counts as an item", len(spans), videos, "s" * (videos > 1))
         made = {"beam": beam, "weights": origin.weights, "store": origin.store_name}
         parts["scores"] = scores.to_json() | made | {"per_item": per_item}
     else:

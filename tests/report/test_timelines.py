@@ -21,9 +21,12 @@ def test_a_stores_timed_captions_lie_along_the_video_and_stay_text(tmp_path):
     assert page.text.count("again") == 12 and "and 488 more" in page.text
 
 
-def test_a_scored_span_shows_its_own_frames(tmp_path):
+def test_a_span_shows_its_own_frames(tmp_path):
     film = write_clip(tmp_path / "film.mp4")
-    fill(tmp_path / "store", "f", recipe(), {"x": vectors()}, {"x": source(film)})
+    store = fill(tmp_path / "store", "f", recipe(), {"x": vectors()}, {"x": source(film)})
+    with reelcache.open_store(store).writer() as writer:
+        writer.annotate("x", Annotation(("first", "second"), spans=((0, 0.4), (1, 1.6))))
+    assert frame_numbers(Page(tmp_path, store, videos=[film]).pictures("frame")) == [5, 32]
     run = write_run(tmp_path / "run", {"x@1-1.6": ("says", 1, ["the truth"])}, stores=["../store"])
     scores = json.loads((run / "scores-test.json").read_text())
     scores["per_item"]["spans"] = [["x", 1, 1.6]]
@@ -38,5 +41,5 @@ def test_a_runs_captions_lie_along_the_video_and_its_scores_name_their_store(tmp
         reelcache.train_captioner(store, tmp_path / run, features=["look"], settings=SMALL | {"epochs": 1})
         said = reelcache.evaluate_run(tmp_path / run, store=scored, meteor=False).captions["v9@2-4"] or "(empty)"
     text, truth = Page(tmp_path, tmp_path / "a", tmp_path / "b").text, reelcache.open_store(store).annotations()
-    assert "a beam 2 ours/features 8 of 8" in text and "b beam 2 theirs/features 8 of 8" in text
+    assert "a beam 2 ours/features 8 of 8 spans of 2 videos" in text and "b beam 2 theirs/features 8 of 8" in text
     assert f"0:02 to 0:04 {said} {said} {truth['v9'].captions[1]} 0:04" in text.partition(" v9 0:00 0:08 ")[2]
