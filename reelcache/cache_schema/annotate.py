@@ -1,18 +1,28 @@
 """Puts captions, splits and categories into a store."""
 
-import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from os import PathLike
 
 from reelcache.atomic import alone_in
+from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store
+from reelcache.captions.beside import find_files, full_ids, lies_beside
 from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
 from reelcache.captions.files import holds_only_ids, read_captions, read_id_list
-from reelcache.captions.ids import apply_id_map, match_ids, match_with_aliases, plain_id, some
+from reelcache.captions.ids import (
+    apply_id_map,
+    extension_of,
+    id_key,
+    match_ids,
+    match_with_aliases,
+    plain_id,
+    some,
+    twins_among,
+)
 from reelcache.captions.layouts import parse_columns
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
@@ -95,7 +105,7 @@ def _annotate(
             if after.get(item, _EMPTY) != before.get(item, _EMPTY):
                 writer.annotate(item, after.get(item, _EMPTY))
 
-    if items and fresh and not items & fresh.keys():
+    if items and fresh and not items.keys() & fresh.keys():
         warnings.append(
             f"No id in the files ({some(fresh)}) is an item of the store ({some(sorted(items))}). "
             "If they are the same videos, pair the ids with --id-map."
@@ -146,28 +156,47 @@ def _read_inputs(
     except ValueError as error:
         raise UsageError(f"--split: {error}") from None
     caption_files = []
-    for path in {os.path.realpath(path): str(path) for path in files}.values():
+    for path, prefix in find_files(map(str, files)).items():
         if (name := split_in_file_name(path)) and holds_only_ids(path):
             lists.append((name, path, read_id_list(path)))
         else:
-            caption_files.append(read_captions(path, columns))
+            caption_files.append(replace(read_captions(path, columns), prefix=prefix))
     return caption_files, lists
 
 
-def _item_ids(store: Store) -> tuple[set[str], set[str]]:
-    """The items that extraction has seen, and those of them that have a feature."""
-    features = [store[name] for name in store.features]
-    return {item for one in features for item in one.records}, {item for one in features for item in one.ids}
+def _item_ids(store: Store) -> tuple[dict[str, Feature], set[str]]:
+    """The items that extraction has seen, each with a feature that has a record of it, and those that have values."""
+    features = sorted((store[name] for name in store.features), key=lambda one: bool(one.provenance.reader))
+    return {item: one for one in features for item in one.records}, {item for one in features for item in one.ids}
+
+
+def _match(names: Collection[str], items: Mapping[str, Feature], *, strict: bool = True) -> dict[str, str]:
+    """Of kite.jpg and kite.png, the item ``kite`` is the one that it was extracted from."""
+    found = match_ids(names, items, strict=strict)
+    if twins := twins_among(name for name in names if name not in found):
+        stems = match_ids(map(plain_id, twins), items, strict=False)
+        for name in twins:
+            item = stems.get(plain_id(name))
+            if item and extension_of(items[item].records[item].source.path) == extension_of(name):
+                found[name] = item
+    return found
 
 
 def _attach(
-    stored: Mapping[str, Annotation], items: Collection[str], aliases: Mapping[str, str]
+    stored: Mapping[str, Annotation], items: Mapping[str, Feature], aliases: Mapping[str, str]
 ) -> dict[str, Annotation]:
     """Move annotations that have no item to the item that they turn out to mean."""
     kept = {name: annotation for name, annotation in stored.items() if annotation != _EMPTY}
     targets = set(aliases.values())
     names = {name: name if name in items or name in targets else aliases.get(name, name) for name in kept}
-    found = match_ids(names.values(), items, strict=False)
+    stems = {plain_id(name) for name in kept if name not in items and extension_of(name)}
+    rivals = [str(kept[stem].source_id) for stem in stems & kept.keys()]
+    found = _match([*names.values(), *rivals], items, strict=False)
+    # The extension that was dropped tells which of two files is meant.
+    files = {name: str(kept[name].source_id) for name, alias in names.items() if alias == name and name not in found}
+    files = {name: file for name, file in files.items() if file != name == plain_id(file)}
+    twins = match_ids(files.values(), items, strict=False)
+    found |= {name: twins[file] for name, file in files.items() if file in twins}
     for name, alias in names.items():
         if (item := found.get(alias, alias)) != name:
             moved = kept.pop(name)
@@ -176,20 +205,14 @@ def _attach(
 
 
 def _gather(
-    files: Sequence[CaptionFile], items: Collection[str], aliases: Mapping[str, str], warnings: list[str]
+    files: Sequence[CaptionFile], items: Mapping[str, Feature], aliases: Mapping[str, str], warnings: list[str]
 ) -> dict[str, Annotation]:
     """What the files say, by item. Several files' captions for one item add up."""
     fresh: dict[str, Annotation] = {}
-    for file in files:
-        names = apply_id_map(file.entries, aliases)
-        found = match_ids(names.values(), items)
-        if not found:
-            # Features that were imported may go by COCO's numbers rather than by file names.
-            numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
-            found = {names[name]: number for name, number in numbers.items() if number in items}
+    for file, ids in zip(files, _items_of(files, items, aliases, warnings), strict=True):
         named = file.split_by_name()
         for name, entry in file.entries.items():
-            item = found.get(names[name]) or plain_id(names[name])
+            item = ids[name]
             earlier, split = fresh.get(item, _EMPTY), entry.split or named
             if split and earlier.split not in (None, split):
                 raise ReelcacheError(
@@ -207,6 +230,39 @@ def _gather(
         if file.not_english:
             warnings.append(f"{file.name}: passed over {file.not_english:,} rows that are not marked English.")
     return fresh
+
+
+def _items_of(
+    files: Sequence[CaptionFile], items: Mapping[str, Feature], aliases: Mapping[str, str], warnings: list[str]
+) -> list[dict[str, str]]:
+    """For each file, the item that each of its ids means, or would become."""
+    by_key = defaultdict(list)
+    for item in items:
+        by_key[id_key(item)].append(item)
+    written = [full_ids(file, by_key) for file in files]
+    mapped = apply_id_map({name for ids in written for name in ids.values()}, aliases)
+    named = [{name: mapped[full] for name, full in ids.items()} for ids in written]
+    twins = twins_among(mapped.values())
+    # There may be a subtitle file for each of many items, so those are matched at once, as are twins.
+    beside = [file.subtitles or lies_beside(file.name) for file in files]
+    together = _match(twins.union(*(names.values() for names in compress(named, beside))), items)
+    results = []
+    for file, names, is_beside in zip(files, named, beside, strict=True):
+        found = together if is_beside else match_ids(set(names.values()) - twins, items)
+        if not found:
+            # Features that were imported may go by COCO's numbers rather than by file names.
+            numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
+            found = {names[name]: number for name, number in numbers.items() if number in items}
+        results.append(
+            {
+                name: together.get(full, full) if full in twins else found.get(full) or plain_id(full)
+                for name, full in names.items()
+            }
+        )
+    counts = Counter(item for file, ids in zip(files, results, strict=True) if file.subtitles for item in ids.values())
+    if several := [item for item, count in counts.items() if count > 1]:
+        warnings.append(f"{len(several):,} items have several subtitle files, whose captions add up: {some(several)}.")
+    return results
 
 
 def _update(old: Annotation, new: Annotation) -> Annotation:

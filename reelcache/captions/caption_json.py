@@ -80,10 +80,12 @@ def read_caption_json(
     elif not isinstance(data, dict):
         raise ReelcacheError(f"{name} holds neither a list of records nor a mapping from ids to captions.")
     elif parts := _lists_of_records(data, reader.named):
+        # Items must have their own captions, unless the file has another list for them, even an empty one.
+        own = ["caption"] * (sum(isinstance(data[key], list) and column_key(key) in _WRAPPERS for key in data) == 1)
         if "videos" in parts:
-            _read_msrvtt(reader, parts)
+            _read_msrvtt(reader, parts, own)
         elif "images" in parts:
-            _read_images(reader, parts)
+            _read_images(reader, parts, own)
         else:
             for key, records in parts.items():
                 _read_records(reader, records, key)
@@ -135,21 +137,19 @@ def _read_mapping(reader: RecordReader, data: dict[str, Any]) -> None:
             reader.add(where, fields["id"] if "id" in reader.named else item, fields)
 
 
-def _read_msrvtt(reader: RecordReader, parts: dict[str, list[Any]]) -> None:
+def _read_msrvtt(reader: RecordReader, parts: dict[str, list[Any]], required: list[str]) -> None:
     names = {str(number): name for number, name in enumerate(MSRVTT_CATEGORIES)}
-    videos = parts.pop("videos")
-    for where, fields in _records(reader, videos, "videos", "id", *_own_captions(reader, videos, parts)):
+    for where, fields in _records(reader, parts.pop("videos"), "videos", "id", *required):
         category = reader.text(where, fields.get("category"))
         reader.add(where, fields["id"], fields | {"category": names.get(category, category)})
     for key, records in parts.items():
         _read_records(reader, records, key)
 
 
-def _read_images(reader: RecordReader, parts: dict[str, list[Any]]) -> None:
+def _read_images(reader: RecordReader, parts: dict[str, list[Any]], required: list[str]) -> None:
     """COCO's files list captions apart from the images, and Karpathy's inside them."""
     files = {}
-    images = parts.pop("images")
-    for where, fields in _records(reader, images, "images", "id", *_own_captions(reader, images, parts)):
+    for where, fields in _records(reader, parts.pop("images"), "images", "id", *required):
         name = reader.text(where, fields.get("file", fields["id"]))
         files[reader.text(where, fields["id"])] = name
         entry = reader.add(where, name, fields)
@@ -161,9 +161,3 @@ def _read_images(reader: RecordReader, parts: dict[str, list[Any]]) -> None:
             if image not in files:
                 raise reader.found.error(where, f"the image {image[:60]!r} is not listed under 'images'.")
             reader.add(where, files[image], fields)
-
-
-def _own_captions(reader: RecordReader, items: list[Any], others: Mapping[str, Any]) -> list[str]:
-    """The role to require of items whose captions lie in a list inside them, and not in another of the file's."""
-    inside = any(map(has_records, items[0].values())) or reader.named.get("caption")
-    return ["caption"] if inside and not others else []

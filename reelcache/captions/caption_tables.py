@@ -7,16 +7,16 @@ from itertools import dropwhile
 
 from reelcache.captions.entries import SPLIT_NAMES, CaptionFile
 from reelcache.captions.ids import without_extension
-from reelcache.captions.layouts import FIELDS, LAYOUTS, ROLES, Fields
+from reelcache.captions.layouts import FIELDS, LAYOUTS, ROLES, Fields, columns_hint
 from reelcache.captions.reader import RecordReader
 from reelcache.captions.tables import Row, TextTable, check_header, column_key, find_columns, parse_table, split_rows
+from reelcache.errors import ReelcacheError
 
 _NUMBERED_CAPTIONS = re.compile(r"caption\d*")
 # Flickr8k numbers an image's captions as in a.jpg#0, and Flickr8k-CN as in a.jpg#zhc#0.
 _CAPTION_NUMBER = re.compile(r"(\.\w+)(?:#[a-z]+)?#\d+$")
 _LSMDC_TIME = re.compile(r"\d\d\.\d\d\.\d\d\.\d{3}")
 _SPACED = re.compile(r"([^\s,;|]+) +(?:([\d.]+) ([\d.]+)##)?([^\s,;|].*)")
-_BY_NUMBER = "Start the file with a header such as id,caption,split, or number the columns: --columns id=1,caption=2."
 
 
 def read_caption_table(text: str, name: str, named: Mapping[str, str]) -> CaptionFile:
@@ -88,10 +88,10 @@ def _without_header(text: str, table: TextTable, named: Mapping[str, str]) -> tu
     titles = dropwhile(lambda row: len(row.cells) == 1 and (len(row.raw) == 1 or " " in row.cells[0]), table.rows)
     rows = [row for row in titles if not _is_comment(table, row)]
     if not rows:
-        raise CaptionFile(table.name).error(
-            "line 1",
-            "the file has no captions: expected an id and a caption on each line, with a tab, comma or semicolon "
-            "between them. A list of ids goes to --split NAME=FILE, and an id map to --id-map.",
+        raise ReelcacheError(
+            f"{table.name} has no captions: expected an id and a caption on each line, with a tab, comma or semicolon "
+            "between them. A list of ids goes to --split NAME=FILE, and an id map to --id-map. "
+            + columns_hint(table.rows[0].cells if table.rows else ())
         )
     first = rows[0]
     known = find_columns(first.cells, {role: FIELDS[role] for role in ROLES})
@@ -127,9 +127,7 @@ def _usual_places(table: TextTable, rows: list[Row]) -> tuple[int, dict[str, str
         problem = "this looks like a header, but of unknown columns."
     else:
         return (3, {"id": "1", "caption": "2", "split": "3"}) if with_split else (2, {"id": "1", "caption": "2"})
-    raise RecordReader(table.name, {}, what="columns").refusal(
-        f"line {first.line}", f"{problem} {_BY_NUMBER}", first.cells
-    )
+    raise table.error(first, f"{problem} {columns_hint(first.cells)} Without a header, count them: id=1,caption=3.")
 
 
 def _all_words(cells: list[str]) -> bool:

@@ -42,13 +42,17 @@ class CaptionEntry:
 
 @dataclass
 class CaptionFile:
-    """``entries`` is keyed by the id as written. ``names_clips`` is set where those ids are surely no aliases."""
+    """``entries`` is keyed by the id as written. ``names_clips`` is set where those ids are surely no aliases.
+
+    ``prefix`` is the subfolder of a file that lies beside its media.
+    """
 
     name: str
     entries: dict[str, CaptionEntry] = field(default_factory=dict)
     not_english: int = 0
     names_clips: bool = False
     subtitles: bool = False
+    prefix: str = ""
     warnings: list[str] = field(default_factory=list)
     _backwards: list[tuple[str, Span]] = field(default_factory=list)
 

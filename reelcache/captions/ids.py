@@ -1,7 +1,7 @@
 """Pairs the ids that a text file uses with the ids of items."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from reelcache.errors import ReelcacheError
@@ -9,6 +9,7 @@ from reelcache.errors import ReelcacheError
 _VIDEO = "3gp asf avi dv flv gif h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv rmvb ts vob webm wmv y4m"
 _SOUND = "aac ac3 aif aiff flac m4a mka mp3 oga ogg opus wav wma"
 _IMAGE = "avif bmp heic heif hif jfif jp2 jpeg jpg pgm png ppm tif tiff webp"
+VIDEO_EXTENSIONS = frozenset(f".{name}" for name in _VIDEO.split())
 MEDIA_EXTENSIONS = frozenset(f".{name}" for name in f"{_VIDEO} {_SOUND} {_IMAGE}".split())
 
 
@@ -16,6 +17,18 @@ def without_extension(name: str) -> str:
     """Drop a media extension in any letter case. Other dots, as in ``take.2``, are part of the name."""
     dot = name.rfind(".")
     return name[:dot] if dot > 0 and name[dot:].lower() in MEDIA_EXTENSIONS else name
+
+
+def extension_of(name: str) -> str:
+    """The media extension in lower case, or none."""
+    return name[len(without_extension(name)) :].lower()
+
+
+def twins_among(names: Iterable[str]) -> set[str]:
+    """The names that differ from another only in their extension, as kite.jpg and kite.png do."""
+    files = [(name, id_key(name), extension) for name in names if (extension := extension_of(name))]
+    kinds = Counter(key for key, _ in {(key, extension) for _, key, extension in files})
+    return {name for name, key, _ in files if kinds[key] > 1}
 
 
 def plain_id(name: str) -> str:
@@ -39,7 +52,7 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
     """Map each written id to the known id that it means, leaving out those that mean none.
 
     Either side may have a media extension, or leading folders that the other lacks. What is ambiguous is an error, or
-    without ``strict`` is left out.
+    without ``strict`` is left out. Files that differ only in extension never mean one item.
     """
     known, written = set(known), list(dict.fromkeys(written))
     found = {name: name for name in written if name in known}
@@ -50,10 +63,15 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
         by_key[key := id_key(item)].append(item)
         for ending in _endings(key):
             by_ending[ending].append(item)
-    partial = defaultdict(list)
+    partial, twins, known_twins = defaultdict(list), twins_among(written), twins_among(known)
     for name in (name for name in written if name not in known):
         same, longer = by_key.get(key := id_key(name), []), by_ending.get(key, [])
         shorter = [item for ending in _endings(key) for item in by_key.get(ending, ())]
+        if name in twins or (extension_of(name) and not known_twins.isdisjoint([*same, *longer[:2], *shorter])):
+            same, longer, shorter = (
+                [item for item in items if extension_of(item) == extension_of(name)]
+                for items in (same, longer, shorter)
+            )
         fits = same or [*longer[:2], *shorter]
         if len(fits) > 1 and strict:
             fits = sorted(same or longer + shorter)

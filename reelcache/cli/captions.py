@@ -25,7 +25,7 @@ WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor ext
 def annotate(
     store: Annotated[str, Argument(help="A live store. It is made if it does not exist.")],
     files: Annotated[
-        list[Path] | None, Argument(help="Caption files: JSON, CSV, TSV, text, Parquet, SRT or WebVTT.")
+        list[Path] | None, Argument(help="JSON, CSV, TSV, text, Parquet, SRT or WebVTT files, or folders of subtitles.")
     ] = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
@@ -66,6 +66,7 @@ def score(
     references: Annotated[str, Argument(help="Any file that annotate reads, or a store.")],
     split: Split = None,
     id_map: IdMap = None,
+    columns: Columns = None,
     meteor: WithMeteor = True,
     per_item: Annotated[Path | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
     as_json: Json = False,
@@ -75,7 +76,7 @@ def score(
 
     if per_item and per_item.resolve() in {Path(path).resolve() for path in (predictions, references, id_map) if path}:
         raise UsageError(f"--per-item would overwrite {per_item}, which is an input. Choose another name.")
-    report = score_captions(predictions, references, split=split, id_map=id_map, meteor=meteor)
+    report = score_captions(predictions, references, split=split, id_map=id_map, columns=columns, meteor=meteor)
     print_scores(report, as_json=as_json)
     if per_item:
         report.write_per_item(per_item)
@@ -87,6 +88,7 @@ def compare(
     references: Annotated[str | None, Argument(help="A caption file or a store. Default: the runs' own.")] = None,
     split: Split = None,
     id_map: IdMap = None,
+    columns: Columns = None,
     meteor: WithMeteor = True,
     as_json: Json = False,
 ) -> None:
@@ -94,7 +96,7 @@ def compare(
     from reelcache.eval.reports import METRIC_LABELS
     from reelcache.eval.scoring import compare_captions
 
-    comparison = compare_captions(a, b, references, split=split, id_map=id_map, meteor=meteor)
+    comparison = compare_captions(a, b, references, split=split, id_map=id_map, columns=columns, meteor=meteor)
     if as_json:
         print_json(comparison.to_json())
     else:
@@ -134,7 +136,7 @@ def print_scores(report: "ScoreReport", *, as_json: bool = False) -> None:
 
 def _coverage(result: "ScoreReport | Comparison") -> str:
     whole = f"the {result.split} split" if result.split else "the references"
-    return f"Scored {result.items:,} of the {result.split_items:,} items in {whole}."
+    return f"Scored {result.items:,} of the {result.split_items:,} items in {whole}. Tokens: {result.tokens}."
 
 
 def _warn(warnings: list[str]) -> None:

@@ -11,9 +11,10 @@ from pathlib import Path
 from reelcache.cache_schema.annotate import item_annotations, source_aliases
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.caption_json import read_caption_json
-from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile, split_in_file_name
+from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile
 from reelcache.captions.files import read_captions
 from reelcache.captions.ids import apply_id_map, match_with_aliases, plain_id, some
+from reelcache.captions.layouts import MissingColumn, parse_columns
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.runs.folder import DESCRIPTION, VOCABULARY, Run
@@ -70,28 +71,67 @@ def run_warnings(source: Predictions, split: str | None) -> list[str]:
     return origin.warnings if origin else []
 
 
-def load_predictions(source: Predictions, split: str | None) -> CaptionFile:
+class Columns:
+    """``--columns`` for several files. Each name counts in the files that have it, and one of them must."""
+
+    def __init__(self, columns: str | Mapping[str, str] | None) -> None:
+        self._named = parse_columns(columns)
+        self._used: set[str] = set()
+        self._refusals: dict[str, MissingColumn] = {}
+
+    def read(self, path: str | PathLike[str]) -> CaptionFile:
+        named, first = dict(self._named), None
+        while True:
+            try:
+                found = read_captions(path, named)
+            except MissingColumn as error:
+                self._refusals[error.role], first = error, first or error
+                del named[error.role]
+            except ReelcacheError as error:
+                raise first or error from None
+            else:
+                self._used |= named.keys()
+                return found
+
+    def require_used(self) -> None:
+        for role, error in self._refusals.items():
+            if role not in self._used:
+                raise error
+
+
+def load_predictions(source: Predictions, split: str | None, columns: Columns) -> CaptionFile:
     if isinstance(source, Mapping):
         return _from_mapping(source, "the predictions")
-    return read_captions(run_file(source, "predictions", split) if os.path.isdir(source) else source)
+    return read_captions(run_file(source, "predictions", split)) if os.path.isdir(source) else columns.read(source)
 
 
-def load_references(source: ReferenceSource) -> ReferenceSet:
+def load_references(source: ReferenceSource, columns: Columns | None = None) -> ReferenceSet:
     if isinstance(source, Mapping):
         found = _from_mapping(source, "the references")
     elif isinstance(source, Store) or _is_store(os.fspath(source)):
         store = source if isinstance(source, Store) else open_store(source)
         annotations = item_annotations(store)
-        entries = {item: CaptionEntry(list(value.captions), value.split) for item, value in annotations.items()}
+        entries = {
+            item: CaptionEntry(list(value.captions), value.split, spans=list(value.spans))
+            for item, value in annotations.items()
+        }
         return _reference_set(store.location, entries, source_aliases(annotations))
     else:
-        found = read_captions(source)
-        if not any(entry.split for entry in found.entries.values()):
-            named = split_in_file_name(found.name)
+        found = columns.read(source) if columns else read_captions(source)
+        if named := found.split_by_name():
             for entry in found.entries.values():
                 entry.split = named
     numbers = {str(entry.number): item for item, entry in found.entries.items() if entry.number is not None}
     return _reference_set(found.name, found.entries, numbers)
+
+
+def items_of(predictions: CaptionFile, references: ReferenceSet, id_map: str | PathLike[str] | None) -> dict[str, str]:
+    """The references' id for each id of the predictions that has one."""
+    given = [name for name, entry in predictions.entries.items() if entry.captions]
+    names = apply_id_map(given, {} if id_map is None else read_id_map(id_map, given, references.entries))
+    numbered = any(entry.number is not None for entry in predictions.entries.values())
+    found = match_with_aliases(set(names.values()), references.entries, references.aliases, prefer_aliases=numbered)
+    return {name: found[alias] for name, alias in names.items() if alias in found}
 
 
 def pair(
@@ -100,10 +140,7 @@ def pair(
     """Without ``split``, the split is the one that all predictions lie in, if there is one."""
     entries = references.entries
     given = {name: entry.captions for name, entry in predictions.entries.items() if entry.captions}
-    names = apply_id_map(given, {} if id_map is None else read_id_map(id_map, given, entries))
-    numbered = any(entry.number is not None for entry in predictions.entries.values())
-    found = match_with_aliases(set(names.values()), entries, references.aliases, prefer_aliases=numbered)
-    items = {name: found[alias] for name, alias in names.items() if alias in found}
+    items = items_of(predictions, references, id_map)
 
     splits = {entry.split for entry in entries.values() if entry.split}
     if split is None:
@@ -148,7 +185,8 @@ def _from_mapping(source: Mapping[str, str | Sequence[str]], name: str) -> Capti
 
 def _reference_set(name: str, entries: Mapping[str, CaptionEntry], aliases: dict[str, str]) -> ReferenceSet:
     for entry in entries.values():
-        entry.captions = [caption for caption in entry.captions if caption]
+        timed = entry.timed()
+        entry.captions, entry.spans = [caption for caption, _ in timed], [span for _, span in timed if entry.spans]
     kept = {item: entry for item, entry in entries.items() if entry.captions}
     if not kept:
         raise ReelcacheError(f"There are no reference captions in {name}. `reelcache annotate` adds them to a store.")

@@ -19,6 +19,7 @@ class ScoreReport:
 
     ``captions`` and each array of ``per_item`` follow ``ids``. ``missing`` ids have references but no prediction,
     ``extra`` ids the reverse, and ``repeated`` ids have several predictions, of which the first was scored.
+    ``tokens`` says what the references were split into: ``words``, ``characters`` or ``words and characters``.
     """
 
     corpus: dict[str, float]
@@ -32,6 +33,7 @@ class ScoreReport:
     missing: list[str] = field(repr=False)
     extra: list[str] = field(repr=False)
     repeated: list[str] = field(repr=False)
+    tokens: str = "words"
 
     @property
     def items(self) -> int:
@@ -44,6 +46,7 @@ class ScoreReport:
             "items": self.items,
             "split": self.split,
             "split_items": self.split_items,
+            "tokens": self.tokens,
             "intervals": {key: list(ends) for key, ends in self.intervals.items()},
             "missing": self.missing,
             "extra": self.extra,
@@ -89,6 +92,7 @@ class Comparison:
     split: str | None
     split_items: int
     warnings: list[str]
+    tokens: str = "words"
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)

@@ -12,6 +12,7 @@ from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval import bootstrap
 from reelcache.eval.inputs import (
+    Columns,
     Pairing,
     Predictions,
     ReferenceSet,
@@ -25,6 +26,8 @@ from reelcache.eval.inputs import (
 from reelcache.eval.meteor import Meteor, poolable
 from reelcache.eval.metrics import References
 from reelcache.eval.reports import METRIC_LABELS, Comparison, Difference, ScoreReport
+from reelcache.eval.scripts import is_unspaced
+from reelcache.eval.spans import by_span
 from reelcache.eval.tokenizer import tokenize
 
 # Below this, resamples repeat each other, and their spread understates the noise.
@@ -43,17 +46,18 @@ def score_captions(
     *,
     split: str | None = None,
     id_map: str | PathLike[str] | None = None,
+    columns: str | Mapping[str, str] | None = None,
     meteor: bool = True,
 ) -> ScoreReport:
     """Score one caption per item as pycocoevalcap would, on the items that have both a prediction and references.
 
     ``predictions`` is a file, a run's folder or a mapping from id to caption. ``references`` is a caption file, a
-    store or a mapping from id to captions, and ``split`` narrows it. If METEOR cannot run, a warning says why.
+    store or a mapping from id to captions, and ``split`` narrows it. ``columns`` is as in ``annotate``, for
+    whichever file has those names. Timed captions are scored span by span. If METEOR cannot run, a warning says why.
     """
-    given = load_predictions(predictions, split)
-    known = load_references(references)
-    pairing = pair(given, known, split, id_map)
-    ids, warnings = list(pairing.captions), _id_warnings(pairing, "") + run_warnings(predictions, split)
+    (pairing,), known, warnings = _pairings([predictions], references, split, id_map, columns)
+    ids = list(pairing.captions)
+    warnings += _id_warnings(pairing, "") + run_warnings(predictions, split)
     (metrics,) = _measure([pairing.captions], known, ids, meteor, warnings)
     return ScoreReport(
         corpus={key: metric.corpus for key, metric in metrics.items()},
@@ -67,6 +71,7 @@ def score_captions(
         missing=pairing.missing,
         extra=pairing.extra,
         repeated=pairing.repeated,
+        tokens=_tokens(known, ids),
     )
 
 
@@ -77,19 +82,18 @@ def compare_captions(
     *,
     split: str | None = None,
     id_map: str | PathLike[str] | None = None,
+    columns: str | Mapping[str, str] | None = None,
     meteor: bool = True,
 ) -> Comparison:
     """Tell by a paired bootstrap whether ``b`` differs from ``a`` beyond noise, on the items that both have captioned.
 
     The arguments are those of ``score_captions``. If ``a`` or ``b`` is a run's folder, its references are the default.
     """
-    given = [load_predictions(source, split) for source in (a, b)]
-    known = _run_references([a, b], split) if references is None else load_references(references)
-    first, second = (pair(predictions, known, split, id_map) for predictions in given)
+    (first, second), known, warnings = _pairings([a, b], references, split, id_map, columns)
     ids = [item for item in first.captions if item in second.captions]
     if not ids:
         raise ReelcacheError(f"A ({some(first.captions)}) and B ({some(second.captions)}) have no item in common.")
-    warnings = _id_warnings(first, "A: ") + _id_warnings(second, "B: ")
+    warnings += _id_warnings(first, "A: ") + _id_warnings(second, "B: ")
     warnings += [f"{side}: {text}" for side, source in (("A", a), ("B", b)) for text in run_warnings(source, split)]
     enough = len(ids) >= _FEWEST_TO_COMPARE
     if not enough:
@@ -112,7 +116,35 @@ def compare_captions(
         )
     total = len({*first.captions, *first.missing, *second.captions, *second.missing})
     common_split = first.split if first.split == second.split else None
-    return Comparison(metrics=metrics, items=len(ids), split=common_split, split_items=total, warnings=warnings)
+    return Comparison(
+        metrics=metrics,
+        items=len(ids),
+        split=common_split,
+        split_items=total,
+        warnings=warnings,
+        tokens=_tokens(known, ids),
+    )
+
+
+def _pairings(
+    sources: Sequence[Predictions],
+    references: ReferenceSource | None,
+    split: str | None,
+    id_map: str | PathLike[str] | None,
+    columns: str | Mapping[str, str] | None,
+) -> tuple[list[Pairing], ReferenceSet, list[str]]:
+    named = Columns(columns)
+    given = [load_predictions(source, split, named) for source in sources]
+    known = _run_references(sources, split) if references is None else load_references(references, named)
+    named.require_used()
+    warnings: list[str] = []
+    given, known, id_map = by_span(given, known, id_map, warnings)
+    return [pair(predictions, known, split, id_map) for predictions in given], known, warnings
+
+
+def _tokens(known: ReferenceSet, ids: list[str]) -> str:
+    unspaced = {is_unspaced(caption) for item in ids for caption in known.entries[item].captions}
+    return " and ".join(name for name, kind in (("words", False), ("characters", True)) if kind in unspaced)
 
 
 def _run_references(sources: Sequence[Predictions], split: str | None) -> ReferenceSet:

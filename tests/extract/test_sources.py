@@ -36,8 +36,10 @@ def test_two_files_with_one_id_are_named_but_one_file_twice_is_fine(tmp_path):
     touch(tmp_path, "a.mp4")
     assert len(find_items([tmp_path, tmp_path / "a.mp4"])) == 1
     touch(tmp_path, "a.avi")
-    with pytest.raises(ReelcacheError, match=r"a\.avi and .*a\.mp4 would both have the id 'a'"):
-        find_items([tmp_path])
+    touch(tmp_path, "more/a.mp4")
+    assert [item.id for item in find_items([tmp_path, tmp_path / "a.mp4"])] == ["a.avi", "a.mp4", "more/a"]
+    with pytest.raises(ReelcacheError, match=r"a\.mp4 and .*a\.mp4 would both have the id 'a'"):
+        find_items([tmp_path / "a.mp4", tmp_path / "more"])
 
 
 def test_missing_source_and_empty_folder_are_errors(tmp_path):

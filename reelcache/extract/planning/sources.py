@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from os import PathLike
 
-from reelcache.captions.ids import without_extension
+from reelcache.captions.ids import twins_among, without_extension
 from reelcache.captions.tables import Row, TextTable, parse_table, read_text, split_rows
 from reelcache.captions.times import TIME_COLUMNS, parse_seconds
 from reelcache.errors import ReelcacheError
@@ -23,32 +23,41 @@ _LISTS = (".txt", ".csv", ".tsv")
 
 @dataclass(frozen=True)
 class Item:
-    """A clip and its id. ``label`` is a relative path to it, which is safe to print and to store."""
+    """A clip and its id. ``label`` is a relative path to it, which is safe to print and to store.
+
+    ``extension`` is what was dropped from the file's name to make the id, if that is how it was made.
+    """
 
     id: str
     clip: Clip
     label: str
+    extension: str = field(default="", compare=False)
 
 
 def find_items(sources: Sequence[str | PathLike[str]]) -> list[Item]:
     """The items of media files, folders (searched recursively) and lists (.txt, .csv, .tsv), sorted by id.
 
     An id is the path below the folder, or a lone or listed file's name, without the extension, unless a list gives
-    one. A listed file is not looked for here, so that a missing one fails by name while the others are extracted.
+    one. Files that differ only in extension keep it. A listed file is not looked for here, so that a missing one fails
+    by name while the others are extracted.
     """
-    found: dict[str, Item] = {}
+    every: list[Item] = []
     for source in (os.fspath(source) for source in sources):
-        items = list(_source_items(source))
-        if not items:
+        if not (items := list(_source_items(source))):
             raise ReelcacheError(f"{_printable(source)} holds no video, sound or image files.")
-        for item in items:
-            other = found.setdefault(item.id, item)
-            if other.clip != item.clip:
-                first, second = sorted([_describe(other.clip), _describe(item.clip)])
-                raise ReelcacheError(
-                    f"{first} and {second} would both have the id {item.id!r}. "
-                    "Rename one, or give them ids in a .csv list with the columns id,path."
-                )
+        every += items
+    twins = twins_among(item.id + item.extension for item in every if item.extension)
+    found: dict[str, Item] = {}
+    for item in every:
+        if item.extension and item.id + item.extension in twins:
+            item = replace(item, id=item.id + item.extension, extension="")
+        other = found.setdefault(item.id, item)
+        if other.clip != item.clip:
+            first, second = sorted([_describe(other.clip), _describe(item.clip)])
+            raise ReelcacheError(
+                f"{first} and {second} would both have the id {item.id!r}. "
+                "Rename one, or give them ids in a .csv list with the columns id,path."
+            )
     return [found[key] for key in sorted(found)]
 
 
@@ -67,7 +76,8 @@ def _source_items(source: str) -> Iterator[Item]:
         yield from _list_items(source)
     else:
         name = _printable(os.path.basename(path))
-        yield Item(os.path.splitext(name)[0], Clip(path), name)
+        stem, extension = os.path.splitext(name)
+        yield Item(stem, Clip(path), name, extension)
 
 
 def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[Item]:
@@ -82,7 +92,7 @@ def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[I
         if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
             yield from _folder_items(entry.path, label + "/", above | {real})
         elif (item_id := without_extension(label)) != label:
-            yield Item(item_id, Clip(entry.path), label)
+            yield Item(item_id, Clip(entry.path), label, label[len(item_id) :])
 
 
 def _list_items(source: str) -> Iterator[Item]:
@@ -116,7 +126,8 @@ def _list_items(source: str) -> Iterator[Item]:
             raise table.error(row, f"the end, {end:g} s, is not after the start, {start or 0:g} s.")
         name = os.path.basename(path)
         label = _printable(path[len(folder) + 1 :] if path.startswith(folder + os.sep) else name)
-        yield Item(row.cell(columns.get("id")) or os.path.splitext(name)[0], Clip(path, start, end), label)
+        stem, extension = (given, "") if (given := row.cell(columns.get("id"))) else os.path.splitext(name)
+        yield Item(stem, Clip(path, start, end), label, extension)
 
 
 def _resolve(written: str, folder: str) -> str:
