@@ -43,6 +43,7 @@ class Annotate:
     files: list[str] = field(default_factory=list)
     splits: dict[str, str] = field(default_factory=dict)
     id_map: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
