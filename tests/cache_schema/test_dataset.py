@@ -6,6 +6,7 @@ import pytest
 from store_samples import add, fill, item, recipe, source
 from torch.utils.data import DataLoader
 
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.dataset import StoreDataset, collate
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.scene_graphs import FrameGraph, join_frames
@@ -113,3 +114,14 @@ def test_values_without_a_time_each_are_refused_for_spans(tmp_path):
     timed(tmp_path, {"values": np.ones((2, 1), "f4"), "times": np.arange(6.0)}, ((1, 3),))
     with pytest.raises(ReelcacheError, match="lacks a time for each row"):
         StoreDataset(tmp_path)[0]
+
+
+def test_labels_without_captions_reach_the_samples_though_they_came_first_and_lack_the_subfolder(tmp_path):
+    (tmp_path / "labels.csv").write_text("id,category,split\na,cats,train\nb,dogs,test\n")
+    annotate(tmp_path / "store", [tmp_path / "labels.csv"])
+    with create_store(tmp_path / "store").writer() as writer:
+        writer.declare("one", recipe())
+        for name in ("cats/a", "dogs/b"):
+            writer.add("one", name, {"values": np.ones((1, 1), "f4")}, source(0))
+    (sample,) = StoreDataset(tmp_path / "store", split="test")
+    assert (sample["id"], sample["category"], sample["captions"]) == ("dogs/b", "dogs", [])

@@ -71,3 +71,10 @@ def test_real_msvd_clips_go_through_the_main_job(real_data, tmp_path, format):
     first = json.loads((run / "predictions-test.json").read_text())[0]
     clip = msvd / "videos" / f"{first['image_id']}.avi"
     assert json.loads(reelcache_command("caption", run, clip, "--json").stdout) == {str(clip): first["caption"]}
+
+
+def test_features_that_stand_for_a_whole_video_are_named_when_it_is_cut_into_pieces(folder, caplog):
+    video, weights = folder / "videos/10.mp4", {"maps": folder / "mine.safetensors"}
+    result = reelcache.caption_files(folder / "run", video, every=0.2, weights=weights)
+    assert [(cue.start, cue.end) for cue in result.cues] == [(0, 0.2), (0.2, 0.4)]
+    assert "'mfcc' is too coarse for the spans: 2 of 2" in caplog.text
