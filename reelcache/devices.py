@@ -130,7 +130,7 @@ def float32_as(mode: Literal["ieee", "tf32"]) -> Iterator[None]:
             switch.fp32_precision = value
 
     matmul, cudnn = "highest", True  # The defaults, which a caller who uses the new switches has left alone.
-    with contextlib.suppress(RuntimeError):
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # torch 2.9 urges the new set.
         matmul = torch.get_float32_matmul_precision()
     with contextlib.suppress(RuntimeError):
         cudnn = backends.cudnn.allow_tf32

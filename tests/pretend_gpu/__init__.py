@@ -71,6 +71,7 @@ def pretend_gpu(free_bytes=8 << 30):
             torch.cuda,
             **cuda,
             is_available=lambda: True,
+            is_current_stream_capturing=Inert().is_capturing,
             device_count=lambda: 1,
             get_device_name=lambda _: "Pretend GPU",
             mem_get_info=lambda _: (free_bytes, free_bytes),
