@@ -17,6 +17,7 @@ from reelcache.captions.ids import (
     apply_id_map,
     extension_of,
     id_key,
+    likely_shift,
     match_ids,
     match_with_aliases,
     plain_id,
@@ -109,6 +110,11 @@ def _annotate(
         warnings.append(
             f"No id in the files ({some(fresh)}) is an item of the store ({some(sorted(items))}). "
             "If they are the same videos, pair the ids with --id-map."
+        )
+    if likely_shift(featured, len(captioned), lambda names: len(captioned.intersection(names))):
+        warnings.append(
+            "The features' ids look shifted by one against the captions'. If one side counts from 0 and the other "
+            "from 1, annotate a new store and import the features into it with --shift."
         )
     if idle := sorted(usable - assigned.keys()):
         warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")

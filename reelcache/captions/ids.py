@@ -1,8 +1,9 @@
 """Pairs the ids that a text file uses with the ids of items."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from reelcache.errors import ReelcacheError
 
@@ -10,6 +11,7 @@ _VIDEO = "3gp asf avi dv flv gif h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mt
 _SOUND = "aac ac3 aif aiff flac m4a mka mp3 oga ogg opus wav wma"
 _IMAGE = "avif bmp heic heif hif jfif jp2 jpeg jpg pgm png ppm tif tiff webp"
 VIDEO_EXTENSIONS = frozenset(f".{name}" for name in _VIDEO.split())
+_LAST_NUMBER = re.compile(r"(?<!\d)\d{1,18}$")
 MEDIA_EXTENSIONS = frozenset(f".{name}" for name in f"{_VIDEO} {_SOUND} {_IMAGE}".split())
 
 
@@ -106,6 +108,23 @@ def match_with_aliases(
         first, second = second, first
     taken = set(first.values())
     return {name: item for name, item in second.items() if item not in taken} | first
+
+
+def shifted(names: Collection[str], step: int) -> list[str]:
+    """With ``step`` added to the number that ends each. Numbers that are padded with zeros stay so."""
+    numbers = (match[0] for name in names if (match := _LAST_NUMBER.search(name)))
+    width = max((len(number) for number in numbers if number[0] == "0"), default=0)
+    return [_LAST_NUMBER.sub(lambda number: str(int(number[0]) + step).zfill(width), name) for name in names]
+
+
+def likely_shift(names: Collection[str], others: int, count_fitting: Callable[[list[str]], int]) -> int:
+    """1 or -1 if the names fit some of so many ``others``, but fit more and nearly all with that added. Else 0."""
+    fitting = count_fitting(list(names))
+    if 0 < fitting < min(len(names), others):
+        for step in (1, -1):
+            if (better := count_fitting(shifted(names, step))) > fitting:
+                return step if better >= 0.9 * min(len(names), others) else 0
+    return 0
 
 
 def id_key(name: str) -> str:

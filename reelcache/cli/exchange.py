@@ -16,20 +16,27 @@ from reelcache.settings import build, split_pairs
 def import_(
     store: LiveStore,
     paths: Annotated[
-        list[str], Argument(metavar="PATH...", help="Folders of .npy files, HDF5 files, or custom_prediction.json.")
+        list[str],
+        Argument(
+            metavar="PATH...",
+            help="Files or folders of .npy, .npz, .pt or .safetensors, HDF5 files, or custom_prediction.json.",
+        ),
     ],
     feature: FeatureName,
     id_map: IdMap = None,
     ids: Annotated[str | None, Option(metavar="FILE", help="The ids of an (N, T, D) array, one a line.")] = None,
-    dataset: Annotated[str | None, Option(metavar="NAME", help="Which (N, T, D) array of the file to take.")] = None,
-    suffix: Annotated[str | None, Option(metavar="TEXT", help="What follows the id in a .npy file's name.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="Which array of each file to take.")] = None,
+    suffix: Annotated[str | None, Option(metavar="TEXT", help="What follows the id in a file's name.")] = None,
+    shift: Annotated[int | None, Option(metavar="N", help="Add this to each key's number: 1 if key 0 is vid1.")] = None,
     format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
     images: Annotated[str | None, Option(metavar="DIR", help="For scene graphs of still images: their folder.")] = None,
     settings: Settings = None,
 ) -> None:
     """Import features or scene graphs that another tool made."""
     if all(path.endswith(".json") or os.path.isfile(os.path.join(path, "custom_prediction.json")) for path in paths):
-        _refuse_options("importing scene graphs", id_map=id_map, ids=ids, dataset=dataset, suffix=suffix, format=format)
+        _refuse_options(
+            "importing scene graphs", id_map=id_map, ids=ids, dataset=dataset, suffix=suffix, shift=shift, format=format
+        )
         return _import_graphs(store, paths, feature, images, settings or [])
     _refuse_options("importing arrays", images=images, set=settings)
     from reelcache.cache_schema.exchange.importing import import_features
@@ -43,6 +50,7 @@ def import_(
             ids=ids,
             dataset=dataset,
             suffix=suffix,
+            shift=shift,
             format=format,
             progress=progress,
         )
@@ -64,6 +72,8 @@ def export(
     id_map: IdMap = None,
     bare_numbers: Annotated[bool, Option("--bare-numbers", help='Write video7010 as "7010".')] = False,
     suffix: Annotated[str, Option(metavar="TEXT", help="Text to put after each id.")] = "",
+    split: Annotated[list[str] | None, Option(metavar="NAME", help="Write only the items of these splits.")] = None,
+    captions: Annotated[bool, Option("--captions", help="Write the captions and splits too, as JSON.")] = False,
     videos: Annotated[
         list[str] | None, Option(metavar="SOURCE", help="Write the feature's frames of these videos, as images.")
     ] = None,
@@ -71,7 +81,7 @@ def export(
     """Write a feature in a layout that other tools read, or its keyframes for a scene-graph detector."""
     if videos:
         arrays = {"layout": layout, "field": field != "values", "bare_numbers": bare_numbers, "suffix": suffix}
-        _refuse_options("exporting keyframes", id_map=id_map, **arrays)
+        _refuse_options("exporting keyframes", id_map=id_map, split=split, captions=captions, **arrays)
         return _export_keyframes(store, feature, out, videos)
     from reelcache.cache_schema.exchange.exporting import export_features
 
@@ -85,9 +95,13 @@ def export(
             id_map=id_map,
             bare_numbers=bare_numbers,
             suffix=suffix,
+            splits=split or (),
+            captions=captions,
             progress=progress,
         )
     print(f"Exported {summary.exported:,} items to {out}.")
+    if summary.captions:
+        print(f"Their captions and splits are in {summary.captions}.")
     note_ids(summary.unmatched, "items are unmatched in the id map and kept their ids")
     note_ids(summary.skipped, "items are absent or failed, and were left out")
 

@@ -1,8 +1,13 @@
+import pickle
+
 import h5py
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 from store_samples import IDS, add, fill, item, recipe, source
 
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.exchange.exporting import export_features
 from reelcache.cache_schema.exchange.importing import import_features
 from reelcache.cache_schema.records import Annotation
@@ -161,3 +166,106 @@ def test_a_refused_export_leaves_nothing(tmp_path, id, options, message):
     with pytest.raises(ReelcacheError, match=message):
         export_features(tmp_path / "s", "r18", tmp_path / "out", **options)
     assert [path.name for path in tmp_path.iterdir()] == ["s"]
+
+
+def save(path, arrays):
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".npz":
+        np.savez_compressed(path, **arrays)
+    else:
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+        (torch.save if path.suffix == ".pt" else save_file)(tensors, path)
+    return path
+
+
+@pytest.mark.parametrize("kind", [".npz", ".pt", ".safetensors"])
+@pytest.mark.parametrize("form", ["folder", "files", "keys", "stack"])
+def test_other_array_formats_give_the_same_feature(tmp_path, kind, form):
+    each = {"video7": STACK[0], "video8": STACK[1]}
+    if form in ("folder", "files"):
+        paths = [save(tmp_path / "in" / (id + kind), {"features": each[id], "times": [0, 1, 3]}) for id in each]
+    else:
+        paths = [save(tmp_path / f"all{kind}", each if form == "keys" else {"x": STACK, "ids": [7, 8]})]
+    import_features(tmp_path / "s", tmp_path / "in" if form == "folder" else paths, "x")
+    assert contents(tmp_path / "s") == {id: array.tolist() for id, array in each.items()}
+    if form == "folder":
+        assert open_store(tmp_path / "s")["x"]["video8"]["times"].tolist() == [0, 1, 3]
+
+
+def test_a_bare_tensor_in_bfloat16_keeps_its_values(tmp_path):
+    torch.save(torch.tensor(STACK[1], dtype=torch.bfloat16, requires_grad=True), tmp_path / "a.pt")
+    import_features(tmp_path / "s", tmp_path / "a.pt", "x")
+    assert contents(tmp_path / "s") == {"a": STACK[1].tolist()}
+
+
+def test_one_of_several_arrays_in_each_file_must_be_chosen(tmp_path):
+    save(tmp_path / "in" / "a.npz", {"rgb": STACK[0], "flow": STACK[1]})
+    with pytest.raises(ReelcacheError, match=r"'rgb', 'flow'.*--dataset"):
+        import_features(tmp_path / "s", tmp_path / "in", "x")
+    import_features(tmp_path / "s", tmp_path / "in", "x", dataset="flow")
+    assert contents(tmp_path / "s") == {"a": STACK[1].tolist()}
+
+
+@pytest.mark.parametrize("kind", [".pkl", ".pt", ".npz", ".safetensors"])
+def test_nothing_is_unpickled_and_a_cut_file_is_named(tmp_path, kind):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    path = tmp_path / f"a{kind}"
+    if kind == ".npz":
+        np.savez(path, a=np.array([Touch()]))
+    else:
+        path.write_bytes(pickle.dumps({"a": Touch()}, 2))
+    with pytest.raises(ReelcacheError, match="not a whole" if kind == ".safetensors" else r"numpy\.savez"):
+        import_features(tmp_path / "s", path, "x")
+    path.write_bytes(save(path, {"a": STACK[0]}).read_bytes()[:-30])
+    with pytest.raises(ReelcacheError, match=path.name):
+        import_features(tmp_path / "s", path, "x")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("keys", "ids", "shift"),
+    [
+        (["0", "1", "2"], ["vid1", "vid2", "vid3"], 1),
+        (["0", "1", "2"], [f"vid{number}" for number in range(1, 9)], 1),
+        (["clip_08", "clip_09", "clip_10"], ["clip_07", "clip_08", "clip_09"], -1),
+    ],
+)
+def test_keys_that_are_off_by_one_are_refused_until_the_user_decides(tmp_path, keys, ids, shift):
+    annotated(tmp_path / "s", ids)
+    file = hdf5(tmp_path / "in.h5", {key: [float(row)] for row, key in enumerate(keys)})
+    with pytest.raises(ReelcacheError, match=f"shifted by one.*--shift {shift}.*--shift 0"):
+        import_features(tmp_path / "s", file, "x")
+    import_features(tmp_path / "s", file, "x", shift=shift)
+    assert contents(tmp_path / "s") == {ids[row]: [[row]] for row in range(3)}
+    assert len(import_features(tmp_path / "s", file, "y", shift=0).unmatched) == 1
+
+
+def test_a_shift_is_seen_through_an_id_map_and_by_a_later_annotate(tmp_path):
+    file = hdf5(tmp_path / "in.h5", {"0": [0.0], "1": [1.0]})
+    (tmp_path / "map.txt").write_text("dog vid1\ncat vid2")
+    annotated(tmp_path / "s", ["dog", "cat"])
+    with pytest.raises(ReelcacheError, match="--shift 1"):
+        import_features(tmp_path / "s", file, "x", id_map=tmp_path / "map.txt")
+    import_features(tmp_path / "bare", file, "x")
+    (tmp_path / "c.csv").write_text("id,caption\nvideo1,a dog\nvideo2,a cat")
+    assert "shifted by one" in annotate(tmp_path / "bare", [tmp_path / "c.csv"]).warnings[0]
+
+
+@pytest.mark.parametrize("name", ["npy", "out.h5"])
+def test_a_split_is_exported_with_captions_that_annotate_again(tmp_path, name):
+    notes = {
+        "a": Annotation(('=1+1 "é"', "all"), "val", "dog", spans=((0.5, 2.0), None)),
+        "b": Annotation(("other",), "train"),
+        "c": Annotation((), "val", "cat"),
+    }
+    with add(create_store(tmp_path / "s"), "r18", [0, 1, 2], list(notes)).writer() as writer:
+        for id, note in notes.items():
+            writer.annotate(id, note)
+    done = export_features(tmp_path / "s", "r18", tmp_path / name, splits=["validation"], captions=True)
+    annotate(tmp_path / "again", [done.captions])
+    import_features(tmp_path / "again", tmp_path / name, "x")
+    assert open_store(tmp_path / "again").annotations() == {id: notes[id] for id in "ac"}
+    assert list(contents(tmp_path / "again")) == ["a", "c"] and not done.skipped

@@ -1,26 +1,32 @@
 """Writes one field of a feature in the layouts that other tools read."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
 
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.files import publishing
 from reelcache.cache_schema.container.hdf5 import new_hdf5
 from reelcache.cache_schema.exchange.foreign import KEYS_ATTRIBUTE
 from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import open_store
+from reelcache.captions.entries import SPLIT_NAMES
 from reelcache.captions.ids import match_ids, some
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.progress import Progress, silent
 
 ExportLayout = Literal["npy", "hdf5", "stacked"]
+_CAPTIONS = "captions.json"
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class ExportSummary:
     exported: int
     unmatched: list[str]
     skipped: list[str]
+    captions: Path | None = None
 
 
 def export_features(
@@ -42,13 +49,16 @@ def export_features(
     id_map: str | os.PathLike[str] | None = None,
     bare_numbers: bool = False,
     suffix: str = "",
+    splits: Sequence[str] = (),
+    captions: bool = False,
     progress: Progress = silent,
 ) -> ExportSummary:
     """Write a feature to ``out``, which must not exist yet, and appears only when whole.
 
     The layouts are ``npy``, a folder of ``{id}{suffix}.npy``; ``hdf5``, a dataset for each item, which is the default
     for a name ending in .h5; and ``stacked``, an (N, T, D) dataset ``feats`` beside ``ids``, in natural order.
-    ``bare_numbers`` writes video7010 as "7010".
+    ``bare_numbers`` writes video7010 as "7010". ``splits`` keeps only their items. ``captions`` writes the items'
+    captions, splits and categories too: as captions.json in the folder, or as NAME.captions.json beside NAME.h5.
     """
     target = Path(out).expanduser().absolute()
     layout = layout or ("hdf5" if target.suffix in (".h5", ".hdf5") else "npy")
@@ -56,13 +66,20 @@ def export_features(
         raise UsageError(unknown("layout", layout, get_args(ExportLayout)))
     if target.exists() and not (layout == "npy" and target.is_dir() and not any(target.iterdir())):
         raise ReelcacheError(f"{out} already exists. Move it away, or choose another name.")
-    source = open_store(store)[feature]
-    source.require_undamaged()
+    beside = target / _CAPTIONS if layout == "npy" else target.with_suffix(f".{_CAPTIONS}")
+    if captions and beside.exists():
+        raise ReelcacheError(f"{beside} already exists. Move it away, or choose another name.")
+    opened = open_store(store)
+    source, notes = opened[feature], item_annotations(opened) if splits or captions else {}
+    if captions and not notes:
+        raise ReelcacheError(f"{store} has no captions or splits. Add them with `reelcache annotate`.")
+    wanted = _members(notes, splits) & source.records.keys() if splits else set(source.records)
+    source.require_undamaged(wanted)
     if field in source.fields and source.fields[field][0].kind == "T":
         raise ReelcacheError(f"{field!r} is text, and these layouts hold numbers. Read it with reelcache.open_store.")
-    if not len(source):
-        raise ReelcacheError(f"{feature!r} has no items to export.")
-    keys, unmatched = _keys(source.ids, id_map, bare_numbers, suffix)
+    if not (ids := [id for id in source.ids if id in wanted]):
+        raise ReelcacheError(f"{feature!r} has no items to export{' in ' * bool(splits)}{', '.join(splits)}.")
+    keys, unmatched = _keys(ids, id_map, bare_numbers, suffix)
 
     def arrays() -> Iterator[tuple[str, np.ndarray]]:
         for done, (id, item) in enumerate(source.read_many(keys, [field]), 1):
@@ -70,7 +87,10 @@ def export_features(
             progress("exporting", done, len(keys))
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    with publishing(target) as temporary:
+    with ExitStack() as stack:
+        # The captions appear after the features, and only with them.
+        draft = stack.enter_context(publishing(beside)) if captions and layout != "npy" else None
+        temporary = stack.enter_context(publishing(target))
         if layout == "npy":
             for key, array in arrays():
                 (temporary / key).parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +102,25 @@ def export_features(
                 for key, array in arrays():
                     put(key, array)
                     check_disk()
-    return ExportSummary(len(keys), unmatched, sorted(source.records.keys() - keys.keys()))
+        if captions:
+            records = (_record(key.removesuffix(suffix), notes[id]) for id, key in keys.items() if id in notes)
+            (draft or temporary / _CAPTIONS).write_bytes(to_utf8("[\n" + ",\n".join(records) + "\n]\n"))
+    return ExportSummary(len(keys), unmatched, sorted(wanted - keys.keys()), beside if captions else None)
+
+
+def _members(notes: Mapping[str, Annotation], splits: Sequence[str]) -> set[str]:
+    known = {note.split for note in notes.values() if note.split}
+    names = {SPLIT_NAMES.get(split.lower(), split) for split in splits}
+    for name in sorted(names - known):
+        raise ReelcacheError(unknown("split", name, known))
+    return {id for id, note in notes.items() if note.split in names}
+
+
+def _record(key: str, note: Annotation) -> str:
+    """A line that ``annotate`` reads back."""
+    record = {"id": key, "split": note.split, "category": note.category, "captions": note.captions}
+    timed = {"timestamps": [span or (None, None) for span in note.spans]} if note.spans else {}
+    return json.dumps(record | timed, ensure_ascii=False)
 
 
 def _keys(
@@ -113,14 +151,15 @@ def _stack(root: Any, source: Feature, field: str, keys: dict[str, str]) -> Call
     # video2 goes before video10, since the tools that read this layout take a video's number as its row.
     order = sorted(keys.values(), key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(20), key))
     rows = {key: row for row, key in enumerate(order)}
-    first = source.read(source.ids[0], [field])[field]
+    first_id = next(iter(keys))
+    first = source.read(first_id, [field])[field]
     root.create_dataset("ids", data=list(map(to_utf8, order)), dtype=h5py.string_dtype())
     stacked = root.create_dataset("feats", (len(order), *first.shape), first.dtype)
 
     def put(key: str, array: np.ndarray) -> None:
         if array.shape != first.shape:
             raise ReelcacheError(
-                f"{key!r} has {len(array)} rows and {keys[source.ids[0]]!r} has {len(first)}. "
+                f"{key!r} has {len(array)} rows and {keys[first_id]!r} has {len(first)}. "
                 "To stack them, extract with frames=N; or choose another layout."
             )
         stacked[rows[key]] = array

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,11 @@ from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
-from reelcache.cache_schema.exchange.foreign import ForeignArray, hdf5_entries, npy_entries
+from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
-from reelcache.captions.ids import match_ids
+from reelcache.captions.ids import likely_shift, match_ids, shifted, some
 from reelcache.captions.tables import read_id_map, read_text, split_rows
 from reelcache.errors import ReelcacheError
 from reelcache.progress import Progress, silent
@@ -55,14 +55,16 @@ def import_features(
     ids: PathLike | None = None,
     dataset: str | None = None,
     suffix: str | None = None,
+    shift: int | None = None,
     format: Format | None = None,
     progress: Progress = silent,
 ) -> ImportSummary:
-    """Import folders of ``{id}{suffix}.npy``, or HDF5 files, as the field ``values`` of one feature.
+    """Import .npy, .npz, .pt, .safetensors or HDF5 files, or folders of them, as the field ``values`` of one feature.
 
-    An HDF5 file has a dataset for each video, or one (N, T, D) ``dataset`` whose ids are in the file or, one a line, in
-    ``ids``. All is read and checked before anything is written. The fingerprint covers the content, so a feature
-    that comes in several files is imported in one call.
+    A folder has a file ``{id}{suffix}`` for each video. A file has an array for each video, or one (N, T, D)
+    ``dataset`` whose ids are in the file or, one a line, in ``ids``. ``shift`` is added to the number in each key;
+    without it, keys that seem to be off by one are refused. All is read and checked before anything is written. The
+    fingerprint covers the content, so a feature that comes in several files is imported in one call.
     """
     tables.require_feature_name(feature)
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -71,11 +73,9 @@ def import_features(
     with ExitStack() as stack:
         entries: list[ForeignArray] = []
         for path in files:
-            if not path.exists():
-                raise ReelcacheError(f"{path} does not exist.")
-            is_npy = path.is_dir() or path.suffix == ".npy"
-            entries += npy_entries(path, suffix, known) if is_npy else hdf5_entries(path, stack, dataset, listed)
+            entries += find_arrays(path, stack, known, suffix=suffix, dataset=dataset, ids=listed)
         mapping = {} if id_map is None else read_id_map(id_map, [entry.key for entry in entries], known)
+        entries = _shift(entries, shift, known, aliases | mapping)
         items, unmatched = _assign_ids(entries, known, aliases | mapping, expected=bool(known or mapping))
         provenance, fields, checksums = _survey(items, files, progress)
         target = create_store(store, format=format)
@@ -126,6 +126,27 @@ def match_keys(keys: Iterable[str], names: Collection[str]) -> dict[str, str]:
     return {key: by_number[key][0] for key in keys if len(by_number.get(key, ())) == 1} | match_ids(keys, names)
 
 
+def _shift(
+    entries: list[ForeignArray], shift: int | None, known: set[str], aliases: Mapping[str, str]
+) -> list[ForeignArray]:
+    """Keys 0 to N-1 fit all but one of the ids 1 to N, and would give each video the next one's features."""
+    keys = [entry.key for entry in entries]
+    if shift is not None:
+        return [replace(entry, key=key) for entry, key in zip(entries, shifted(keys, shift), strict=True)]
+
+    def count_fitting(names: list[str]) -> int:
+        return len(match_keys(names, aliases).keys() | match_keys(names, known).keys())
+
+    if step := likely_shift(keys, len(known or aliases), count_fitting):
+        raise ReelcacheError(
+            f"The keys ({some(keys)}) look shifted by one against the ids ({some(sorted(aliases or known))}), as when "
+            "one side counts from 0 and the other from 1, so each video would get its neighbour's features. "
+            f"If the key {keys[0]!r} means {shifted(keys, step)[0]!r}, add --shift {step}. "
+            "If the keys are right as they are, add --shift 0."
+        )
+    return entries
+
+
 def _assign_ids(
     entries: list[ForeignArray], known: set[str], aliases: Mapping[str, str], *, expected: bool
 ) -> tuple[dict[str, ForeignArray], list[str]]:
@@ -150,14 +171,14 @@ def _assign_ids(
 
 
 def _load(entry: ForeignArray) -> dict[str, np.ndarray]:
-    values = entry.load()
+    values, times = entry.load()
     if values.dtype.kind not in "biuf" or not values.ndim:
         raise ReelcacheError(
             f"{entry.key!r} in {entry.file} is {values.dtype} {values.shape}, not an array of numbers."
         )
     arrays = {"values": np.ascontiguousarray(np.atleast_2d(values), values.dtype.newbyteorder("<"))}
-    if entry.load_milliseconds and (times := entry.load_milliseconds()).shape == (len(arrays["values"]),):
-        arrays["times"] = times.astype(np.float64) / 1000
+    if times is not None and times.shape == (len(arrays["values"]),):
+        arrays["times"] = times.astype(np.float64)
     return arrays
 
 
