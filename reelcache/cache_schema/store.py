@@ -40,6 +40,11 @@ class Store:
         """The features' names, sorted."""
         return [name for name in self._features if not name.endswith(WEIGHTS_SUFFIX)]
 
+    @property
+    def about(self) -> dict[str, str]:
+        """Its ``licence``, ``citation`` and ``description``, as far as it has them."""
+        return dict(self.contents.about)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.features)
 
@@ -86,7 +91,7 @@ class Store:
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
-    """Open a live store's folder, a packed ``.h5`` or ``.zarr``, or the http(s) or s3 URL of one."""
+    """Open a live store's folder, a packed ``.h5`` or ``.zarr``, or the http(s), s3 or hf URL of one."""
     return Store(os.fspath(location))
 
 

@@ -25,12 +25,20 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     features, annotations = found["features"], found["annotations"]
     disk = "" if found["disk_bytes"] is None else f", {size(found['disk_bytes'])} on disk"
     print(f"{store}: {'live' if found['live'] else 'packed'} {found['format']} store{disk}")
+    for key in ("description", "licence", "citation"):
+        if found[key]:
+            # A stranger's text must not steer the terminal.
+            print(
+                f"{key.capitalize()}: "
+                + "".join(one if one.isprintable() or one == "\n" else " " for one in found[key])
+            )
     if random := [name for name, feature in features.items() if feature["random_weights"]]:
         print(f"RANDOM WEIGHTS in {', '.join(random)}: good for timing, and for nothing else.")
     if found["lost_segments"]:
         note_ids(found["lost_segments"], "segments are missing; finish copying the store, or run `reelcache verify`")
     splits = ", ".join(f"{split} {count:,}" for split, count in annotations["splits"].items())
-    counted = f"{annotations['captions']:,} captions for {annotations['items']:,} items; splits: {splits}"
+    timed = f" ({annotations['timed_captions']:,} timed)" if "timed_captions" in annotations else ""
+    counted = f"{annotations['captions']:,} captions{timed} for {annotations['items']:,} items; splits: {splits}"
     print(counted if annotations["items"] else "No captions.", end="\n\n")
     print_table(
         ["feature", "kind", "ok", "absent", "partial", "failed", "in memory"],
@@ -109,13 +117,38 @@ def pack(
     out: Annotated[str, Option(metavar="OUT.h5|OUT.zarr", help="The packed store to write.")],
     feature: Annotated[list[str] | None, Option(metavar="NAME", help="Keep only these features.")] = None,
     split: Annotated[list[str] | None, Option(metavar="NAME", help="Keep only the items of these splits.")] = None,
+    licence: Annotated[
+        str | None, Option("--licence", "--license", metavar="TEXT", help="Its licence, such as cc-by-4.0.")
+    ] = None,
+    citation: Annotated[str | None, Option(metavar="TEXT", help="How to cite it, such as a BibTeX entry.")] = None,
+    description: Annotated[str | None, Option(metavar="TEXT", help="What it holds, in plain text.")] = None,
+    card: Annotated[bool, Option("--card", help="Write a data card for the Hugging Face Hub, as README.md.")] = False,
+    repo: Annotated[str | None, Option(metavar="USER/NAME", help="Its name on the Hub, for the card's lines.")] = None,
 ) -> None:
     """Merge stores into one .h5 file or one .zarr folder, to share."""
     from reelcache.cache_schema.maintenance.pack import pack_stores
 
+    if repo and not card:
+        raise UsageError("--repo names the data set in its card. Add --card.")
+    if card:
+        from reelcache.workflows.card import UNNAMED, card_path, write_card
+
+        card_path(out, repo or UNNAMED)
     with shown_progress() as progress:
-        summary = pack_stores(stores, out, features=feature or (), splits=split or (), progress=progress)
+        summary = pack_stores(
+            stores,
+            out,
+            features=feature or (),
+            splits=split or (),
+            licence=licence,
+            citation=citation,
+            description=description,
+            progress=progress,
+        )
     _print_written(summary, out)
+    if card:
+        hint = "" if repo else f" Its lines say {UNNAMED}; --repo sets that."
+        print(f"Wrote its data card, {write_card(out, repo or UNNAMED)}.{hint}")
 
 
 def unpack(

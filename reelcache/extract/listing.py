@@ -2,13 +2,15 @@
 
 import dataclasses
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError
 from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.extract.kinds.hf.choice import CLASSES
-from reelcache.extract.registry import kinds
+from reelcache.extract.registry import extractor_class, kinds
 from reelcache.settings import import_class, option_names
 
 
@@ -33,6 +35,26 @@ def list_kinds() -> list[Kind]:
             others = {"hf:VIDEO_MODEL": CLASSES["video"], "hf:SOUND_MODEL": CLASSES["sound"]}
             described += [dataclasses.replace(_describe(name, cls), name=shown) for shown, cls in others.items()]
     return described
+
+
+def weights_licence(provenance: Provenance) -> str:
+    """The licence and origin of the weights that made a feature. No class that a store names is imported."""
+    family, colon, _ = provenance.kind.partition(":")
+    if provenance.has_random_weights:
+        return "none: they are random"
+    if provenance.kind == "imported":
+        return "not known: the values were imported"
+    if "weights" not in provenance.identity:
+        return "no weights"
+    file = provenance.notes.get("weights_file")
+    published = "not known"
+    if family + colon in kinds() and "model_folder" not in provenance.notes:
+        with suppress(ReelcacheError, ValueError):
+            cls, fixed = extractor_class(provenance.kind)
+            chosen = {key: provenance.settings[key] for key in ("variant", "model") if key in provenance.settings}
+            if origin := cls(**{**chosen, **fixed}).origin():
+                published = f"{origin.licence} ({origin.where})"
+    return f"that of the file {file}; the published weights' is {published}" if file else published
 
 
 def _describe(name: str, cls: Any) -> Kind:

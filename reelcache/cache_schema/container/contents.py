@@ -37,7 +37,11 @@ class Contents:
         self.location = location
         self.remote = "://" in location
         self.files: Files
-        if self.remote:
+        if location.startswith("hf://"):
+            from reelcache.cache_schema.container.hub import HubFiles
+
+            self.files, self.root = HubFiles(location), location.rstrip("/")
+        elif self.remote:
             from reelcache.cache_schema.container.remote import RemoteFiles
 
             self.files, self.root = RemoteFiles(location), location.partition("?")[0].rstrip("/")
@@ -86,6 +90,7 @@ class Contents:
             self.snapshot.adopt_provenances()
         claims = sorted(self.snapshot.claims.items())
         self.claimed = {name: claim.provenance for name, claim in claims if claim.provenance}
+        self.about = next((segment.about for segment in self.snapshot.segments if segment.about), {})
         self._latest: dict[str, LatestRecords] = {}
         ledger = LatestRecords(LEDGER, self.holders(LEDGER), {})
         self.withdrawn = {key: ledger.column("generations").item(at) for key, at in ledger.positions.items()}

@@ -66,11 +66,12 @@ class RemoteFiles:
     def __init__(self, location: str) -> None:
         self._protocol = location.partition("://")[0]
         if self._protocol not in _PROTOCOLS:
-            raise ReelcacheError(unknown("kind of URL", self._protocol, _PROTOCOLS))
+            raise ReelcacheError(unknown("kind of URL", self._protocol, [*_PROTOCOLS, "hf"]))
         self._is_http = self._protocol != "s3"
         if not self._is_http:
             import_extra("s3fs", extra="s3")
         self._query = "".join(location.partition("?")[1:])
+        self._options: dict[str, Any] = _HTTP_OPTIONS if self._is_http else {}
         self._systems: dict[int, Any] = {}
         self._metadata_file = lru_cache(1024)(self._open)
 
@@ -81,9 +82,8 @@ class RemoteFiles:
 
     def _request(self, path: str, ask: Callable[[Any, str], T]) -> T:
         if os.getpid() not in self._systems:  # A fork cannot use its parent's connections.
-            options = _HTTP_OPTIONS if self._is_http else {}
             self._systems[os.getpid()] = fsspec.filesystem(
-                self._protocol, use_listings_cache=False, skip_instance_cache=True, **options
+                self._protocol, use_listings_cache=False, skip_instance_cache=True, **self._options
             )
         pauses = iter(_PAUSES_SECONDS)
         while True:
@@ -107,8 +107,10 @@ class RemoteFiles:
         why = str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError):  # Its own text would show the URL's signature.
             why = f"the server answers {error.status} {error.message}"
-        hint = "" if self._is_http else " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
-        return ReelcacheError(f"Cannot fetch {path}: {why.rstrip('.')}.{hint}")
+        return ReelcacheError(f"Cannot fetch {path}: {why.rstrip('.')}.{self._hint(error)}")
+
+    def _hint(self, error: BaseException) -> str:
+        return "" if self._is_http else " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
         if size is None:

@@ -21,6 +21,7 @@ from reelcache.cache_schema.container.arrays import Layout, StoredArray, split_t
 from reelcache.cache_schema.container.files import Files, publishing
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
 from reelcache.cache_schema.container.tables import (
+    ABOUT,
     ANNOTATION_COLUMNS,
     ANNOTATIONS,
     FORMAT_VERSION,
@@ -44,7 +45,9 @@ _BAD_CONTENT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticEr
 _BY_CAPTION = ("captions", *SPAN_COLUMNS)
 
 
-def write_container(path: Path, format: Format, tables: Iterable[tuple[str, GroupData]]) -> None:
+def write_container(
+    path: Path, format: Format, tables: Iterable[tuple[str, GroupData]], about: Mapping[str, str] | None = None
+) -> None:
     """Write groups to a new file or folder, which appears at ``path`` once it is whole and on the disk."""
     create = Hdf5Writer.create if format == "hdf5" else ZarrWriter.create
     with publishing(path) as temporary, create(temporary) as container:
@@ -61,7 +64,15 @@ def write_container(path: Path, format: Format, tables: Iterable[tuple[str, Grou
             for name, (dtype, shape) in table.fields.items():
                 layout = Layout.of_field(np.dtype(dtype.str), (int(table.columns[f"{name}_offsets"][-1]), *shape))
                 container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, layout, container.framing))
-        container.group("", {"reelcache_format": FORMAT_VERSION, SEAL: digest(groups)})
+        container.group("", {"reelcache_format": FORMAT_VERSION, **(about or {}), SEAL: _seal(groups, about)})
+
+
+def _seal(groups: Mapping[str, Any], about: Mapping[str, str] | None) -> str:
+    return digest({**groups, "": about} if about else groups)
+
+
+def _about(attributes: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(attributes[key]) for key in ABOUT if key in attributes}
 
 
 def write_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
@@ -115,6 +126,7 @@ class Segment:
         self._loaders: dict[str, dict[str, Callable[[], np.ndarray]]] = {}
         checksum, _, content = index.partition(b"\n")
         self.indexed = checksum == xxhash.xxh3_64_hexdigest(content).encode()
+        root: dict[str, Any] = {}
         with self.reading():
             if self.indexed:
                 header, _, self._body = content.partition(b"\n")
@@ -125,8 +137,9 @@ class Segment:
                 self.groups = self._reader.attributes()
                 root = self.groups.pop("", {})
                 self.version = root.get("reelcache_format")
-                if root not in ({}, {"reelcache_format": 1}) and root.get(SEAL) != digest(self.groups):
+                if root not in ({}, {"reelcache_format": 1}) and root.get(SEAL) != _seal(self.groups, _about(root)):
                     raise DamageError("its attributes do not match their checksum")
+            self.about = _about(self.groups.get(LEDGER, root))
             for name in self.features:
                 if not is_safe_name(name):
                     raise DamageError(f"{name!r} cannot name a feature")

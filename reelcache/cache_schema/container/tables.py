@@ -20,6 +20,7 @@ FORMAT_VERSION = 2
 WEIGHTS_SUFFIX = ".weights"  # Ends the name of a group that holds a feature's weights rather than items.
 ANNOTATIONS = "annotations"
 LEDGER = "@ledger"  # A live store's withdrawals, and the segments that compaction has merged away.
+ABOUT = ("licence", "citation", "description")  # Attributes of a packed store's root, or of a live store's ledger.
 TEXT = np.dtype("u1", metadata={"text": True})
 """A field of strings is stored as their UTF-8 bytes, with a NUL after each."""
 RECORD_COLUMNS = {
@@ -97,10 +98,13 @@ def id_digest(id: str) -> str:
     return xxhash.xxh3_128_hexdigest(to_utf8(id))
 
 
-def ledger_table(withdrawn: Mapping[str, int], replaced: Iterable[str] = ()) -> GroupData:
+def ledger_table(
+    withdrawn: Mapping[str, int], replaced: Iterable[str] = (), about: Mapping[str, str] | None = None
+) -> GroupData:
     """``withdrawn`` maps each id's digest to the generation of its withdrawal."""
     columns = {"ids": np.array(list(withdrawn), object), "generations": np.array(list(withdrawn.values()), np.int64)}
-    return GroupData({"reelcache_format": FORMAT_VERSION, "replaces": json.dumps(sorted(replaced))}, columns)
+    attributes = {"reelcache_format": FORMAT_VERSION, "replaces": json.dumps(sorted(replaced))}
+    return GroupData(attributes | dict(about or {}), columns)
 
 
 def feature_columns(fields: Iterable[str]) -> list[str]:

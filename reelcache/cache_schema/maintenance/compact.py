@@ -91,7 +91,9 @@ def _compact(store: Store, progress: Progress) -> None:
         }
         stems = [segment.stem for segment in batch]
         # Withdrawals are kept for ever, in case an older segment comes back from a copy or a rival compaction.
-        groups[LEDGER] = ledger_table(contents.withdrawn, {*stems, *(old for one in batch for old in one.replaces)})
+        groups[LEDGER] = ledger_table(
+            contents.withdrawn, {*stems, *(old for one in batch for old in one.replaces)}, contents.about
+        )
         live.publish_segment(folder, store.format, live.newest_generation(stems), groups)
         _delete(contents, stems)
     _delete(contents, contents.snapshot.spent)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.container.files import disk_usage
-from reelcache.cache_schema.container.tables import type_name
+from reelcache.cache_schema.container.tables import ABOUT, type_name
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED
@@ -23,12 +23,14 @@ def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
     by_split = defaultdict(set)
     for id, annotation in annotations.items():
         by_split[annotation.split or "none"].add(id)
+    timed = sum(span is not None for note in annotations.values() for span in note.spans)
     lost = [segment.name for segment in store.contents.snapshot.segments if not segment.present]
     return {
         "location": store.location,
         "format": store.format,
         "format_version": store.contents.version,
         "live": store.live,
+        **{key: store.about.get(key) for key in ABOUT},
         "segments": len(store.contents.snapshot.segments),
         "lost_segments": lost,
         "disk_bytes": None if "://" in store.location else disk_usage(Path(store.contents.root))[1],
@@ -36,6 +38,7 @@ def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
         "annotations": {
             "items": len(annotations),
             "captions": sum(len(annotation.captions) for annotation in annotations.values()),
+            **({"timed_captions": timed} if timed else {}),
             "splits": {split: len(ids) for split, ids in by_split.items()},
             "categories": dict(Counter(note.category for note in annotations.values() if note.category)),
         },

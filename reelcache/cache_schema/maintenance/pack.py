@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.files import clear_leftovers, disk_usage, publishing
 from reelcache.cache_schema.container.live import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
-from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, GroupData, annotation_table, id_digest
+from reelcache.cache_schema.container.tables import (
+    ANNOTATIONS,
+    LEDGER,
+    WEIGHTS_SUFFIX,
+    GroupData,
+    annotation_table,
+    id_digest,
+    ledger_table,
+)
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError, Record
 from reelcache.cache_schema.store import Store, create_store, open_store
@@ -22,6 +32,7 @@ from reelcache.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
+MAX_ABOUT_CHARACTERS = 50_000
 _FORMATS: dict[str, Format] = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
 
 
@@ -40,19 +51,24 @@ def pack_stores(
     *,
     features: Sequence[str] = (),
     splits: Sequence[str] = (),
+    licence: str | None = None,
+    citation: str | None = None,
+    description: str | None = None,
     progress: Progress = silent,
 ) -> PackSummary:
     """Merge live or packed stores into ``out``, an ``.h5`` file or a ``.zarr`` folder, in bounded memory.
 
     ``features`` and ``splits`` keep only those named. Every item is checked on the way. Where stores disagree about
     an item, the last one wins, with a warning. ``out`` appears only when whole, and replaces only a packed store.
+    It carries ``licence``, ``citation`` and ``description``, each by default that of the stores.
     """
     target = _checked_target(out)
     sources = [open_store(location) for location in stores]
+    about = _about(sources, {"licence": licence, "citation": citation, "description": description})
     clear_leftovers(target.parent)
     while True:
         try:
-            return _pack(sources, target, features, splits, progress)
+            return _pack(sources, target, features, splits, about, progress)
         except DamageError as error:
             if not any(store.contents.was_compacted(store.contents.reopened()) for store in sources):
                 raise DamageError(f"Nothing was packed: {error}. Run `reelcache verify` on each store.") from error
@@ -81,6 +97,8 @@ def unpack_store(
         groups[name].columns["generations"][:] = 1
     if annotations:
         groups[ANNOTATIONS] = annotation_table(annotations, [1] * len(annotations))
+    if source.about:
+        groups[LEDGER] = ledger_table({}, about=source.about)
     target.parent.mkdir(parents=True, exist_ok=True)
     clear_leftovers(target.parent)
     with publishing(target) as temporary:
@@ -89,6 +107,21 @@ def unpack_store(
             claim_name(temporary, name, provenance, {})
         publish_segment(temporary, store.format, 1, groups)
     return PackSummary({name: len(source[name]) for name in source}, len(annotations), disk_usage(target)[1])
+
+
+def _about(stores: Sequence[Store], given: dict[str, str | None]) -> dict[str, str]:
+    """What is given, or else what the stores say. Their citations and descriptions add up, and licences must agree."""
+    about = {}
+    for key, text in given.items():
+        said = list(dict.fromkeys(store.about.get(key, "") for store in stores)) if text is None else [text]
+        if key == "licence" and len(said) > 1:
+            raise ReelcacheError(
+                f"The stores' licences differ: {some(one or 'none' for one in said)}. Give the whole's with --licence."
+            )
+        about[key] = "\n\n".join(filter(None, said)).replace("\r\n", "\n").strip()
+        if len(about[key]) > MAX_ABOUT_CHARACTERS or re.search("[\0\ud800-\udfff]", about[key]):
+            raise UsageError(f"The {key} must be UTF-8 text of at most {MAX_ABOUT_CHARACTERS:,} characters.")
+    return {key: text for key, text in about.items() if text}
 
 
 def _checked_target(out: str | os.PathLike[str]) -> Path:
@@ -107,7 +140,12 @@ def _checked_target(out: str | os.PathLike[str]) -> Path:
 
 
 def _pack(
-    stores: list[Store], target: Path, features: Sequence[str], splits: Sequence[str], progress: Progress
+    stores: list[Store],
+    target: Path,
+    features: Sequence[str],
+    splits: Sequence[str],
+    about: dict[str, str],
+    progress: Progress,
 ) -> PackSummary:
     available = sorted({name for store in stores for name in store})
     for name in features:
@@ -134,22 +172,24 @@ def _pack(
     for split in splits:
         if split not in known:
             raise ReelcacheError(unknown("split", split, known))
+    members = None
     if splits:
+        # Captions that came before their video may be stored under another spelling of its id.
+        paired = {id: note for store in stores for id, note in item_annotations(store).items()} | annotations
+        members = {id for id, note in paired.items() if note.split in splits}
         annotations = {id: note for id, note in annotations.items() if note.split in splits}
 
     def groups() -> Iterator[tuple[str, GroupData]]:
         for name, sources in holders.items():
             attached = name.endswith(WEIGHTS_SUFFIX)
-            parts = _choose_rows(
-                name, sources if attached else stores, None if attached or not splits else set(annotations)
-            )
+            parts = _choose_rows(name, sources if attached else stores, None if attached else members)
             provenance = sources[0][name].provenance.with_notes_of(source[name].provenance for source in sources)
             yield name, merged_feature(name, provenance, 0, parts, partial(progress, f"packing {name}"))
         if annotations:
             yield ANNOTATIONS, annotation_table(annotations, [1] * len(annotations))
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    write_container(target, _FORMATS[target.suffix], groups())
+    write_container(target, _FORMATS[target.suffix], groups(), about)
     packed = open_store(target)
     return PackSummary({name: len(packed[name]) for name in packed}, len(annotations), disk_usage(target)[1])
 
