@@ -16,7 +16,7 @@ _NUMBERED_CAPTIONS = re.compile(r"caption\d*")
 # Flickr8k numbers an image's captions as in a.jpg#0, and Flickr8k-CN as in a.jpg#zhc#0.
 _CAPTION_NUMBER = re.compile(r"(\.\w+)(?:#[a-z]+)?#\d+$")
 _LSMDC_TIME = re.compile(r"\d\d\.\d\d\.\d\d\.\d{3}")
-_SPACED = re.compile(r"([^\s,;|]+) +(?:([\d.]+) ([\d.]+)##)?([^\s,;|].*)")
+_SPACED = re.compile(r"([^\s,;|]+)\s+(?:([\d.]+) ([\d.]+)##)?([^\s,;|].*)")
 
 
 def read_caption_table(text: str, name: str, named: Mapping[str, str]) -> CaptionFile:
@@ -97,9 +97,9 @@ def _without_header(text: str, table: TextTable, named: Mapping[str, str]) -> tu
     known = find_columns(first.cells, {role: FIELDS[role] for role in ROLES})
     if (
         any(column and not column.isdigit() for column in named.values())
-        or known.keys() & {"caption", "start", "end"}
+        or known.keys() & {"caption", "split", "category"}
         or (known.get("id") == 0 and " " not in first.cell(1))
-        or (len(first.cells) > 2 and known)
+        or len(known) > 1
     ):
         return replace(table, header=first.cells, header_line=first.line, rows=rows[1:]), named
     if numbers := [int(column) for column in named.values() if column]:
@@ -114,7 +114,11 @@ def _without_header(text: str, table: TextTable, named: Mapping[str, str]) -> tu
 def _usual_places(table: TextTable, rows: list[Row]) -> tuple[int, dict[str, str]]:
     """The width and roles of rows that look like LSMDC's, or like id, caption and perhaps split."""
     first = rows[0]
-    if len(first.cells) > 5 and all(map(_LSMDC_TIME.fullmatch, first.cells[1:5])):
+    if (
+        len(first.cells) > 5
+        and _is_code(first.cells[0].partition(" ")[0])
+        and all(map(_LSMDC_TIME.fullmatch, first.cells[1:5]))
+    ):
         return 6, {"id": "1", "caption": "6"}
     with_split = 2 * sum(len(row.cells) > 2 and row.cells[-1].lower() in SPLIT_NAMES for row in rows) >= len(rows)
     swapped = all(row.cells[0].count(" ") > 1 and " " not in row.cell(1) for row in rows)

@@ -59,7 +59,8 @@ def _charades(fields: Fields) -> Fields:
 def _didemo(fields: Fields) -> Fields:
     """Each annotator chose a first and a last piece of five seconds. The commonest choice counts."""
     try:
-        ((first, last), _), *_ = Counter((int(first), int(last)) for first, last in fields["votes"]).most_common()
+        votes = Counter((parse_seconds(str(first)), parse_seconds(str(last))) for first, last in fields["votes"])
+        ((first, last), _), *_ = votes.most_common()
     except (TypeError, ValueError):
         raise ValueError("expected 'times' to list pairs of whole numbers, as in DiDeMo.") from None
     return {"start": 5 * first, "end": 5 * last + 5} | fields

@@ -51,8 +51,8 @@ def weights_licence(provenance: Provenance) -> str:
     if family + colon in kinds() and "model_folder" not in provenance.notes:
         with suppress(ReelcacheError, ValueError):
             cls, fixed = extractor_class(provenance.kind)
-            chosen = {key: provenance.settings[key] for key in ("variant", "model") if key in provenance.settings}
-            if origin := cls(**{**chosen, **fixed}).origin():
+            chosen = {key: value for key, value in provenance.settings.items() if key in ("variant", "model")}
+            if origin := cls(**(chosen | fixed)).origin():
                 published = f"{origin.licence} ({origin.where})"
     return f"that of the file {file}; the published weights' is {published}" if file else published
 

@@ -99,13 +99,12 @@ def _contents(store: dict[str, Any]) -> list[str]:
     parts.append("## How the features were made")
     for name, feature in features.items():
         recipe = {key: feature["recipe"][key] for key in ("kind", "settings", "identity")}
+        lines = [f'  "{key}": {json.dumps(value, ensure_ascii=False)},' for key, value in recipe.items()]
         parts.append(f"### {_text(name)}")
         parts += ["**Its weights are random: it is good for timing, and for nothing else.**"] * feature[
             "random_weights"
         ]
-        parts.append(
-            _code(json.dumps(recipe | {"fingerprint": feature["fingerprint"]}, indent=1, ensure_ascii=False), "json")
-        )
+        parts.append(_code("\n".join(["{", *lines, f'  "fingerprint": "{feature["fingerprint"]}"', "}"]), "json"))
         if feature["extend"]:
             parts += ["This makes it for other videos:", _code(feature["extend"], "sh")]
     return parts

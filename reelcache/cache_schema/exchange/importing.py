@@ -141,7 +141,7 @@ def _shift(
         raise ReelcacheError(
             f"The keys ({some(keys)}) look shifted by one against the ids ({some(sorted(aliases or known))}), as when "
             "one side counts from 0 and the other from 1, so each video would get its neighbour's features. "
-            f"If the key {keys[0]!r} means {shifted(keys, step)[0]!r}, add --shift {step}. "
+            f"If the key {keys[0]!r} is the item numbered one {'higher' if step > 0 else 'lower'}, add --shift {step}. "
             "If the keys are right as they are, add --shift 0."
         )
     return entries
