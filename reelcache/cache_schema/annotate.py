@@ -92,7 +92,9 @@ def _annotate(
 
     stored = _attach(before, items, aliases)
     fresh = _gather(caption_files, items, aliases, warnings)
-    merged = stored | {item: _update(stored.get(item, _EMPTY), new) for item, new in fresh.items()}
+    merged = stored | {
+        item: _update(stored.get(item, _EMPTY), _without_own_cut(item, new, items)) for item, new in fresh.items()
+    }
     listed = _listed_splits(lists, merged, items, aliases, warnings)
     captioned = {item for item, annotation in merged.items() if annotation.captions}
     labelled = {item for item, annotation in merged.items() if annotation.category}
@@ -207,7 +209,16 @@ def _attach(
         if (item := found.get(alias, alias)) != name:
             moved = kept.pop(name)
             kept.setdefault(item, replace(moved, source_id=name if moved.source_id is None else moved.source_id))
-    return kept
+    return {item: _without_own_cut(item, annotation, items) for item, annotation in kept.items()}
+
+
+def _without_own_cut(item: str, annotation: Annotation, items: Mapping[str, Feature]) -> Annotation:
+    """Where one table has both cut the clips and captioned them, its times are no spans within those clips."""
+    if item in items and len(set(annotation.spans)) == 1:
+        source = items[item].records[item].source
+        if annotation.spans[0] == (source.start_seconds or 0, source.end_seconds):
+            return replace(annotation, spans=())
+    return annotation
 
 
 def _gather(

@@ -198,6 +198,12 @@ def test_a_bare_tensor_in_bfloat16_keeps_its_values(tmp_path):
     assert contents(tmp_path / "s") == {"a": STACK[1].tolist()}
 
 
+def test_a_file_of_one_video_may_name_it(tmp_path):
+    torch.save({"id": "a", "fps": 2.0, "features": torch.tensor(STACK[1])}, tmp_path / "a.pt")
+    import_features(tmp_path / "s", tmp_path / "a.pt", "x")
+    assert contents(tmp_path / "s") == {"a": STACK[1].tolist()}
+
+
 def test_one_of_several_arrays_in_each_file_must_be_chosen(tmp_path):
     save(tmp_path / "in" / "a.npz", {"rgb": STACK[0], "flow": STACK[1]})
     with pytest.raises(ReelcacheError, match=r"'rgb', 'flow'.*--dataset"):

@@ -88,7 +88,9 @@ def _pt(path: Path, stack: ExitStack) -> ArrayFile:
 
     def get(name: str) -> np.ndarray:
         value = values[name]
-        if isinstance(value, list | tuple) and all(type(one) in (str, int) for one in value):
+        if isinstance(value, str) or (
+            isinstance(value, list | tuple) and all(type(one) in (str, int) for one in value)
+        ):
             return np.array(value)
         if not isinstance(value, torch.Tensor):
             raise ValueError(f"it holds a {type(value).__name__} where a tensor was expected.")

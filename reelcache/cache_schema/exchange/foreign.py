@@ -61,7 +61,7 @@ def _is_of_one_video(path: Path, known: Collection[str], dataset: str | None, id
         return True
     with ExitStack() as stack:
         file = open_arrays(path, stack)
-        if _id_list(file):
+        if (listed := _id_list(file)) and file.peek(listed).ndim:
             return False
         usual = [name for name in file.names if name == dataset or name in _VALUES]
         return path.stem in known or bool(usual and (file.peek(usual[0]).ndim < 3 or match_ids([path.stem], known)))
