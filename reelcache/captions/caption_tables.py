@@ -114,11 +114,7 @@ def _without_header(text: str, table: TextTable, named: Mapping[str, str]) -> tu
 def _usual_places(table: TextTable, rows: list[Row]) -> tuple[int, dict[str, str]]:
     """The width and roles of rows that look like LSMDC's, or like id, caption and perhaps split."""
     first = rows[0]
-    if (
-        len(first.cells) > 5
-        and _is_code(first.cells[0].partition(" ")[0])
-        and all(map(_LSMDC_TIME.fullmatch, first.cells[1:5]))
-    ):
+    if len(first.cells) > 5 and " " not in first.cells[0] and all(map(_LSMDC_TIME.fullmatch, first.cells[1:5])):
         return 6, {"id": "1", "caption": "6"}
     with_split = 2 * sum(len(row.cells) > 2 and row.cells[-1].lower() in SPLIT_NAMES for row in rows) >= len(rows)
     swapped = all(row.cells[0].count(" ") > 1 and " " not in row.cell(1) for row in rows)
