@@ -4,6 +4,7 @@ from clips import frame_numbers, tone, write_clip
 from PIL import Image
 from report_inputs import GRAPH, Page, fill, graph, recipe, source, vectors
 
+from reelcache import pack_stores
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.extract.inputs import Geometry
@@ -30,6 +31,12 @@ def test_coverage_and_failures_are_listed_and_weights_are_not(tmp_path):
     assert "train test f toy vectors (1, 2) 16 Bytes 1 1 0 1 1 of 2 0 of 1" in text
     assert "failed b the file is empty" in text and "absent 1 no sound" in text
     assert "attached" not in text and "safetensors" not in text
+
+
+def test_a_packed_store_shows_its_terms_as_text(tmp_path):
+    store = fill(tmp_path / "store", "f", recipe(), {"a": vectors()})
+    pack_stores([store], tmp_path / "packed.h5", licence="mit", description="<b>Ours</b>")
+    assert "Description <b>Ours</b> Licence mit Feature" in Page(tmp_path, tmp_path / "packed.h5").text
 
 
 def test_an_empty_store_says_so(tmp_path):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from commands import reelcache_command
 from scenes import COLOURS, sentence, write_film, write_films
+from test_manual import follow
 from toy_store import SMALL
 
 import reelcache
 from reelcache import ReelcacheError
-from reelcache.cache_schema.records import Annotation
 from reelcache.extract.media.events import Clip
 from reelcache.workflows import pieces
 from reelcache.workflows.caption_output import Cue, write_captions
@@ -21,13 +21,10 @@ from reelcache.workflows.caption_output import Cue, write_captions
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("subtitles")
-    films = write_films(folder / "videos", 10, seed=0)
+    write_films(folder / "videos", 10, seed=0)
     features = ["rate=scenes:Tint,fps=1", "spread=scenes:Tint,frames=16"]
     reelcache.extract_features(folder / "videos", folder / "store", features, workers=1)
-    with reelcache.open_store(folder / "store").writer() as writer:
-        for name, scenes in films.items():
-            spans, captions = tuple(scene[:2] for scene in scenes), tuple(scene[2] for scene in scenes)
-            writer.annotate(name, Annotation(captions, "val" if name == "film0" else "train", spans=spans))
+    reelcache.annotate(folder / "store", [folder / "videos"])
     return folder
 
 
@@ -55,6 +52,16 @@ def test_each_scene_of_a_new_video_is_named_at_its_time(folder, tmp_path, seed, 
     result = reelcache.caption_files(run, tmp_path / "new.mp4", every=2, out=tmp_path / "new.vtt")
     assert read_back(tmp_path / "new.vtt") == scenes and "coarse" not in caplog.text
     assert result.captions[f"{tmp_path}/new.mp4@78-79"] == sentence(colours[-1])
+
+
+@pytest.mark.slow
+def test_the_manuals_walk_ends_in_subtitles_a_report_and_a_card(tmp_path):
+    write_films(tmp_path / "videos", 20, seed=0)
+    scenes = write_film(tmp_path / "new.mp4", ["blue", "red", "yellow", "green"], [2] * 4)
+    follow("docs/long-videos.md", tmp_path)
+    assert read_back(tmp_path / "new.vtt") == scenes
+    assert "Timelines" in (tmp_path / "report.html").read_text()
+    assert "80 have a start and an end" in (tmp_path / "upload" / "README.md").read_text()
 
 
 def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, tmp_path):
