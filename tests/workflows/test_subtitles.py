@@ -54,7 +54,7 @@ def test_each_scene_of_a_new_video_is_named_at_its_time(folder, tmp_path, seed, 
     assert result.captions[f"{tmp_path}/new.mp4@78-79"] == sentence(colours[-1])
 
 
-@pytest.mark.slow
+@pytest.mark.full_size
 def test_the_manuals_walk_ends_in_subtitles_a_report_and_a_card(tmp_path):
     write_films(tmp_path / "videos", 20, seed=0)
     scenes = write_film(tmp_path / "new.mp4", ["blue", "red", "yellow", "green"], [2] * 4)
