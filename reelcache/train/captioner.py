@@ -20,10 +20,10 @@ from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class, foreign_keys
-from reelcache.models.settings.graphs import GraphSettings
+from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES, GraphSettings
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.progress import Progress
-from reelcache.runs.folder import ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
+from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
 from reelcache.settings import build, option_names
 from reelcache.train.captioning_task import captioning_task
@@ -70,7 +70,7 @@ def train_from_store(
     if start is not None and start.model != model:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     code = start.code if start else model
-    chosen = _settings(code, settings, start)
+    chosen = _settings(code, {**_later_settings(code, Path(out)), **settings}, start)
     target, source = choose_device(device), open_store(store)
     if start is not None:
         if features and set(features) != set(start.features):
@@ -140,6 +140,14 @@ def checked_settings(model: str, given: Mapping[str, Any]) -> CaptionerSettings:
     foreign = {key: value for key, value in given.items() if key in foreign_keys(cls)}
     build(TrainSettings, foreign, what="--set")
     return build(cls, {key: value for key, value in given.items() if key not in foreign}, what="--set")
+
+
+def _later_settings(model: str, out: Path) -> dict[str, Any]:
+    """A run resumes with its own values of the settings that are newer than the first release, not their defaults."""
+    if not all((out / name).exists() for name in (DESCRIPTION, CHECKPOINT)):
+        return {}
+    saved, keys = TrainedRun.read(out).saved_settings, option_names(captioner_class(model).Settings)
+    return {key: saved.get(key, value) for key, value in RELEASED_GRAPH_VALUES.items() if key in keys}
 
 
 def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) -> CaptionerSettings:

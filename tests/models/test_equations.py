@@ -8,9 +8,12 @@ import torch
 from torch import nn
 
 from reelcache.models.cmg.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
-from reelcache.models.cmg.concept_graph import DynamicGraph, nearest_neighbours
+from reelcache.models.cmg.concept_graph import ConceptEncoder, DynamicGraph, nearest_neighbours
 from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors
 from reelcache.models.cmg.scene_graph import GraphAttention
+from reelcache.models.cmg.standardiser import Standardiser
+from reelcache.models.settings.graphs import GraphSettings
+from reelcache.runs.folder import ModelInput
 from reelcache.train.concepts.attention import meta_loss
 from reelcache.train.concepts.settings import ConceptSettings
 
@@ -113,6 +116,31 @@ def test_eq_8_and_9_worked_example():
     mask = torch.tensor([[True, True, True, False], [False] * 4])
     # [X, AX] has the rows (1, 2), (2, 1) and (7, 2), which give (21, -3), (12, -3) and (27, -9).
     assert graph(nodes, mask).tolist() == [[27, -3], [0, 0]]
+
+
+@pytest.mark.parametrize("weighs", [True, False])
+def test_a_concept_counts_by_its_score(weighs):
+    entry = ModelInput(name="found", role="concepts", width=6, labels=4)
+    encode = ConceptEncoder(entry, GraphSettings(hidden=8, concept_scores=weighs))
+    nodes = {"regions": torch.randn(1, 2, 6).repeat(2, 1, 1), "classes": torch.tensor([[0, 1], [0, 2]])}
+    first, second = encode(nodes | {"scores": torch.tensor([[0.9, 0]] * 2), "mask": torch.ones(2, 2, dtype=bool)})
+    assert torch.allclose(first, second, atol=1e-6) == weighs
+
+
+def test_a_full_batch_of_graph_vectors_is_batch_normalised():
+    vectors = (5 + torch.randn(8, 3)).requires_grad_()
+    found, expected = Standardiser(3)(vectors), nn.BatchNorm1d(3, affine=False)(vectors)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(result[0].sum(), vectors)[0] for result in (found, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 2, 32])
+def test_batches_of_any_size_teach_the_moments_of_the_graph_vectors(size):
+    standardise, vectors = Standardiser(64), 5 + 0.1 * torch.randn(400, size, 64)
+    trained = torch.stack([standardise(batch) for batch in vectors])[-100:]
+    for found in (trained, standardise.eval()(vectors.flatten(0, 1))):
+        assert (found.mean().item(), found.std().item()) == pytest.approx((0, 1), abs=0.15)
 
 
 @pytest.mark.filterwarnings("ignore")

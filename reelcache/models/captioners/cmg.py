@@ -8,14 +8,16 @@ from torch import Tensor, nn
 from reelcache.models.captioner import Videos, Wanted
 from reelcache.models.cmg.concept_graph import ConceptEncoder
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, VideoGraphEncoder
+from reelcache.models.cmg.standardiser import Standardiser
 from reelcache.models.decoders.lstm import Encoded, LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
 from reelcache.models.settings.graphs import GraphSettings
 from reelcache.models.settings.training import TrainSettings
 from reelcache.runs.folder import ModelInput
 
-# An untrained graph encoder gives every video much the same vector, which at full scale is noise in the gates.
-_GRAPH_SCALE = 0.2
+_STANDARDISED_SCALE = 0.5
+# Left as it is, a graph's vector is much the same for every video, and at full scale that swamps the gates.
+_RAW_SCALE = 0.2
 
 
 class Cmg(LstmCaptioner):
@@ -45,13 +47,16 @@ class CmgEncoder(nn.Module):
                 parts.append(VideoGraphEncoder(entry.labels, settings.graph_dropout))
             self.graphs.extend(parts)
             self.sources += [entry.name] * len(parts)
+        standardise = settings.standardise_graphs
+        self.norms = nn.ModuleList(Standardiser(GRAPH_WIDTH) if standardise else nn.Identity() for _ in self.graphs)
+        self.scale = _STANDARDISED_SCALE if standardise else _RAW_SCALE
         self.dropout = nn.Dropout(settings.dropout)
         self.width = self.context.width + GRAPH_WIDTH * len(self.graphs)
 
     def forward(self, videos: Videos) -> Encoded:
         context = self.context(videos)
         graphs: list[Tensor] = [
-            self.dropout(_GRAPH_SCALE * encode(videos[name]))
-            for name, encode in zip(self.sources, self.graphs, strict=True)
+            self.dropout(self.scale * norm(encode(videos[name])))
+            for name, encode, norm in zip(self.sources, self.graphs, self.norms, strict=True)
         ]
         return context._replace(vector=torch.cat([context.vector, *graphs], dim=1))

@@ -61,16 +61,18 @@ class ConceptEncoder(nn.Module):
         self.semantic = nn.Embedding(entry.labels, width) if parts != "visual" else None
         if self.semantic is not None:
             nn.init.normal_(self.semantic.weight, std=0.5)
+        self.weighs = settings.concept_scores
         self.pool = DynamicGraph(width, settings.neighbours) if settings.concepts == "graph" else AttentionReader(width)
 
     def forward(self, concepts: dict[str, Tensor]) -> Tensor:
-        """``regions`` (B, L, C), ``classes`` (B, L) and ``mask`` (B, L) to (B, 256)."""
+        """``regions`` (B, L, C), and ``classes``, ``scores`` and ``mask`` (B, L), to (B, 256)."""
         parts = []
         if self.visual is not None:
             regions = concepts["regions"].float()
             parts.append(self.visual(functional.layer_norm(regions, regions.shape[-1:])).relu())
         if self.semantic is not None:
             parts.append(self.semantic(concepts["classes"]).relu())
+        nodes = sum(parts) * concepts["scores"][..., None] if self.weighs else sum(parts)
         # Eq. 8 has no normalisation, and its sum over neighbours would otherwise outweigh the context vectors.
-        pooled = self.pool(sum(parts), concepts["mask"])
+        pooled = self.pool(nodes, concepts["mask"])
         return functional.layer_norm(pooled, pooled.shape[-1:])

@@ -6,7 +6,7 @@ from typing import Literal
 from reelcache.models.settings.shape import ModelSettings
 from reelcache.settings import require_within
 
-RELEASED_GRAPH_VALUES: dict[str, object] = {}
+RELEASED_GRAPH_VALUES: dict[str, object] = {"standardise_graphs": False, "concept_scores": False, "lone_objects": False}
 """What a run did that was saved before one of these settings existed."""
 
 
@@ -23,6 +23,11 @@ class GraphSettings(ModelSettings):
     triplets: int = 10
     link_iou: float = 0.5
     graph_dropout: float = 0.6
+
+    # Departures from the paper.
+    standardise_graphs: bool = True
+    concept_scores: bool = True
+    lone_objects: bool = True
 
     def __post_init__(self) -> None:
         require_within(self, 0, 0.95, "graph_dropout")

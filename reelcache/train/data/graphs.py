@@ -22,8 +22,8 @@ def graph_structure(item: Mapping[str, np.ndarray], objects: int, settings: Grap
     triplets, frames = triplets[order], frames[order]
     kept = np.arange(len(frames)) - np.searchsorted(frames, frames) < settings.triplets
     triplets, frames = triplets[kept], frames[kept]
-    rows, ends = np.unique(triplets[:, ::2], return_inverse=True)
-    ends = ends.reshape(-1, 2)
+    rows = np.arange(len(box_frames)) if settings.lone_objects else np.unique(triplets[:, ::2])
+    ends = np.searchsorted(rows, triplets[:, ::2])
     labels, node_frames = item["labels"][rows].astype(np.int64), box_frames[rows].astype(np.int64)
     follows = (node_frames[:, None] + 1 == node_frames) & (labels[:, None] == labels)
     pairs = np.argwhere(follows)
@@ -56,10 +56,12 @@ def intersection_over_union(first: np.ndarray, second: np.ndarray) -> np.ndarray
 
 def load_concepts(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
     def convert(item: Arrays) -> Arrays:
-        return {"regions": item["values"], "classes": item["classes"], "mask": np.ones(len(item["classes"]))}
+        ones = np.ones(len(item["classes"]))
+        return {"regions": item["values"], "classes": item["classes"], "scores": item.get("scores", ones), "mask": ones}
 
     empty = {"regions": np.empty((0, entry.width), np.float16), "classes": np.empty(0, int), "mask": np.empty(0, bool)}
-    return padded(feature, ids, ["values", "classes"], convert, empty)
+    fields = [field for field in ("values", "classes", "scores") if field in feature.fields]
+    return padded(feature, ids, fields, convert, empty | {"scores": np.empty(0, np.float32)})
 
 
 def load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
