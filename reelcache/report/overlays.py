@@ -110,7 +110,8 @@ def mask_strip(item: ItemArrays, provenance: Provenance, geometry: Mapping[str, 
     tiles = []
     for number, frame, picture in zip(classes, frames, shots.pictures, strict=True):
         figure = f"{peaks[number]:.2f}" if learnt else f"{peaks[number]:.0%} of cells"
-        mask = _heat(masks[frame, number] / (255 if learnt else 1)), seen_area(geometry, picture.width, picture.height)
+        shape = masks[frame, number] / max(masks[frame, number].max(), 1)  # The title gives its height.
+        mask = _heat(shape), seen_area(geometry, picture.width, picture.height)
         tiles.append(Tile(picture, f"{_label(provenance, 'classes', number)} {figure}", mask=mask))
     found = f"classes found {np.count_nonzero(peaks):,} · yellow is where a class is" if tiles else "no class found"
     return Strip(tiles, f"frames {len(masks):,} · {found}", shots.note)

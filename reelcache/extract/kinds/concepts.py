@@ -11,7 +11,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Stored
 from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
-from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, TAGGER_PREFIX, WEIGHTS
 from reelcache.settings import require_within
 
 if TYPE_CHECKING:
@@ -66,15 +66,26 @@ class Concepts(Extractor):
     def labels(self) -> dict[str, list[str]]:
         return {"classes": self._description()["classes"]}
 
+    def prepare(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        from reelcache.models.cmg.tagger import frame_keys
+
+        return {"maps": rows, "keys": frame_keys(rows)}
+
     def network(self) -> "nn.Module":
         from reelcache.models.cmg.localizer import ConceptFinder, Localizer
+        from reelcache.models.cmg.tagger import Tagger
 
         description, path = self._description(), str(Path(str(self.weights), WEIGHTS))
-        localizer = Localizer(
-            channels=description["channels"], classes=len(description["classes"]), width=description["width"]
+        sizes = {"channels": description["channels"], "classes": len(description["classes"])}
+        finder = ConceptFinder(
+            Localizer(**sizes, width=description["width"]),
+            Tagger(**sizes, **description["tagger"]) if "tagger" in description else None,
+            self.threshold,
         )
-        load_strictly(localizer, read_checkpoint(path), path=path)
-        return ConceptFinder(localizer, self.threshold)
+        state = read_checkpoint(path).items()
+        named = {key if key.startswith(TAGGER_PREFIX) else f"localizer.{key}": value for key, value in state}
+        load_strictly(finder, named, path=path)
+        return finder
 
     def finish(self, fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         peaks = fields["probabilities"].max(axis=(2, 3))

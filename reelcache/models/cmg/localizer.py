@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from reelcache.models.cmg.tagger import Tagger
+
 _BINS = (1, 2, 3, 6)
 
 
@@ -49,16 +51,20 @@ def region_vectors(maps: Tensor, probabilities: Tensor, *, threshold: float) -> 
 
 
 class ConceptFinder(nn.Module):
-    """Maps (N, C, H, W) to ``probabilities`` (N, K, H, W) and ``regions`` (N, K, C)."""
+    """``maps`` (N, C, H, W) and their ``keys`` to ``probabilities`` (N, K, H, W) and ``regions`` (N, K, C).
 
-    def __init__(self, localizer: Localizer, threshold: float) -> None:
+    A localizer remembers which classes its training videos name. So where there is a tagger, the localizer gives only
+    each mask's shape, and the tagger its height.
+    """
+
+    def __init__(self, localizer: Localizer, tagger: Tagger | None, threshold: float) -> None:
         super().__init__()
-        self.localizer, self.threshold = localizer, threshold
+        self.localizer, self.tagger, self.threshold = localizer, tagger, threshold
 
-    def forward(self, maps: Tensor) -> dict[str, Tensor]:
-        maps = maps.float()
-        probabilities = self.localizer(maps).sigmoid()
-        return {
-            "probabilities": probabilities,
-            "regions": region_vectors(maps, probabilities, threshold=self.threshold),
-        }
+    def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        maps = batch["maps"].float()
+        shapes = probabilities = self.localizer(maps).sigmoid()
+        if self.tagger is not None:
+            shapes = shapes / shapes.amax(dim=(2, 3), keepdim=True).clamp(min=1e-30)
+            probabilities = shapes * self.tagger.scores(maps.mean(dim=(2, 3)), batch["keys"])[..., None, None]
+        return {"probabilities": probabilities, "regions": region_vectors(maps, shapes, threshold=self.threshold)}

@@ -11,6 +11,11 @@ class ConceptSettings:
     classes: int = 60
     seed: int = 0
     cuda_graphs: bool = True
+    mask_source: Literal["activations", "attention"] = "activations"
+
+    tagger_epochs: int = 20
+    tagger_rate: float = 0.02
+    folds: int = 5
 
     attention_epochs: int = 120
     attention_patience: int = 15
@@ -37,9 +42,10 @@ class ConceptSettings:
     def __post_init__(self) -> None:
         require_within(self, 1, 1000, "classes", "frames", "grid", "attention_batch", "localizer_batch")
         require_within(self, 1, 100_000, "attention_epochs", "attention_patience")
-        require_within(self, 1, 100_000, "localizer_epochs", "localizer_patience")
+        require_within(self, 1, 100_000, "localizer_epochs", "localizer_patience", "tagger_epochs")
+        require_within(self, 1, 100, "folds")
         require_within(self, 0, 2**32 - 1, "seed")
-        require_within(self, 1e-9, 10, "attention_rate", "localizer_rate")
+        require_within(self, 1e-9, 10, "attention_rate", "localizer_rate", "tagger_rate")
         require_within(self, 8, 8192, "hidden", "localizer_width")
         require_within(self, 0, 0.95, "dropout")
         require_within(self, 0, 255, "mask_threshold", "margin", "alignment", "coverage", "positive_weight")

@@ -4,8 +4,8 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError
 from reelcache.models.cmg.concept_attention import ConceptAttention
 from reelcache.models.cmg.localizer import Localizer
-from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, WEIGHTS
+from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, TAGGER_PREFIX, WEIGHTS
+from reelcache.models.cmg.tagger import Tagger
 from reelcache.models.settings.training import FitSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
@@ -33,6 +34,7 @@ from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task,
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.localizer import localizer_task
 from reelcache.train.concepts.settings import ConceptSettings
+from reelcache.train.concepts.tagging import Examples, activation_masks, new_tagger, tagger_task
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.maps import MapTable
@@ -47,17 +49,19 @@ _ATTENTION_SETTINGS = (
     *("seed", "attention_batch", "attention_rate", "hidden", "dropout"),
     *("frames", "grid", "margin", "alignment", "coverage"),
 )
+_TAGGER_SETTINGS = ("seed", "tagger_epochs", "tagger_rate", "folds")
 _MASK_SETTINGS = ("mask_threshold", "mask_scaling")
 _LOCALIZER_SETTINGS = ("seed", "localizer_batch", "localizer_rate", "localizer_width", "positive_weight")
 
 
 @dataclass(frozen=True)
 class ConceptSummary:
-    """The classes, and the metrics of each trained stage's kept epoch."""
+    """The classes, and the metrics of each trained stage's kept epoch. A stage that did not run has none."""
 
     classes: list[str]
     attention: dict[str, float]
     localizer: dict[str, float]
+    tagger: dict[str, float] = field(default_factory=dict)
 
 
 def train_concepts(
@@ -75,7 +79,7 @@ def train_concepts(
     ``feature`` names the maps when the store has several. ``classes`` is a list of concepts to use in place of the
     captions' commonest nouns. The same call resumes, and follows edits of ``classes.txt`` and ``synonyms.txt``.
     """
-    chosen = build(ConceptSettings, settings or {}, what="--set")
+    chosen = _settings(settings or {}, Path(out))
     source, folder, target = open_store(store), Path(out), choose_device(device)
     maps = source[feature or the_one(of_type(source, "maps", ()), "the keyframe maps")]
     if maps.provenance.type != "maps":
@@ -94,9 +98,22 @@ def train_concepts(
         logger.info("%d concepts: %s", len(found), ", ".join(found))
         with training_on(target, chosen.seed):
             stages = _Stages(source, maps, corpora, found, folder, chosen, target, progress)
-            model, attention = stages.attention()
-            localizer = stages.localizer(stages.masks(model, attention))
-    return ConceptSummary(list(found), attention, localizer)
+            if chosen.mask_source == "attention":
+                masks, metrics = stages.attention()
+                return ConceptSummary(list(found), metrics, stages.localizer(masks, None))
+            tagger, masks, metrics = stages.tagger()
+            return ConceptSummary(list(found), {}, stages.localizer(masks, tagger), metrics)
+
+
+def _settings(given: Mapping[str, Any], folder: Path) -> ConceptSettings:
+    """A setting of the attention LSTM asks for it, and so does a folder that has no other source of masks."""
+    asked = sorted(given.keys() & {*_ATTENTION_SETTINGS, "attention_epochs", "attention_patience"} - {"seed"})
+    begun = (folder / "attention").is_dir() and not (folder / "tagger").is_dir()
+    chosen = build(ConceptSettings, {"mask_source": "attention", **given} if asked or begun else given, what="--set")
+    unused = asked if chosen.mask_source == "activations" else sorted(given.keys() & set(_TAGGER_SETTINGS) - {"seed"})
+    if unused:
+        logger.warning("mask_source=%s has no use for %s", chosen.mask_source, ", ".join(unused))
+    return chosen
 
 
 def _digest(*parts: object) -> str:
@@ -165,22 +182,55 @@ class _Stages:
         common = self._chosen(("seed", "cuda_graphs"))
         return Fit(task, FitSettings(clip_norm=5.0, **common, **settings), folder, self._progress).run()
 
-    def attention(self) -> tuple[ConceptAttention, Metrics]:
+    def tagger(self) -> tuple[Tagger, Feature, Metrics]:
+        settings, classes = self._settings, self._classes
+        train, *val = [Examples(split.corpus, split.maps, classes) for split in self._splits]
+        model, chosen = new_tagger(train, settings.folds), self._chosen(_TAGGER_SETTINGS)
+        inputs = {"data": self._data, "classes": _digest(classes)}
+        best = self._fit(
+            tagger_task(model, train, val[0] if val else None),
+            inputs | chosen,
+            epochs=settings.tagger_epochs,
+            patience=settings.tagger_epochs,
+            learning_rate=settings.tagger_rate,
+            schedule="cosine",
+        )
+        masks = self._masks(
+            lambda split: activation_masks(model, split.corpus, split.maps, classes, settings),
+            chosen,
+            {"tagger": _digest(inputs, best["epoch"], best["loss"])},
+        )
+        return model, masks, best
+
+    def attention(self) -> tuple[Feature, Metrics]:
         settings, (train, *val) = self._settings, self._splits
         with training_on(self._device, settings.seed):
             model = ConceptAttention(
                 self._channels, len(self._vocabulary), hidden=settings.hidden, dropout=settings.dropout
             )
         task = attention_task(model.to(self._device), train, val[0] if val else None, self._vocabulary, settings)
-        return model, self._fit(
+        best = self._fit(
             task,
             {"data": self._data} | self._chosen(_ATTENTION_SETTINGS),
             epochs=settings.attention_epochs,
             patience=settings.attention_patience,
             learning_rate=settings.attention_rate,
         )
+        class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}
+        class_of_word = np.array([class_of.get(word, -1) for word in self._vocabulary.words])
+        masks = self._masks(
+            lambda split: masks_of(model, split, class_of_word, len(self._classes), settings),
+            self._chosen(_ATTENTION_SETTINGS),
+            {"attention": _digest(self._data, best["epoch"], best["loss"], self._classes)},
+        )
+        return masks, best
 
-    def masks(self, model: ConceptAttention, attention: Metrics) -> Feature:
+    def _masks(
+        self,
+        make: Callable[[Split], Iterator[tuple[str, np.ndarray]]],
+        settings: dict[str, Any],
+        identity: dict[str, str],
+    ) -> Feature:
         """Kept in the store or, where that cannot be written to, in a small one beside the localizer."""
         writable = self._store.live and os.access(self._store.location, os.W_OK)
         home = self._store if writable else create_store(self._folder / "masks")
@@ -188,27 +238,21 @@ class _Stages:
         provenance = Provenance(
             kind="pseudo_masks",
             type="masks",
-            settings=self._chosen((*_ATTENTION_SETTINGS, *_MASK_SETTINGS)),
-            identity={
-                "inputs": {self._maps.name: self._maps.provenance.fingerprint},
-                "attention": _digest(self._data, attention["epoch"], attention["loss"], self._classes),
-            },
+            settings=settings | self._chosen(_MASK_SETTINGS),
+            identity={"inputs": {self._maps.name: self._maps.provenance.fingerprint}, **identity},
             labels={"classes": list(self._classes)},
         )
         held = home[MASKS].provenance if MASKS in home else provenance
         if held.type == "masks" and held.fingerprint != provenance.fingerprint:
             with home.writer() as writer:
                 writer.remove_feature(MASKS)
-        class_of = {word: number for number, words in enumerate(self._classes.values()) for word in words}
-        class_of_word = np.array([class_of.get(word, -1) for word in self._vocabulary.words])
         with home.writer() as writer:
             writer.declare(MASKS, provenance)
             for split in self._splits:
                 ids = split.corpus.ids
                 if MASKS in home and all(item_id in home[MASKS] for item_id in ids):
                     continue
-                masks = masks_of(model, split, class_of_word, len(self._classes), self._settings)
-                for done, (item_id, values) in enumerate(masks, start=1):
+                for done, (item_id, values) in enumerate(make(split), start=1):
                     times = self._maps.read(item_id, ["times"]) if "times" in self._maps.fields else {}
                     writer.add(
                         MASKS, item_id, {"values": values} | times, Source(hash=self._maps.records[item_id].checksum)
@@ -216,7 +260,7 @@ class _Stages:
                     self._progress("pseudo masks", done, len(ids))
         return home[MASKS]
 
-    def localizer(self, masks: Feature) -> Metrics:
+    def localizer(self, masks: Feature, tagger: Tagger | None) -> Metrics:
         settings = self._settings
         with training_on(self._device, settings.seed):
             model = Localizer(channels=self._channels, classes=len(self._classes), width=settings.localizer_width)
@@ -227,16 +271,21 @@ class _Stages:
             epochs=settings.localizer_epochs,
             patience=settings.localizer_patience,
             learning_rate=settings.localizer_rate,
+            average_epochs=0 if tagger is None else 1,
         )
-        weights = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
-        description = {
-            "format": LOCALIZER_FORMAT,
+        state = model.state_dict()
+        description: dict[str, Any] = {
+            "format": 1,  # Which has no tagger. These bytes are in the fingerprint of the concepts.
             "maps": self._maps.name,
             "fingerprint": self._maps.provenance.fingerprint,
             "channels": self._channels,
             "width": settings.localizer_width,
             "classes": list(self._classes),
         }
+        if tagger is not None:
+            state |= tagger.state_dict(prefix=TAGGER_PREFIX)
+            description |= {"format": LOCALIZER_FORMAT, "tagger": {"folds": settings.folds, "frames": len(tagger.keys)}}
+        weights = {key: value.cpu().contiguous() for key, value in state.items()}
         # The description goes first and comes back last, so that it never stands beside other weights.
         (self._folder / DESCRIPTION).unlink(missing_ok=True)
         replace_file(self._folder / WEIGHTS, safetensors.torch.save(weights))
