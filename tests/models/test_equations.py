@@ -9,7 +9,7 @@ from torch import nn
 
 from reelcache.models.cmg.concept_attention import ConceptAttention, cross_modal_loss, pseudo_masks
 from reelcache.models.cmg.concept_graph import ConceptEncoder, DynamicGraph, nearest_neighbours
-from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors
+from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors, shifted
 from reelcache.models.cmg.scene_graph import GraphAttention
 from reelcache.models.cmg.standardiser import Standardiser
 from reelcache.models.settings.graphs import GraphSettings
@@ -93,6 +93,11 @@ def test_multi_label_loss_weighs_positives():
 def test_region_vector_is_the_weighted_mean_of_the_cells_over_the_threshold():
     maps, probabilities = torch.tensor([[[[1.0, 4.0, 100.0]]]]), torch.tensor([[[[0.4, 0.8, 0.2]], [[0.1, 0.1, 0.1]]]])
     assert region_vectors(maps, probabilities, threshold=0.3).flatten().tolist() == pytest.approx([3.0, 0.0])
+
+
+def test_a_shift_moves_a_mask_up_and_to_the_left():
+    mask = torch.tensor([[[[0.0, 0, 0], [0, 16, 0], [0, 0, 0]]]])
+    assert shifted(mask, 0.25)[0, 0].tolist() == [[1, 3, 0], [3, 9, 0], [0, 0, 0]]
 
 
 def test_localizer_trains_on_one_frame_and_keeps_the_map_size():

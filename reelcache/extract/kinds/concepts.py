@@ -80,7 +80,8 @@ class Concepts(Extractor):
         finder = ConceptFinder(
             Localizer(**sizes, width=description["width"]),
             Tagger(**sizes, **description["tagger"]) if "tagger" in description else None,
-            self.threshold,
+            threshold=self.threshold,
+            shift=description.get("shift", 0.0),
         )
         state = read_checkpoint(path).items()
         named = {key if key.startswith(TAGGER_PREFIX) else f"localizer.{key}": value for key, value in state}

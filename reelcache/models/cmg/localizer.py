@@ -50,21 +50,36 @@ def region_vectors(maps: Tensor, probabilities: Tensor, *, threshold: float) -> 
     return (weights / weights.sum(dim=2, keepdim=True).clamp(min=1e-6)) @ maps.flatten(2).transpose(1, 2)
 
 
+def _with_unit_peak(masks: Tensor) -> Tensor:
+    return masks / masks.amax(dim=(2, 3), keepdim=True).clamp(min=1e-30)
+
+
+def shifted(masks: Tensor, cells: float) -> Tensor:
+    """Move masks (N, K, H, W) up and to the left by a fraction of a cell.
+
+    A ResNet's padded strides centre each cell on the top left corner of its share of the frame, not on the middle.
+    """
+    padded = functional.pad(masks, (0, 1, 0, 1), mode="replicate")
+    rows = padded[:, :, :-1].lerp(padded[:, :, 1:], cells)
+    return rows[..., :-1].lerp(rows[..., 1:], cells)
+
+
 class ConceptFinder(nn.Module):
     """``maps`` (N, C, H, W) and their ``keys`` to ``probabilities`` (N, K, H, W) and ``regions`` (N, K, C).
 
-    A localizer remembers which classes its training videos name. So where there is a tagger, the localizer gives only
-    each mask's shape, and the tagger its height.
+    A localizer remembers which classes its training videos name, and blurs those that go together. So where there is a
+    tagger, its activations sharpen each mask and its score is the mask's height. Regions keep their whole extent.
     """
 
-    def __init__(self, localizer: Localizer, tagger: Tagger | None, threshold: float) -> None:
+    def __init__(self, localizer: Localizer, tagger: Tagger | None, *, threshold: float, shift: float) -> None:
         super().__init__()
-        self.localizer, self.tagger, self.threshold = localizer, tagger, threshold
+        self.localizer, self.tagger, self.threshold, self.shift = localizer, tagger, threshold, shift
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         maps = batch["maps"].float()
         shapes = probabilities = self.localizer(maps).sigmoid()
         if self.tagger is not None:
-            shapes = shapes / shapes.amax(dim=(2, 3), keepdim=True).clamp(min=1e-30)
-            probabilities = shapes * self.tagger.scores(maps.mean(dim=(2, 3)), batch["keys"])[..., None, None]
+            shapes = _with_unit_peak(shapes)
+            sharpened = _with_unit_peak(shifted(shapes * self.tagger.activations(maps).clamp(min=1e-6), self.shift))
+            probabilities = sharpened * self.tagger.scores(maps.mean(dim=(2, 3)), batch["keys"])[..., None, None]
         return {"probabilities": probabilities, "regions": region_vectors(maps, shapes, threshold=self.threshold)}

@@ -16,6 +16,7 @@ class ConceptSettings:
     tagger_epochs: int = 20
     tagger_rate: float = 0.02
     folds: int = 5
+    mask_shift: float = 0.3
 
     attention_epochs: int = 120
     attention_patience: int = 15
@@ -44,6 +45,7 @@ class ConceptSettings:
         require_within(self, 1, 100_000, "attention_epochs", "attention_patience")
         require_within(self, 1, 100_000, "localizer_epochs", "localizer_patience", "tagger_epochs")
         require_within(self, 1, 100, "folds")
+        require_within(self, 0, 1, "mask_shift")
         require_within(self, 0, 2**32 - 1, "seed")
         require_within(self, 1e-9, 10, "attention_rate", "localizer_rate", "tagger_rate")
         require_within(self, 8, 8192, "hidden", "localizer_width")

@@ -110,8 +110,8 @@ def _settings(given: Mapping[str, Any], folder: Path) -> ConceptSettings:
     asked = sorted(given.keys() & {*_ATTENTION_SETTINGS, "attention_epochs", "attention_patience"} - {"seed"})
     begun = (folder / "attention").is_dir() and not (folder / "tagger").is_dir()
     chosen = build(ConceptSettings, {"mask_source": "attention", **given} if asked or begun else given, what="--set")
-    unused = asked if chosen.mask_source == "activations" else sorted(given.keys() & set(_TAGGER_SETTINGS) - {"seed"})
-    if unused:
+    others = sorted(given.keys() & {*_TAGGER_SETTINGS, "mask_shift"} - {"seed"})
+    if unused := asked if chosen.mask_source == "activations" else others:
         logger.warning("mask_source=%s has no use for %s", chosen.mask_source, ", ".join(unused))
     return chosen
 
@@ -284,7 +284,8 @@ class _Stages:
         }
         if tagger is not None:
             state |= tagger.state_dict(prefix=TAGGER_PREFIX)
-            description |= {"format": LOCALIZER_FORMAT, "tagger": {"folds": settings.folds, "frames": len(tagger.keys)}}
+            sizes = {"folds": settings.folds, "frames": len(tagger.keys)}
+            description |= {"format": LOCALIZER_FORMAT, "tagger": sizes, "shift": settings.mask_shift}
         weights = {key: value.cpu().contiguous() for key, value in state.items()}
         # The description goes first and comes back last, so that it never stands beside other weights.
         (self._folder / DESCRIPTION).unlink(missing_ok=True)
