@@ -1,7 +1,9 @@
 """Fills a hinted captioner's tables from its training data."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -32,6 +34,8 @@ def fill_priors(
     embed: EmbedWords,
 ) -> None:
     tokens = _single_tokens(run, train) if model.joint else {}
+    seen = Counter(chain.from_iterable(train.flat)) if tokens else Counter()
+    counts = torch.tensor([seen[word] for word in tokens])
     for name, prior in zip(model.joint, model.priors, strict=True):
         known = cached_words(store, name)
         if missing := [word for word in tokens if word not in known]:
@@ -47,7 +51,7 @@ def fill_priors(
         embeddings = torch.from_numpy(np.stack([known[word] for word in tokens])).float()
         spread = statistics[name][1] if name in statistics else 1.0
         vectors = fields["vector"][fields["present"]].cpu()
-        prior.learn(vectors, embeddings, torch.tensor(list(tokens.values())), spread)  # type: ignore[operator]
+        prior.learn(vectors, embeddings, torch.tensor(list(tokens.values())), counts, spread)  # type: ignore[operator]
 
 
 def _single_tokens(run: TrainedRun, train: Corpus) -> dict[str, int]:

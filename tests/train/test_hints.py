@@ -33,12 +33,12 @@ def test_the_prior_is_a_words_match_in_deviations_over_the_training_videos():
     raw, embeddings, tokens = 3 * torch.rand(30, 6) + 1, torch.randn(4, 6), torch.tensor([5, 3, 6, 4])
     spread = raw.std(dim=0)
     prior, vectors = WordPrior(7), (raw - raw.mean(dim=0)) / spread
-    prior.learn(vectors, embeddings, tokens, spread)
+    prior.learn(vectors, embeddings, tokens, torch.arange(4), spread)
     found = prior({"vector": vectors, "present": torch.arange(30) > 0})
     matches = raw @ (embeddings / embeddings.norm(dim=1, keepdim=True)).T
     matches -= matches.mean(dim=1, keepdim=True)
     expected = (matches - matches.mean(dim=0)) / matches.std(dim=0, correction=0)
-    torch.testing.assert_close(found[1:, tokens], 0.5 * expected[1:], rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(found[1:, tokens], (0.2 * expected + 0.3 * expected.relu())[1:], rtol=1e-3, atol=1e-4)
     assert not found[0].any() and not found[:, :3].any()
 
 
@@ -67,10 +67,10 @@ def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
     shift, found = retrieval.encode([query])
     usual = torch.tensor([5, 0, 2, 3, 3]) / 5
     torch.testing.assert_close(
-        shift[0], 0.1 * ((counts.sum(dim=0) + 0.01) / (usual + 0.01)).log(), rtol=1e-3, atol=1e-4
+        shift[0], 0.4 * ((counts.sum(dim=0) + 0.01) / (usual + 0.01)).log(), rtol=1e-3, atol=1e-4
     )
     after = retrieval.after({key: value.expand(5, -1) for key, value in found.items()}, torch.arange(5))
-    torch.testing.assert_close(after, 0.1 * (100 * counts).log1p(), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(after, 0.8 * (100 * counts).log1p(), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("hint", [{"word_prior": True}, {"retrieve": 4}], ids=str)

@@ -25,7 +25,7 @@ class Retrieval(Tables):
     def __init__(self, words: int, count: int, start: int) -> None:
         super().__init__("keys", "videos", "captions", "usual")
         self.words, self.count, self.start = words, count, start
-        self.strengths = nn.Parameter(torch.tensor([0.1, 0.1]) / PACE)
+        self.strengths = nn.Parameter(torch.tensor([0.4, 0.8]) / PACE)
 
     def learn(self, vectors: list[Tensor], videos: Tensor, captions: Tensor) -> None:
         """``videos`` (N,) numbers each example's video from 0. Examples share one if they are its spans."""
