@@ -22,7 +22,7 @@ from reelcache.seals import digest, sealed, unsealed
 RUN_FORMAT = 2
 DESCRIPTION, VOCABULARY, WEIGHTS, FEATURE_WEIGHTS = "run.json", "vocabulary.json", "model.safetensors", "weights"
 CHECKPOINT, METRICS, ITEMS, MODEL_SOURCE = "checkpoint.safetensors", "metrics.jsonl", "items.json", "model.py.txt"
-ENSEMBLE, MEMBERS = "ensemble", "members"
+ENSEMBLE, MEMBERS, NGRAMS = "ensemble", "members", "ngrams.json"
 _FIRST_FORMAT = {"format", "model", "settings", "inputs", "recipes", "data", "stores"}
 
 

@@ -19,11 +19,21 @@ from reelcache.cache_schema.store import Store, open_store
 from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
+from reelcache.eval.consensus import Consensus
 from reelcache.models.registry import captioner_class, foreign_keys
 from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES, GraphSettings
 from reelcache.models.settings.training import CaptionerSettings, TrainSettings
 from reelcache.progress import Progress
-from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MODEL_SOURCE, VOCABULARY
+from reelcache.runs.folder import (
+    CHECKPOINT,
+    DESCRIPTION,
+    ENSEMBLE,
+    FEATURE_WEIGHTS,
+    ITEMS,
+    MODEL_SOURCE,
+    NGRAMS,
+    VOCABULARY,
+)
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
 from reelcache.settings import build, option_names
 from reelcache.train.captioning_task import captioning_task
@@ -101,14 +111,14 @@ def train_from_store(
             run.vocabulary = grown_vocabulary(start, train.flat, chosen.min_count)
         run.key = earlier.key if earlier and earlier.key else run_key(run, learnt)
         logger.info(
-            "Training %s on %s: %d items with %d captions, %d for validation, %d words, on %s",
+            "Training %s on %s: %d examples with %d captions, %d for validation, %d words, on %s",
             *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
         )
         with training_on(target, chosen.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
             task = captioning_task(run, source, network, statistics, train, val, embed_words)
             fit = Fit(task, chosen, run.folder, progress)
-            run.write(_fixed_files(run, source, learnt))
+            run.write(_fixed_files(run, source, learnt, train))
             best = fit.run(on_epoch)
     return TrainingSummary(run.folder, len(fit.history), best)
 
@@ -121,11 +131,13 @@ def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, star
     return with_earlier(own, earlier or {}) | ({UNKNOWN_START: []} if not earlier or UNKNOWN_START in earlier else {})
 
 
-def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt) -> dict[str, bytes]:
+def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus) -> dict[str, bytes]:
     files = {
         VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
         ITEMS: json.dumps(learnt).encode(),
     }
+    if run.settings.candidates:
+        files[NGRAMS] = json.dumps(vars(Consensus.count(train.captions))).encode()
     if source := own_source(run.code):
         files[MODEL_SOURCE] = source
     for name in run.features:
@@ -163,7 +175,7 @@ def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) ->
         return checked_settings(model, {**defaults, **given})
     free = set(option_names(TrainSettings)) - set(option_names(GraphSettings))
     shape = [key for key in option_names(kind.Settings) if key not in free]
-    inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty"]}
+    inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty", "candidates"]}
     chosen = checked_settings(model, {**defaults, **inherited, **given})
     kept = checked_settings(model, {**given, **inherited})  # With their types, which JSON has lost.
     if changed := [key for key in shape if getattr(chosen, key) != getattr(kept, key) and key not in _FREE_AFTER_INIT]:

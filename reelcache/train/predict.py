@@ -1,5 +1,6 @@
 """Captions a store's items with a trained run."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,17 +10,20 @@ import torch
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
+from reelcache.eval.consensus import Consensus
 from reelcache.eval.tokenizer import join_tokens
-from reelcache.models.captioner import Captioner
+from reelcache.models.captioner import Captioner, select_rows
 from reelcache.models.ensemble import Ensemble
-from reelcache.models.search import beam_search
+from reelcache.models.search import beam_search, roll_out
 from reelcache.models.settings.training import MAX_BEAM
+from reelcache.runs.folder import NGRAMS, reading
 from reelcache.train.data.caption_table import in_batches
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.fit import training_on
 from reelcache.train.trained import TrainedRun
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
+_CANDIDATE_TEMPERATURE = 0.7
 
 
 class _Tables:
@@ -66,8 +70,28 @@ def predict(run: TrainedRun, store: Store, ids: Sequence[str], *, beam: int, dev
             models.append(model)
             tables.append(VideoTable(store, member.inputs, ids, member.settings, target))
             tables[-1].standardise(statistics)
-        if len(models) == 1:
-            found = search_table(run, models[0], tables[0], beam)
-        else:
-            found = search_table(run, Ensemble(models), _Tables(tables), beam)
-        return dict(zip(ids, map(join_tokens, found), strict=True))
+        table: VideoTable | _Tables
+        model, table = (models[0], tables[0]) if len(models) == 1 else (Ensemble(models), _Tables(tables))
+        found = search_table(run, model, table, beam)
+        if run.settings.candidates:
+            found = _by_consensus(run, model, table, found)
+    # A run of format 1 took text without spaces as it came, and so any spaces in its captions are its own.
+    return dict(zip(ids, map(join_tokens if run.key else " ".join, found), strict=True))
+
+
+@torch.no_grad()
+def _by_consensus(
+    run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", searched: list[list[str]]
+) -> list[list[str]]:
+    """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
+    with reading(run.folder / NGRAMS):
+        consensus = Consensus(**json.loads(run.members[0].file(NGRAMS)))
+    first = torch.zeros(run.settings.candidates, dtype=torch.long, device=table.device)
+    steps, chosen = run.vocabulary.max_tokens(run.settings.max_words), []
+    for best, video in zip(searched, table.batches(in_batches(np.arange(len(searched)), 1)), strict=True):
+        with training_on(table.device, seed=0):
+            context = select_rows(model.encode(video), first)
+            drawn = roll_out(model, context, first.bool(), steps=steps, temperature=_CANDIDATE_TEMPERATURE)
+        candidates = [best, *filter(None, map(run.vocabulary.decode, drawn.tolist()))]
+        chosen.append(candidates[consensus.agreements(candidates).argmax()])
+    return chosen

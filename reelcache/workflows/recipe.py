@@ -52,7 +52,7 @@ def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: 
     steps = read_recipe(path)
     if (labels := steps.annotate) is not None:
         for file in [*labels.files, *labels.splits.values(), *filter(None, [labels.id_map])]:
-            if not os.path.isfile(file):
+            if not os.path.exists(file):
                 raise ReelcacheError(f"{path}: there is no file {file} in {os.getcwd()}.")
     common: dict[str, Any] = {"device": device, "progress": progress}
     result = RecipeResult(_fill_store(steps, common))

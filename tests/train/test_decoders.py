@@ -1,5 +1,6 @@
 """The transformer, language models and ensembles: against plain computations, and through every command."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -10,6 +11,8 @@ from toy_store import SMALL, animal_of, make_toy_store
 
 from reelcache import ReelcacheError, ensemble_runs, evaluate_run, open_store, train_captioner, write_report
 from reelcache.cache_schema.records import Annotation
+from reelcache.eval.consensus import Consensus
+from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.decoders.transformer import DecoderLayer
 from reelcache.models.ensemble import Ensemble
@@ -19,6 +22,7 @@ from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.checkpoint import load_tensors
+from reelcache.train.predict import predict
 from reelcache.train.trained import TrainedRun
 
 HINTS = {"word_prior": True, "retrieve": 3}
@@ -207,3 +211,20 @@ def test_runs_that_cannot_be_joined_are_refused(members, tmp_path):
             ensemble_runs(runs, out)
     with pytest.raises(ReelcacheError, match="not trained"):
         train_captioner(store, tmp_path / "more", init=ensemble_runs(members, tmp_path / "both"))
+
+
+def test_agreement_is_cider_against_all_the_candidates():
+    words = np.random.default_rng(0).choice(list("abcde"), (6, 4, 7)).tolist()
+    documents = [[text[: 2 + (3 * row + n) % 6] for n, text in enumerate(texts)] for row, texts in enumerate(words)]
+    expected = References(dict(enumerate(documents))).score_pairs([0] * 4, documents[0]).per_item["CIDEr"]
+    np.testing.assert_allclose(Consensus.count(documents).agreements(documents[0]), expected)
+
+
+def test_a_caption_chosen_by_consensus_does_not_depend_on_the_other_items(toy_store, tmp_path, device):
+    settings = SMALL | {"epochs": 2, "candidates": 6}
+    run = TrainedRun.read(train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu").run)
+    store, ids = open_store(toy_store), [f"v{number}" for number in range(6)]
+    together = predict(run, store, ids, beam=1, device=device)
+    assert predict(run, store, ids[4:], beam=1, device=device) == {key: together[key] for key in ids[4:]}
+    run.settings = dataclasses.replace(run.settings, candidates=0)
+    assert predict(run, store, ids, beam=1, device=device) != together

@@ -44,6 +44,7 @@ class CaptionerSettings(ModelSettings, FitSettings):
     temperature: float = 0.5
     beam: int = 5
     length_penalty: float = 1.0
+    candidates: int = 0
 
     def __post_init__(self) -> None:
         ModelSettings.__post_init__(self)
@@ -53,6 +54,7 @@ class CaptionerSettings(ModelSettings, FitSettings):
         require_within(self, 2 if self.baseline == "mean" else 1, 100, "samples")
         require_within(self, 0.05, 5, "temperature")
         require_within(self, 1, MAX_BEAM, "beam")
+        require_within(self, 0, 200, "candidates")
         require_within(self, 0, 5, "length_penalty")
 
 
