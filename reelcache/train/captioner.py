@@ -155,7 +155,7 @@ def checked_settings(model: str, given: Mapping[str, Any]) -> CaptionerSettings:
 
 
 def _later_settings(model: str, out: Path) -> dict[str, Any]:
-    """A run resumes with its own values of the settings that are newer than the first release, not their defaults."""
+    """A run resumes with its own values of the settings whose defaults are newer than the first release."""
     if not all((out / name).exists() for name in (DESCRIPTION, CHECKPOINT)):
         return {}
     saved, keys = TrainedRun.read(out).saved_settings, option_names(captioner_class(model).Settings)

@@ -71,7 +71,9 @@ class FrameGraphEncoder(nn.Module):
     def __init__(self, labels: int, dropout: float) -> None:
         super().__init__()
         self.graph = LabelGraph(labels, dropout)
-        self.transformer = nn.TransformerEncoderLayer(GRAPH_WIDTH, 4, GRAPH_WIDTH, dropout=0.2, batch_first=True)
+        self.transformer = nn.TransformerEncoderLayer(
+            GRAPH_WIDTH, 4, GRAPH_WIDTH, dropout=min(0.2, dropout), batch_first=True
+        )
 
     def forward(self, graphs: dict[str, Tensor]) -> Tensor:
         nodes, real = self.graph(graphs["labels"], graphs["edges"], graphs["edge_mask"]), graphs["frame_mask"]

@@ -6,8 +6,13 @@ from typing import Literal
 from reelcache.models.settings.shape import ModelSettings
 from reelcache.settings import require_within
 
-RELEASED_GRAPH_VALUES: dict[str, object] = {"standardise_graphs": False, "concept_scores": False, "lone_objects": False}
-"""What a run did that was saved before one of these settings existed."""
+RELEASED_GRAPH_VALUES: dict[str, object] = {
+    "standardise_graphs": False,
+    "concept_scores": False,
+    "lone_objects": False,
+    "graph_dropout": 0.6,
+}
+"""What a run did that was saved before one of these settings existed, or had its present default."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +27,7 @@ class GraphSettings(ModelSettings):
 
     triplets: int = 10
     link_iou: float = 0.5
-    graph_dropout: float = 0.6
+    graph_dropout: float = 0.0  # Its noise shifts the moments by which a graph's vector is standardised.
 
     # Departures from the paper.
     standardise_graphs: bool = True
