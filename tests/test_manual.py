@@ -41,8 +41,8 @@ def follow(page, folder, start=""):
 
 @pytest.fixture
 def folder(tmp_path):
-    render_clips(tmp_path, 10)
-    (tmp_path / "new.mp4").write_bytes((tmp_path / "videos" / "clip009.mp4").read_bytes())
+    render_clips(tmp_path, 20)
+    (tmp_path / "new.mp4").write_bytes((tmp_path / "videos" / "clip019.mp4").read_bytes())
     return tmp_path
 
 

@@ -99,7 +99,7 @@ def test_a_second_store_gets_its_own_results_and_a_moved_one_does_not(store, run
     label = second.stem.removeprefix("predictions-")
     assert compare_captions(run, run, split=label, meteor=False).items == 6
     page = write_report([run], tmp_path / "page.html").read_text()
-    assert "on store</small>" in page and "on other</small>" in page
+    assert "<td>store</td>" in page and "<td>other</td>" in page
     assert evaluate(run, store=store.rename(tmp_path / "moved")).predictions == first
 
 
