@@ -23,7 +23,7 @@ def blocks(page, start):
     return found
 
 
-def follow(page, folder, start=""):
+def follow(page, folder, start="", model=None):
     """Installing and ``make`` are left out: they are how this test came to run. A named block is saved as a file."""
     environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
     printed = ""
@@ -32,6 +32,7 @@ def follow(page, folder, start=""):
             (folder / named[1]).write_text(code)
         elif language in ("sh", "python"):
             code = re.sub(r"^(pip|make) .*\n", "", code, flags=re.MULTILINE)
+            code = re.sub(r"hf:[^,\s]+", f"hf:{model}", code) if model else code
             command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, code + done.stderr
@@ -47,9 +48,21 @@ def folder(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/first-steps.md"])
-def test_the_first_steps_end_in_a_caption(page, folder):
-    assert re.search(r"^new\.mp4\t(a|there) \w+", follow(page, folder), re.MULTILINE)
+def test_the_first_steps_end_in_a_caption(folder):
+    assert re.search(r"^new\.mp4\t(a|there) \w+", follow("docs/first-steps.md", folder), re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tiny", [True, pytest.param(False, marks=pytest.mark.full_size)])
+def test_so_does_the_readme(folder, tiny):
+    """Its own encoder is a large download."""
+    pytest.importorskip("transformers")
+    from tiny_encoders import save_tiny
+
+    if tiny:
+        save_tiny("siglip", folder / "tiny")
+    printed = follow("README.md", folder, model=tiny and folder / "tiny")
+    assert re.search(r"^new\.mp4\t(a|there) \w+", printed, re.MULTILINE)
 
 
 def test_the_example_extractor_works(folder):

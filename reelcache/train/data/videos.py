@@ -27,7 +27,7 @@ class VideoTable:
     """Every field is padded to the longest example's rows, so that a batch is one gather of a fixed shape.
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
-    P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes`` and ``mask``.
+    P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes``, ``scores``, ``mask``.
     Scene graphs: as ``models.cmg.scene_graph`` describes. ``items`` has the video of each example in ``ids``.
     """
 
