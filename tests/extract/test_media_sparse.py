@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -53,9 +54,10 @@ def options_for(codec, gop, b_frames, open_gop, quirk):
 
 def encode(path, codec="libx264", *, frames=100, gop=20, b_frames=3, open_gop=False, quirk=0, stamps=None):
     options = options_for(codec, gop, b_frames, open_gop, quirk)
-    return write_clip(
-        path, range(frames), size=(96, 64), codec=codec, options=options, stamps=stamps, draw=drifting_frame
-    )
+    given = {"size": (96, 64), "codec": codec, "options": options, "stamps": stamps, "draw": drifting_frame}
+    # Run by root, SVT-AV1 gives its caller real-time priority for good. Later tests' processes would starve all others.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(write_clip, path, range(frames), **given).result()
 
 
 @pytest.fixture
