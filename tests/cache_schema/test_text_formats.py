@@ -118,7 +118,7 @@ def test_coco_and_karpathy(tmp_path):
         ("id,captoin\na,a dog", "line 1: the header has no caption column"),
         ("a,0,a dog\na,1,a cat", "line 1: cannot tell which column"),
         ("a dog runs,a\na cat sits,b", "line 1: the second column does not look like captions"),
-        ('{"a": ["x",\n ]}', "line 2, column 2: not valid JSON"),
+        ('{"a": ["x",\n y]}', "line 2, column 2: not valid JSON"),
         ({"a": [["a", "dog"]]}, "key 'a': expected a caption or a list of captions"),
         ([{"id": "a", "caption": "x"}, {"id": "b"}], "record 2: there is no 'caption'"),
         ([{"id": True, "caption": "x"}], "record 1: expected text"),
