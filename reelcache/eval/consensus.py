@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-_ORDERS = 4
-_SIGMA = 6.0
+from reelcache.eval.metrics import CIDER_SIGMA
+from reelcache.eval.ngrams import ORDERS
 
 
 def _ngrams(words: Sequence[str], order: int) -> list[str]:
@@ -27,13 +27,13 @@ class Consensus:
     def count(cls, documents: Sequence[Sequence[Sequence[str]]]) -> Self:
         counts: Counter[str] = Counter()
         for captions in documents:
-            counts.update({gram for words in captions for n in range(_ORDERS) for gram in _ngrams(words, n + 1)})
+            counts.update({gram for words in captions for n in range(ORDERS) for gram in _ngrams(words, n + 1)})
         return cls(len(documents), {gram: count for gram, count in sorted(counts.items()) if count > 1})
 
     def agreements(self, captions: Sequence[Sequence[str]]) -> np.ndarray:
         """Each caption's CIDEr-D with all of them as its references."""
         cosines = np.zeros((len(captions), len(captions)))
-        for order in range(1, _ORDERS + 1):
+        for order in range(1, ORDERS + 1):
             counts = [Counter(_ngrams(words, order)) for words in captions]
             grams = sorted(set().union(*counts))
             rarities = [math.log(self.documents / self.frequencies.get(gram, 1)) for gram in grams]
@@ -42,4 +42,6 @@ class Consensus:
             overlaps = np.array([(np.minimum(vector, vectors) * vectors).sum(axis=1) for vector in vectors])
             cosines += overlaps / np.outer(norms, norms).clip(1e-12)
         lengths = np.array([len(words) for words in captions])
-        return 10 / _ORDERS * (cosines * np.exp(-((lengths[:, None] - lengths) ** 2) / (2 * _SIGMA**2))).mean(axis=1)
+        return (
+            10 / ORDERS * (cosines * np.exp(-((lengths[:, None] - lengths) ** 2) / (2 * CIDER_SIGMA**2))).mean(axis=1)
+        )

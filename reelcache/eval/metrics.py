@@ -12,7 +12,7 @@ from reelcache.eval.ngrams import ORDERS, Sentences, expand, lookup, run_starts
 
 BLEU_KEYS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4")
 _ROUGE_BETA = 1.2
-_CIDER_SIGMA = 6.0
+CIDER_SIGMA = 6.0
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class References:
         counts[:, 9] = np.minimum.reduceat(np.abs(ref_length - hyp_length) * span + ref_length, first_pair) % span
         # pycocoevalcap's length penalty counts bigrams, not words.
         gap = np.maximum(hyp_length, 1) - np.maximum(ref_length, 1)
-        cider = np.add.reduceat(cosines * np.exp(-(gap**2) / (2 * _CIDER_SIGMA**2)), first_pair) * 10 / ORDERS / sizes
+        cider = np.add.reduceat(cosines * np.exp(-(gap**2) / (2 * CIDER_SIGMA**2)), first_pair) * 10 / ORDERS / sizes
         common = _common_subsequences(text, self._text, pair_hyp, pair_ref)
         means = {"ROUGE_L": _rouge(common, hyp_length, ref_length, first_pair), "CIDEr": cider}
         corpus = bleu(counts.sum(axis=0)) | {key: values.mean() for key, values in means.items()}

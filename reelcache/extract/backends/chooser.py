@@ -37,7 +37,7 @@ class FormChooser:
         self._compiled: dict[tuple, Form] = {}
         self._compiling_tried = self._distrusted = False
         self._traceable = defines(extractor, "network") and extractor.traceable
-        self._mixed: list[Form] = []
+        self._mixed: Form | None = None
         if not defines(extractor, "network"):
             self.plain = self._eager = Form("plain", "float32", extractor.forward)
             return
@@ -47,7 +47,7 @@ class FormChooser:
         if extractor.half_precision and device.type == "cuda" and (half := half_copy(network)) is not None:
             self._eager = Form("eager", "float16", half)
         if extractor.half_precision and device.type == "cpu" and bfloat16 and cpu_has_bfloat16():
-            self._mixed = [forms.mixed(bfloat16_copy(network))]
+            self._mixed = forms.mixed(bfloat16_copy(network))
 
     @property
     def wants_steady_shapes(self) -> bool:
@@ -87,7 +87,7 @@ class FormChooser:
         return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
     def _first_choice(self, rows: Any) -> Form:
-        builders: list[Callable[[], Form]] = [lambda: self._mixed[0]] if self._mixed else []
+        builders: list[Callable[[], Form]] = [lambda: mixed] if (mixed := self._mixed) else []
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
             builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reelcache.cache_schema.examples import item_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
@@ -28,7 +27,7 @@ class VideoTable:
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
     P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes``, ``scores``, ``mask``.
-    Scene graphs: as ``models.cmg.scene_graph`` describes. ``items`` has the video of each example in ``ids``.
+    Scene graphs: as ``models.cmg.scene_graph`` describes.
     """
 
     def __init__(
@@ -39,7 +38,7 @@ class VideoTable:
         settings: ModelSettings,
         device: torch.device,
     ) -> None:
-        self.ids, self.items, self.device = list(ids), list(map(item_of, ids)), device
+        self.ids, self.device = list(ids), device
         self.tensors: Videos = {}
         self._maps: dict[str, MapTable] = {}
         for entry in inputs:
