@@ -1,8 +1,8 @@
 """Chooses the caption that agrees best with the others that a model drew, by CIDEr-D."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,18 +30,27 @@ class Consensus:
             counts.update({gram for words in captions for n in range(ORDERS) for gram in _ngrams(words, n + 1)})
         return cls(len(documents), {gram: count for gram, count in sorted(counts.items()) if count > 1})
 
-    def agreements(self, captions: Sequence[Sequence[str]]) -> np.ndarray:
-        """Each caption's CIDEr-D with all of them as its references."""
-        cosines = np.zeros((len(captions), len(captions)))
+    def agreements(self, captions: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> np.ndarray:
+        """Each caption's CIDEr-D. References of one length are summed first, so the cost is not that of all pairs."""
+        longest = max(map(len, references))
+        sums: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(longest + 1))
+        for words, times in Counter(map(tuple, references)).items():
+            for key, count, weight in self._terms(words):
+                sums[key][len(words)] += times * count * weight
+        scores = {}
+        for words in set(map(tuple, captions)):
+            overlaps = sum(weight * sums[key] for key, _, weight in self._terms(words) if key in sums)
+            scores[words] = (
+                overlaps * np.exp(-((np.arange(longest + 1) - len(words)) ** 2) / (2 * CIDER_SIGMA**2))
+            ).sum()
+        return 10 / ORDERS / len(references) * np.array([scores[tuple(words)] for words in captions])
+
+    def _terms(self, words: Sequence[str]) -> Iterator[tuple[tuple[str, int], int, float]]:
+        """Each n-gram with its count and its weight over the norm. Numbering its repeats does CIDEr-D's clipping."""
         for order in range(1, ORDERS + 1):
-            counts = [Counter(_ngrams(words, order)) for words in captions]
-            grams = sorted(set().union(*counts))
-            rarities = [math.log(self.documents / self.frequencies.get(gram, 1)) for gram in grams]
-            vectors = np.array([[count[gram] for gram in grams] for count in counts]) * rarities
-            norms = np.linalg.norm(vectors, axis=1)
-            overlaps = np.array([(np.minimum(vector, vectors) * vectors).sum(axis=1) for vector in vectors])
-            cosines += overlaps / np.outer(norms, norms).clip(1e-12)
-        lengths = np.array([len(words) for words in captions])
-        return (
-            10 / ORDERS * (cosines * np.exp(-((lengths[:, None] - lengths) ** 2) / (2 * CIDER_SIGMA**2))).mean(axis=1)
-        )
+            counts = Counter(_ngrams(words, order))
+            weights = {gram: math.log(self.documents / self.frequencies.get(gram, 1)) for gram in counts}
+            norm = math.hypot(*(count * weights[gram] for gram, count in counts.items())) or 1.0
+            for gram, count in counts.items():
+                for repeat in range(count):
+                    yield (gram, repeat), count, weights[gram] / norm

@@ -64,6 +64,10 @@ class Captioner(nn.Module):
         """The state of the captions at ``rows``. Replace this for a state that is an object of its own."""
         return select_rows(state, rows)
 
+    def _word_layers(self) -> tuple[nn.Embedding, nn.Linear] | None:
+        """The layers that read and write words, if hints may choose their first weights."""
+        return None
+
     def teacher_forced(self, context: Context, captions: Captions) -> Tensor:
         """Logits (M, V) at ``captions.positions``."""
         context, state, logits = select_rows(context, captions.owners), None, []

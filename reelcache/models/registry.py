@@ -66,6 +66,4 @@ def build_captioner(
 ) -> Captioner:
     captioner = captioner_class(model)(inputs, settings, len(vocabulary))
     captioner.specials = vocabulary.specials
-    return (
-        Hinted(captioner, inputs, settings, len(vocabulary)) if settings.word_prior or settings.retrieve else captioner
-    )
+    return Hinted(captioner, inputs, settings, len(vocabulary)) if settings.hinted else captioner

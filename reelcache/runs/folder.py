@@ -44,8 +44,8 @@ class ModelInput:
 
 
 def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:
-    """The epoch of highest rank is kept. CIDEr is 0 on a single item, and there the loss decides."""
-    return metrics["val_CIDEr"], -metrics.get("val_loss", 0)
+    """The epoch of highest rank is kept. The loss decides where CIDEr is not measured, or is 0 on a single item."""
+    return metrics.get("val_CIDEr", 0), -metrics.get("val_loss", 0)
 
 
 @contextlib.contextmanager
@@ -177,7 +177,7 @@ class Run:
     @property
     def kept(self) -> dict[str, float]:
         """The epoch whose weights the run holds."""
-        validated = [epoch for epoch in self.history if "val_CIDEr" in epoch]
+        validated = [epoch for epoch in self.history if epoch.keys() & {"val_CIDEr", "val_loss"}]
         return max(validated, key=epoch_rank, default=self.history[-1] if self.history else {})
 
     @property

@@ -16,7 +16,7 @@ from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 from reelcache.train.data.videos import Statistics, VideoTable
-from reelcache.train.hints import EmbedWords, fill_priors, fill_retrieval
+from reelcache.train.hints import EmbedWords, begin_with_words, fill_priors, fill_retrieval
 from reelcache.train.loop.checkpoint import save_tensors
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch
@@ -46,6 +46,8 @@ def captioning_task(
     if isinstance(model, Hinted):
         fill_priors(model, run, store, train, videos, statistics, embed)
         fill_retrieval(model, train, videos, captions)
+        if not run.start:
+            begin_with_words(model, captions)
     # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
     size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
     reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
@@ -102,7 +104,11 @@ class _Validation:
         for rows, batch in zip(parts, videos.batches(parts), strict=True):
             text = self._captions.batch(rows, videos.device, steady_shapes=False)
             total += cross_entropy(self._model, {"videos": batch, **text})[0] * len(text["targets"])
-        found = search_table(self._run, self._model, videos, self._run.settings.beam)
+        metrics = {"val_loss": total.item() / int(self._captions.lengths.sum())}
+        settings = self._run.settings
+        # A consensus gains from truer probabilities, even in epochs where the likeliest caption scores less.
+        if settings.candidates and settings.objective != "self-critical":
+            return metrics
+        found = search_table(self._run, self._model, videos, settings.beam)
         scores = self._references.score(dict(zip(videos.ids, found, strict=True))).corpus
-        loss = total.item() / int(self._captions.lengths.sum())
-        return {"val_loss": loss} | {f"val_{key}": float(value) for key, value in scores.items()}
+        return metrics | {f"val_{key}": float(value) for key, value in scores.items()}

@@ -4,14 +4,17 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from reelcache.cache_schema.store import Store
 from reelcache.cache_schema.word_vectors import cache_words, cached_words
 from reelcache.errors import ReelcacheError
 from reelcache.models.hints.hinted import Hinted
+from reelcache.models.hints.word_prior import WordPrior
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
@@ -75,3 +78,22 @@ def fill_retrieval(model: Hinted, train: Corpus, videos: VideoTable, captions: C
         torch.from_numpy(np.unique(train.items, return_inverse=True)[1]),
         torch.from_numpy(np.where(real, grid, -1)),
     )
+
+
+@torch.no_grad()
+def begin_with_words(model: Hinted, captions: CaptionTable) -> None:
+    """A new decoder begins knowing how common each word is and, from a text side, which words are alike."""
+    if (layers := model.inner._word_layers()) is None:
+        return
+    embedding, output = layers
+    said = captions.ids[np.arange(captions.ids.shape[1]) < captions.lengths[:, None]]
+    logits = torch.from_numpy(np.bincount(said, minlength=output.out_features) + 0.1).log()
+    output.bias.copy_(logits - logits.mean())
+    if model.joint:
+        priors = cast(list[WordPrior], model.priors)
+        joined = torch.cat([functional.normalize(prior.directions) for prior in priors], dim=1)
+        axes, lengths, _ = torch.pca_lowrank(joined, min(embedding.embedding_dim, *joined.shape))
+        rows = axes * lengths.sqrt()
+        rows = rows / rows.square().mean().sqrt().clamp(min=1e-6)
+        embedding.weight[priors[0].tokens, : len(lengths)] = embedding.weight.std() * rows
+        output.weight[priors[0].tokens, : len(lengths)] = output.weight.std() * rows

@@ -12,9 +12,9 @@ from reelcache.devices import choose_device
 from reelcache.errors import UsageError
 from reelcache.eval.consensus import Consensus
 from reelcache.eval.tokenizer import join_tokens
-from reelcache.models.captioner import Captioner, select_rows
+from reelcache.models.captioner import Captioner, Context
 from reelcache.models.ensemble import Ensemble
-from reelcache.models.search import beam_search, roll_out
+from reelcache.models.search import beam_search, draw_captions
 from reelcache.models.settings.training import MAX_BEAM
 from reelcache.runs.folder import NGRAMS, reading
 from reelcache.train.data.caption_table import in_batches
@@ -23,7 +23,9 @@ from reelcache.train.loop.fit import training_on
 from reelcache.train.trained import TrainedRun
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
-_CANDIDATE_TEMPERATURE = 0.7
+# Samples at the model's own temperature stand in for the references. Cooler ones are the likelier winners.
+_COOL_TEMPERATURE, _COOL_SHARE = 0.6, 3
+_LEAST_PROBABILITY = 1e-3
 
 
 class _Tables:
@@ -86,12 +88,19 @@ def _by_consensus(
     """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
     with reading(run.folder / NGRAMS):
         consensus = Consensus(**json.loads(run.members[0].file(NGRAMS)))
-    first = torch.zeros(run.settings.candidates, dtype=torch.long, device=table.device)
-    steps, chosen = run.vocabulary.max_tokens(run.settings.max_words), []
+    count, max_tokens = run.settings.candidates, run.vocabulary.max_tokens(run.settings.max_words)
+
+    def draw(context: Context, count: int, temperature: float) -> list[list[str]]:
+        drawn = draw_captions(
+            model, context, count=count, max_tokens=max_tokens, temperature=temperature, floor=_LEAST_PROBABILITY
+        )
+        return list(filter(None, map(run.vocabulary.decode, drawn.tolist())))
+
+    chosen = []
     for best, video in zip(searched, table.batches(in_batches(np.arange(len(searched)), 1)), strict=True):
         with training_on(table.device, seed=0):
-            context = select_rows(model.encode(video), first)
-            drawn = roll_out(model, context, first.bool(), steps=steps, temperature=_CANDIDATE_TEMPERATURE)
-        candidates = [best, *filter(None, map(run.vocabulary.decode, drawn.tolist()))]
-        chosen.append(candidates[consensus.agreements(candidates).argmax()])
+            context = model.encode(video)
+            references = draw(context, count, 1.0)
+            candidates = [best, *draw(context, -(-count // _COOL_SHARE), _COOL_TEMPERATURE), *references]
+        chosen.append(candidates[consensus.agreements(candidates, references or [best]).argmax()])
     return chosen

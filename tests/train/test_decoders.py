@@ -2,6 +2,8 @@
 
 import dataclasses
 import shutil
+from collections import Counter
+from itertools import chain, product
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.decoders.transformer import DecoderLayer
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.registry import captioner_class
-from reelcache.models.search import beam_search
+from reelcache.models.search import beam_search, draw_captions, forbid_specials
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.videos import VideoTable
@@ -213,11 +215,43 @@ def test_runs_that_cannot_be_joined_are_refused(members, tmp_path):
         train_captioner(store, tmp_path / "more", init=ensemble_runs(members, tmp_path / "both"))
 
 
-def test_agreement_is_cider_against_all_the_candidates():
+def test_agreement_is_the_scorers_cider():
     words = np.random.default_rng(0).choice(list("abcde"), (6, 4, 7)).tolist()
     documents = [[text[: 2 + (3 * row + n) % 6] for n, text in enumerate(texts)] for row, texts in enumerate(words)]
-    expected = References(dict(enumerate(documents))).score_pairs([0] * 4, documents[0]).per_item["CIDEr"]
-    np.testing.assert_allclose(Consensus.count(documents).agreements(documents[0]), expected)
+    documents[0].append(documents[0][1])
+    captions = [*chain.from_iterable(documents), ["new"], list("aaaabbaaaa")]
+    expected = References(dict(enumerate(documents))).score_pairs([0] * len(captions), captions).per_item["CIDEr"]
+    np.testing.assert_allclose(Consensus.count(documents).agreements(captions, documents[0]), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("temperature", "floor"), [(1, 0), (0.5, 0), (1, 0.25), (1, 1)])
+def test_drawn_captions_are_as_common_as_the_model_makes_them(temperature, floor):
+    class Chain(Captioner):
+        """Each word depends on the one before the last, which only the state knows."""
+
+        def step(self, context, state, words):
+            return logits[words if state is None else state].clone(), words
+
+    torch.manual_seed(0)
+    logits = torch.randn(6, 6)
+    shares = (forbid_specials(logits.clone(), Chain.specials) / temperature).softmax(dim=1)
+    shares *= (shares >= floor) | (shares == shares.amax(dim=1, keepdim=True))
+    shares /= shares.sum(dim=1, keepdim=True)
+    options = {"count": 40_000, "max_tokens": 3, "temperature": temperature, "floor": floor}
+    found = Counter(map(tuple, draw_captions(Chain(), {"any": torch.zeros(1)}, **options).tolist()))
+    for a, b, c in product(range(6), repeat=3):
+        expected = shares[1, a] * (shares[1, b] if a else b == 0) * (shares[a, c] if a and b else c == 0)
+        assert found[a, b, c] / 40_000 == pytest.approx(expected.item(), abs=0.008 if expected else 0)
+
+
+def test_a_run_that_chooses_by_consensus_keeps_its_epoch_of_lowest_loss(toy_store, tmp_path):
+    settings = SMALL | {"epochs": 12, "patience": 12, "candidates": 6}
+    summary = train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu")
+    run = TrainedRun.read(tmp_path)
+    assert run.kept == summary.best == min(run.history, key=lambda epoch: epoch["val_loss"])
+    assert (
+        "val_CIDEr" not in run.kept and "Validation loss" in write_report([tmp_path], tmp_path / "r.html").read_text()
+    )
 
 
 def test_a_caption_chosen_by_consensus_does_not_depend_on_the_other_items(toy_store, tmp_path, device):

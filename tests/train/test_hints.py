@@ -9,6 +9,7 @@ import pytest
 import torch
 from commands import ENVIRONMENT
 from PIL import Image
+from torch.nn import functional
 from toy_store import ANIMALS, SMALL, add_joint_feature, animal_of, make_toy_store
 
 from reelcache import (
@@ -22,6 +23,7 @@ from reelcache import (
 )
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.word_vectors import cached_words
+from reelcache.eval.tokenizer import tokenize
 from reelcache.extract.trials import texture
 from reelcache.models.hints.retrieval import Retrieval
 from reelcache.models.hints.word_prior import WordPrior
@@ -34,12 +36,13 @@ def test_the_prior_is_a_words_match_in_deviations_over_the_training_videos():
     spread = raw.std(dim=0)
     prior, vectors = WordPrior(7), (raw - raw.mean(dim=0)) / spread
     prior.learn(vectors, embeddings, tokens, torch.arange(4), spread)
-    found = prior({"vector": vectors, "present": torch.arange(30) > 0})
+    found, clues = prior({"vector": vectors, "present": torch.arange(30) > 0})
     matches = raw @ (embeddings / embeddings.norm(dim=1, keepdim=True)).T
     matches -= matches.mean(dim=1, keepdim=True)
     expected = (matches - matches.mean(dim=0)) / matches.std(dim=0, correction=0)
     torch.testing.assert_close(found[1:, tokens], (0.2 * expected + 0.3 * expected.relu())[1:], rtol=1e-3, atol=1e-4)
-    assert not found[0].any() and not found[:, :3].any()
+    torch.testing.assert_close(clues[1:, tokens, 0], expected[1:], rtol=1e-3, atol=1e-4)
+    assert not any(part[0].any() or part[:, :3].any() for part in (found, clues))
 
 
 def test_retrieval_never_gives_a_videos_own_captions_or_those_of_its_other_spans():
@@ -49,9 +52,8 @@ def test_retrieval_never_gives_a_videos_own_captions_or_those_of_its_other_spans
     retrieval = Retrieval(5, count=12, start=1)
     retrieval.learn([vectors], videos, torch.tensor([3, 0]).expand(12, 1, 2))
     for query in (vectors, vectors * (1 + 0.01 * torch.randn(12, 16))):  # As stored, and as decoded on another machine.
-        rows, shares = retrieval.nearest([query])
-        assert ((shares > 0) == (videos[rows] != videos[:, None])).all()
-        torch.testing.assert_close(shares.sum(dim=1), torch.ones(12))
+        rows, cosines = retrieval.nearest([query])
+        assert (cosines.isfinite() == (videos[rows] != videos[:, None])).all()
 
 
 def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
@@ -64,13 +66,42 @@ def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
             for pair in zip([1, *text], text, strict=False):
                 pairs[pair] += share / len(texts)
     counts = torch.tensor([[pairs[before, word] for word in range(5)] for before in range(5)])
-    shift, found = retrieval.encode([query])
+    shift, _, found = retrieval.encode([query])
     usual = torch.tensor([5, 0, 2, 3, 3]) / 5
     torch.testing.assert_close(
         shift[0], 0.4 * ((counts.sum(dim=0) + 0.01) / (usual + 0.01)).log(), rtol=1e-3, atol=1e-4
     )
-    after = retrieval.after({key: value.expand(5, -1) for key, value in found.items()}, torch.arange(5))
+    after = torch.zeros(5, 5).scatter_add(1, *retrieval.after(found, torch.zeros(5, dtype=int), torch.arange(5)))
     torch.testing.assert_close(after, 0.8 * (100 * counts).log1p(), rtol=1e-3, atol=1e-4)
+
+
+def test_only_the_commonest_followers_of_a_word_are_kept():
+    followers = torch.cat([torch.arange(3, 203), torch.arange(107, 203)])
+    retrieval = Retrieval(203, count=1, start=1)
+    retrieval.learn([torch.eye(2)[:1]], torch.zeros(1, dtype=int), functional.pad(followers[None, :, None], (0, 1)))
+    found = retrieval.encode([torch.ones(1, 2)])[2]
+    tokens, shifts = retrieval.after(found, torch.tensor([0]), torch.tensor([1]))
+    assert sorted(tokens[shifts > 0].tolist()) == list(range(107, 203))
+
+
+@pytest.mark.parametrize("model", ["lstm", "transformer"])
+def test_a_new_decoder_begins_from_the_words_and_a_continued_one_does_not(toy_joint_store, tmp_path, model):
+    def layers(out, **given):
+        train_captioner(toy_joint_store, tmp_path / out, model=model, features=["joint"], device="cpu", **given)
+        run = TrainedRun.read(tmp_path / out)
+        hinted = run.load(torch.device("cpu"))[0]
+        return run.vocabulary.words, hinted.priors[0], *hinted.inner._word_layers()
+
+    still = {"epochs": 1, "learning_rate": 1e-9}
+    words, prior, embedding, output = layers("new", settings=SMALL | still | {"word_prior": True})
+    notes = open_store(toy_joint_store).annotations().values()
+    counts = Counter(word for note in notes if note.split == "train" for word in tokenize(" ".join(note.captions)))
+    odds = (output.bias[words.index("a")] - output.bias[words.index("cat")]).exp().item()
+    assert odds == pytest.approx(counts["a"] / counts["cat"], rel=0.02)
+    ours, theirs = (torch.pdist(rows) for rows in (embedding.weight[prior.tokens, :4], output.weight[prior.tokens, :4]))
+    torch.testing.assert_close(ours / ours.mean(), theirs / theirs.mean(), rtol=1e-3, atol=1e-3)
+    learnt = layers("learnt", settings=SMALL | {"word_prior": True, "epochs": 2})[3]
+    torch.testing.assert_close(layers("more", init=tmp_path / "learnt", settings=still)[3].weight, learnt.weight)
 
 
 @pytest.mark.parametrize("hint", [{"word_prior": True}, {"retrieve": 4}], ids=str)

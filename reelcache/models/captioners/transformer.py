@@ -44,6 +44,9 @@ class Transformer(Captioner):
         for table in (self.embedding, self.places):
             nn.init.normal_(table.weight, std=0.3)
 
+    def _word_layers(self) -> tuple[nn.Embedding, nn.Linear]:
+        return self.embedding, self.output[-1]  # type: ignore[return-value]
+
     def encode(self, videos: Videos) -> Context:
         """An absent feature's mean is a row of zeros, so there is always something to attend to."""
         vector, rows, real = self.encoder(videos)

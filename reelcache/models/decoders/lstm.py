@@ -10,6 +10,9 @@ from reelcache.models.captioner import Captioner, Captions, Context, State, Vide
 from reelcache.models.decoders.transformer import split_heads
 from reelcache.models.settings.shape import ModelSettings
 
+# At full strength the video's vector saturates the gates early on. Beside hints, little of it is needed.
+_VIDEO_BESIDE_HINTS = 0.04
+
 
 class Encoded(NamedTuple):
     """``vector`` (B, width); with attention, also ``memory`` (B, L, hidden) and which of its rows are real (B, L)."""
@@ -46,11 +49,15 @@ class LstmCaptioner(Captioner):
         self.word_gates = nn.Linear(hidden, 4 * hidden)
         self.hidden_gates = nn.Linear(hidden, 4 * hidden, bias=False)
         self.video_gates = None if first_input else nn.Linear(encoder.width, 4 * hidden, bias=False)  # type: ignore[arg-type]
+        self.video_scale = _VIDEO_BESIDE_HINTS if settings.hinted else 1.0
         self.attention = _Attention(hidden, settings.dropout) if settings.attention else None
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(hidden, words)
         nn.init.uniform_(self.output.weight, -0.1, 0.1)
         nn.init.normal_(self.embedding.weight, std=0.5)
+
+    def _word_layers(self) -> tuple[nn.Embedding, nn.Linear]:
+        return self.embedding, self.output
 
     def encode(self, videos: Videos) -> Context:
         encoded = self.encoder(videos)
@@ -61,7 +68,7 @@ class LstmCaptioner(Captioner):
             hidden, cell = lstm_cell(gates, torch.zeros_like(gates), zeros)
             context = {"hidden": hidden, "cell": cell}
         else:
-            context = {"hidden": zeros, "cell": zeros, "gates": self.video_gates(vector)}
+            context = {"hidden": zeros, "cell": zeros, "gates": self.video_gates(self.video_scale * vector)}
         if self.attention is not None:
             if memory is None or mask is None:
                 raise ValueError("attention=true needs an encoder that returns (vector, memory, mask).")

@@ -5,17 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from reelcache.models.captioner import Captioner, Captions, Context, State, Videos, prefixed, select_rows, unprefixed
+from reelcache.models.captioner import Captioner, Captions, Context, State, Videos, prefixed, unprefixed
 from reelcache.models.hints.retrieval import Retrieval
 from reelcache.models.hints.word_prior import PACE, WordPrior
 from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
 
 _SHIFT, _FOUND = "hints/shift", "hints/found/"
+_JUDGE_WIDTH, _JUDGE_PACE = 32, 3
 
 
 class Hinted(Captioner):
-    """A hint is for the whole caption, so it is learnt how much it counts after each word, and once it is taken."""
+    """A small network, the same for every word, corrects the hints' shifts from their clues.
+
+    A hint is for the whole caption, so it is learnt how much it counts after each word, and once it is taken.
+    """
 
     def __init__(self, inner: Captioner, inputs: Sequence[ModelInput], settings: ModelSettings, words: int) -> None:
         super().__init__()
@@ -24,40 +28,55 @@ class Hinted(Captioner):
         self.joint = [entry.name for entry in inputs if entry.joint]
         self.priors = nn.ModuleList(WordPrior(words) for _ in self.joint)
         self.retrieval = Retrieval(words, settings.retrieve, inner.specials.start) if settings.retrieve else None
+        clues = WordPrior.CLUES * len(self.joint) + Retrieval.CLUES * bool(settings.retrieve)
+        verdict = nn.Linear(_JUDGE_WIDTH, 1, bias=False)
+        nn.init.zeros_(verdict.weight)
+        self.judge = nn.Sequential(nn.Linear(clues, _JUDGE_WIDTH), nn.GELU(), verdict, nn.Flatten(1))
         self.gates = nn.Parameter(torch.zeros(words, 1))
         self.repeats = nn.Parameter(torch.tensor([0.4, 0.0]) / PACE)
 
     def encode(self, videos: Videos) -> Context:
-        shifts = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
+        hints = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
         found: Context = {}
         if self.retrieval is not None:
-            shift, found = self.retrieval.encode([videos[name]["vector"] for name in self.contexts])
-            shifts.append(shift)
-        return self.inner.encode(videos) | {_SHIFT: sum(shifts[1:], shifts[0])} | prefixed(_FOUND, found)
+            *hint, found = self.retrieval.encode([videos[name]["vector"] for name in self.contexts])
+            hints.append(hint)
+        shifts, clues = zip(*hints, strict=True)
+        shift = sum(shifts, _JUDGE_PACE * self.judge(torch.cat(clues, dim=2)).float())
+        return self.inner.encode(videos) | {_SHIFT: shift} | prefixed(_FOUND, found)
 
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:
         inner, hints = _apart(context)
         logits, after = self.inner.step(inner, state and state[0], words)
         said = words[:, None] if state is None else torch.cat([state[1], words[:, None]], dim=1)
-        return logits + self._shift(hints, words, said, 1.0), (after, said)
+        logits = torch.addcmul(logits, hints[_SHIFT], 1 + self.gates.index_select(0, words))
+        rows = torch.arange(len(words), device=words.device)
+        return self._shift_few(logits, hints, rows, words, said), (after, said)
 
     def select_state(self, state: State, rows: Tensor) -> State:
         return self.inner.select_state(state[0], rows), state[1].index_select(0, rows)
 
     def teacher_forced(self, context: Context, captions: Captions) -> Tensor:
         (inner, hints), (steps, count), positions = _apart(context), captions.words.shape, captions.positions
-        hints = select_rows(hints, captions.owners.index_select(0, positions % count))
-        words, said = captions.words.flatten().index_select(0, positions), captions.words.T[positions % count]
-        so_far = torch.arange(steps, device=said.device) <= (positions // count)[:, None]
-        return self.inner.teacher_forced(inner, captions) + self._shift(hints, words, said, so_far)
+        rows, words = captions.owners[positions % count], captions.words.take(positions)
+        later = torch.arange(steps, device=words.device) > (positions // count)[:, None]
+        said = captions.words.T[positions % count].masked_fill(later, self.specials.start)
+        # A product with a column for each video spares a copy of its shift for each word.
+        gates = (rows[:, None] == torch.arange(len(hints[_SHIFT]), device=rows.device)) * (1 + self.gates[words])
+        logits = torch.addmm(self.inner.teacher_forced(inner, captions), gates, hints[_SHIFT])
+        return self._shift_few(logits, hints, rows, words, said)
 
-    def _shift(self, hints: Context, words: Tensor, said: Tensor, so_far: Tensor | float) -> Tensor:
-        """(N, V), after the last ``words`` (N,) of captions that hold the tokens ``said`` (N, T) where ``so_far``."""
-        shift = hints[_SHIFT] * (1 + self.gates.index_select(0, words))
+    def _shift_few(self, logits: Tensor, hints: Context, rows: Tensor, words: Tensor, said: Tensor) -> Tensor:
+        """Lowers the tokens ``said`` (N, T), padded with START, and raises those retrieved after ``words`` (N,)."""
+        taken = hints[_SHIFT].flatten().gather(0, (said + logits.shape[1] * rows[:, None]).flatten()).view_as(said)
+        tokens, shifts = (
+            said,
+            -PACE * (self.repeats[0] * taken.relu() + self.repeats[1]) * (said != self.specials.start),
+        )
         if self.retrieval is not None:
-            shift = shift + self.retrieval.after(unprefixed(_FOUND, hints), words)
-        spent = PACE * (self.repeats[0] * hints[_SHIFT].gather(1, said).relu() + self.repeats[1])
-        return shift.scatter_add(1, said, -spent * so_far * (said != self.specials.start))
+            followers, gains = self.retrieval.after(unprefixed(_FOUND, hints), rows, words)
+            tokens, shifts = torch.cat([tokens, followers], dim=1), torch.cat([shifts, gains], dim=1)
+        return logits.scatter_add_(1, tokens, shifts.to(logits.dtype))
 
 
 def _apart(context: Context) -> tuple[Context, Context]:

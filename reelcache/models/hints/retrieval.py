@@ -10,12 +10,17 @@ from reelcache.models.hints.word_prior import PACE
 
 # A video is known by its values, since it may come again under another id or from another decoding.
 _SAME_VIDEO_COSINE = 0.99
-_TEMPERATURE = 0.1
+# The first weighs the neighbours for the shifts. The others are clues: from the very nearest, and from all alike.
+_TEMPERATURES = (0.1, 0.03, 0.3)
 _SMOOTHING = 0.01
+# Only so many followers of a word get a shift, which keeps it far cheaper than the logits themselves.
+_FOLLOWERS = 96
 
 
 class Retrieval(Tables):
     """``captions`` (N, R, T) belong to the training examples with the ``keys`` (N, D), padded with -1."""
+
+    CLUES = len(_TEMPERATURES) + 2
 
     keys: Tensor
     videos: Tensor
@@ -33,32 +38,52 @@ class Retrieval(Tables):
         self.fill(keys=_keys(vectors), videos=videos, captions=captions.int(), usual=usual)
 
     def nearest(self, vectors: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The rows (B, K) of the most similar examples of *other* videos, and their shares of 1."""
+        """The rows (B, K) of the most similar examples of *other* videos, and their cosines: -inf for none."""
         with torch.autocast("cpu", enabled=False):
             cosines = _keys(vectors) @ self.keys.T
         own = torch.zeros_like(cosines).index_add(1, self.videos, (cosines > _SAME_VIDEO_COSINE).float())
         cosines = cosines.masked_fill(own.index_select(1, self.videos) > 0, -torch.inf)
         best, rows = cosines.topk(min(self.count, cosines.shape[1]))
-        return rows, (best / _TEMPERATURE).softmax(dim=1).nan_to_num(0)
+        return rows, best
 
-    def encode(self, vectors: list[Tensor]) -> tuple[Tensor, Context]:
-        """The shift (B, V) that holds at every step, and each retrieved token with its forerunner and weight."""
-        rows, shares = self.nearest(vectors)
+    def encode(self, vectors: list[Tensor]) -> tuple[Tensor, Tensor, Context]:
+        """The shift (B, V) that holds at every step, the clues (B, V, CLUES) to a better one, and a table of pairs."""
+        rows, cosines = self.nearest(vectors)
         tokens = self.captions[rows].long()
-        weights = (shares / (tokens[..., 0] >= 0).sum(dim=2))[..., None, None] * (tokens >= 0)
-        before = functional.pad(tokens, (1, -1), value=self.start)
-        found = {"tokens": tokens.clamp(min=0), "before": before, "weights": weights}
-        found = {key: value.flatten(1) for key, value in found.items()}
-        gain = (self._sums(found["tokens"], found["weights"]) + _SMOOTHING) / (self.usual + _SMOOTHING)
-        return PACE * self.strengths[0] * gain.log(), found
+        each = (tokens >= 0) / (tokens[..., 0] >= 0).sum(dim=2)[..., None, None]
+        shares = [(cosines / temperature).softmax(dim=1).nan_to_num(0) for temperature in _TEMPERATURES]
+        weights = [(share[..., None, None] * each).flatten(1) for share in shares]
+        before = functional.pad(tokens, (1, -1), value=self.start).masked_fill(tokens < 0, self.words).flatten(1)
+        tokens = tokens.clamp(min=0).flatten(1)
+        sums = [each.new_zeros(len(rows), self.words).scatter_add(1, tokens, weight) for weight in weights]
+        gains = [((found + _SMOOTHING) / (self.usual + _SMOOTHING)).log() for found in sums]
+        # How near the nearest is, and how common the word, both brought to about the gains' range.
+        near, common = 4 * cosines[:, :1].clamp(min=0) - 2, (self.usual + 1e-4).log() / 2 + 3
+        clues = torch.stack(torch.broadcast_tensors(*gains, near, common), dim=2)
+        return PACE * self.strengths[0] * gains[0], clues, self._pairs(before * self.words + tokens, weights[0])
 
-    def after(self, found: Context, words: Tensor) -> Tensor:
-        """The shift (N, V) of what follows ``words`` (N,). ``found`` has a row for each."""
-        follows = self._sums(found["tokens"], found["weights"] * (found["before"] == words[:, None]))
-        return PACE * self.strengths[1] * (follows / _SMOOTHING).log1p()
+    def _pairs(self, pairs: Tensor, weights: Tensor) -> Context:
+        """Each distinct pair once, by its first word and then commonest first. Word w's begin at ``starts[:, w]``."""
+        pairs, order = pairs.sort(dim=1)
+        places = functional.pad((pairs.diff(dim=1) != 0).cumsum(dim=1), (1, 0))
+        weights = torch.zeros_like(weights).scatter_add(1, places, weights.gather(1, order))
+        pairs = torch.full_like(pairs, self.words**2).scatter(1, places, pairs)
+        weights, commonest = weights.sort(dim=1, descending=True, stable=True)
+        pairs = pairs.gather(1, commonest)
+        before, order = (pairs // self.words).sort(dim=1, stable=True)
+        words = torch.arange(self.words + 1, device=pairs.device).repeat(len(pairs), 1)
+        return {
+            "starts": torch.searchsorted(before, words),
+            "tokens": pairs.gather(1, order) % self.words,
+            "gains": (weights.gather(1, order) / _SMOOTHING).log1p(),
+        }
 
-    def _sums(self, tokens: Tensor, weights: Tensor) -> Tensor:
-        return weights.new_zeros(len(weights), self.words).scatter_add(1, tokens, weights)
+    def after(self, found: Context, rows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+        """The tokens (N, F) that follow ``words`` (N,) for the videos at ``rows`` (N,), and their shifts."""
+        places = found["starts"][rows, words][:, None] + torch.arange(_FOLLOWERS, device=words.device)
+        real, size = places < found["starts"][rows, words + 1][:, None], found["tokens"].shape[1]
+        places = places.clamp(max=size - 1) + size * rows[:, None]
+        return found["tokens"].take(places), PACE * self.strengths[1] * (found["gains"].take(places) * real)
 
 
 def _keys(vectors: list[Tensor]) -> Tensor:

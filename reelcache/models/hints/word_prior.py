@@ -13,18 +13,20 @@ PACE = 10
 class WordPrior(Tables):
     """A word's match with a video is counted in standard deviations of its matches with the training videos.
 
-    Four learned strengths turn that into a shift, which may be larger for good matches and for rare words.
+    Its ``traits`` tell how far to trust that: how much its match varies, how like other words it is, and how common.
     """
+
+    CLUES = 4
 
     tokens: Tensor
     directions: Tensor
     offsets: Tensor
-    rarities: Tensor
+    traits: Tensor
 
     def __init__(self, words: int) -> None:
-        super().__init__("tokens", "directions", "offsets", "rarities")
+        super().__init__("tokens", "directions", "offsets", "traits")
         self.words = words
-        self.strengths = nn.Parameter(torch.tensor([[0.2, 0.0], [0.3, 0.0]]) / PACE)
+        self.strengths = nn.Parameter(torch.tensor([0.2, 0.3]) / PACE)
 
     def learn(
         self, vectors: Tensor, embeddings: Tensor, tokens: Tensor, counts: Tensor, spread: Tensor | float
@@ -39,12 +41,14 @@ class WordPrior(Tables):
         centred = vectors - mean
         deviations = ((directions @ (centred.T @ centred / len(vectors))) * directions).sum(dim=1).clamp(min=0).sqrt()
         directions = torch.where(deviations[:, None] > 0, directions / deviations[:, None], 0)
-        rarities = counts.log1p().mean() - counts.log1p()
-        self.fill(tokens=tokens, rarities=rarities, directions=directions, offsets=-directions @ mean)
+        traits = torch.stack([deviations, units @ units.mean(dim=0), counts.log1p()], dim=1)
+        traits = (traits - traits.mean(dim=0)) / traits.std(dim=0, correction=0).clamp(min=1e-6)
+        self.fill(tokens=tokens, traits=traits, directions=directions, offsets=-directions @ mean)
 
-    def forward(self, video: dict[str, Tensor]) -> Tensor:
-        """The shift of each token's logit, (B, V)."""
-        match = functional.linear(video["vector"], self.directions, self.offsets).float() * video["present"][:, None]
-        every, good = PACE * (self.strengths[:, :1] + self.strengths[:, 1:] * self.rarities / 2)
-        shift = every * match + good * match.relu()
-        return shift.new_zeros(len(shift), self.words).index_copy(1, self.tokens, shift)
+    def forward(self, video: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The shift of each token's logit, (B, V), and the clues (B, V, CLUES) to a better one."""
+        match = functional.linear(video["vector"], self.directions, self.offsets).float()
+        clues = torch.cat([match[..., None], self.traits.expand(len(match), -1, -1)], dim=2)
+        clues = clues * video["present"][:, None, None]
+        clues = clues.new_zeros(len(match), self.words, self.CLUES).index_copy(1, self.tokens, clues)
+        return PACE * (self.strengths[0] * clues[..., 0] + self.strengths[1] * clues[..., 0].relu()), clues

@@ -17,6 +17,10 @@ class ModelSettings:
     min_count: int | None = None
     max_words: int = 28
 
+    @property
+    def hinted(self) -> bool:
+        return self.word_prior or self.retrieve > 0
+
     def __post_init__(self) -> None:
         require_within(self, 8, 8192, "hidden")
         require_within(self, 0, 0.95, "dropout")

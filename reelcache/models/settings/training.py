@@ -54,7 +54,7 @@ class CaptionerSettings(ModelSettings, FitSettings):
         require_within(self, 2 if self.baseline == "mean" else 1, 100, "samples")
         require_within(self, 0.05, 5, "temperature")
         require_within(self, 1, MAX_BEAM, "beam")
-        require_within(self, 0, 200, "candidates")
+        require_within(self, 0, 2000, "candidates")
         require_within(self, 0, 5, "length_penalty")
 
 
