@@ -139,6 +139,9 @@ def test_a_frozen_language_model_gives_its_own_logits_and_is_not_kept_in_the_run
     expected = own(inputs_embeds=torch.cat([context["prefix"][:1], own.get_input_embeddings()(words)], dim=1)).logits
     found = model.teacher_forced(context, Captions(words.T, torch.tensor([0]), torch.arange(3)))
     torch.testing.assert_close(found, expected[0, -3:, : len(run.vocabulary)])
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model.teacher_forced(context, Captions(words.T, torch.tensor([0]), torch.arange(3))).float()
+    torch.testing.assert_close(rounded.log_softmax(dim=1), found.log_softmax(dim=1), rtol=0.03, atol=0.03)
     save_language_model(tmp_path / "lm", family, seed=1)
     with pytest.raises(ReelcacheError, match="other weights"):
         evaluate_run(folder, meteor=False, device="cpu")

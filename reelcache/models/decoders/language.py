@@ -127,9 +127,17 @@ class _Language(Captioner):
         return self._logits(torch.cat(states).transpose(0, 1).flatten(0, 1).index_select(0, captions.positions))
 
     def _logits(self, states: Tensor) -> Tensor:
-        """In float32, as some models' logits are too large for bfloat16 to tell apart. Some have spare rows."""
-        with torch.autocast("cpu", enabled=False):
-            return self.frozen.get_output_embeddings()(states.float())[:, : self.words]
+        """Some models have spare rows."""
+        head = self.frozen.get_output_embeddings()
+        if not torch.is_autocast_enabled("cpu"):
+            return head(states)[:, : self.words]
+        return functional.linear(states, self._centred_head, None if head.bias is None else head.bias[: self.words])
+
+    @functools.cached_property
+    def _centred_head(self) -> Tensor:
+        """GPT-2's logits lie near -70, too large for bfloat16 to tell apart. Less their mean, they say the same."""
+        weight = self.frozen.get_output_embeddings().weight[: self.words]
+        return (weight - weight.mean(dim=0)).bfloat16()
 
 
 def _drop_frozen(_: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
