@@ -12,6 +12,7 @@ from typing import Any
 import xxhash
 
 from reelcache.atomic import alone_in, clear_drafts
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.attachments import attached_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.provenance import Provenance
@@ -124,7 +125,8 @@ def train_from_store(
 
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
-    own = {"train": item_prints(store, names, train.ids), "val": item_prints(store, names, val.ids)}
+    annotations = item_annotations(store)
+    own = {role: item_prints(store, names, part.ids, annotations) for role, part in (("train", train), ("val", val))}
     if start is None:
         return own
     earlier = learnt_by(start, store)

@@ -54,9 +54,9 @@ def captioning_task(
     objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
     if settings.objective != "xe":
         if run.vocabulary.tokens_are_words:
-            reward = CiderReward(captions, device)
+            reward = CiderReward(captions, device, settings.bleu_weight)
         else:
-            reward = DecodingReward(train, run.vocabulary, settings.max_words, device)
+            reward = DecodingReward(train, run.vocabulary, settings.max_words, device, settings.bleu_weight)
         if reinforce:
             longest = run.vocabulary.max_tokens(settings.max_words)
             objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)

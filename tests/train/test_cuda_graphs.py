@@ -51,7 +51,7 @@ def trainer(store, model="lstm", features=(), init=None, **settings):
         ("lstm", ["maps"], {"attention": True, "label_smoothing": 0.1}),
         ("rescap", ["look"], {}),
         ("cmg", [], {"objective": "weighted-xe"}),
-        ("cmg", [], {"objective": "self-critical", "baseline": "mean"}),
+        ("cmg", [], {"objective": "self-critical", "baseline": "mean", "bleu_weight": 1}),
         ("rescap", ["look"], {"objective": "self-critical"}),
         ("transformer", ["joint", "maps"], {"word_prior": True, "retrieve": 3, "layers": 1}),
         ("transformer", ["joint"], {"word_prior": True, "retrieve": 3, "objective": "self-critical"}),

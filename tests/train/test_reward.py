@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from reelcache.eval.metrics import References, bleu
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
@@ -22,10 +23,10 @@ def coco_cider(references, hypotheses):
     return scorer.compute_score(*texts)[1]
 
 
-def reward_for(references, device="cpu"):
+def reward_for(references, device="cpu", bleu_weight=0):
     corpus = Corpus(list(map(str, range(len(references)))), references)
     vocabulary = Vocabulary.count([list("abcdefz")], 1)
-    return CiderReward(CaptionTable(corpus, vocabulary, 10), torch.device(device)), vocabulary
+    return CiderReward(CaptionTable(corpus, vocabulary, 10), torch.device(device), bleu_weight), vocabulary
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -38,6 +39,19 @@ def test_reward_equals_pycocoevalcaps_cider(seed, device):
     ids = torch.from_numpy(vocabulary.encode(hypotheses, 10)[order]).to(device)
     found = reward(torch.from_numpy(order).to(device), ids[:, None])[:, 0].cpu()
     np.testing.assert_allclose(found, coco_cider(references, [[words] for words in hypotheses])[order], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weight_adds_the_scorers_bleu_with_one_more_match_of_each_order(seed, device):
+    random = np.random.default_rng(seed)
+    references = [sentences(random, random.integers(1, 6)) for _ in range(12)]
+    hypotheses = [[], list("zzaz"), list("aaaaaaaaaa"), references[3][0], *sentences(random, 8)]
+    (plain, vocabulary), (mixed, _) = (reward_for(references, device, weight) for weight in (0, 2))
+    given = torch.arange(12, device=device), torch.from_numpy(vocabulary.encode(hypotheses, 10)).to(device)[:, None]
+    scorer = References({n: [[*words, "END"] for words in each] for n, each in enumerate(references)})
+    counts = scorer.score({n: [*words, "END"] for n, words in enumerate(hypotheses)}).bleu_counts
+    expected = bleu(counts + (np.arange(10) < 8))["Bleu_4"]
+    np.testing.assert_allclose((mixed(*given) - plain(*given))[:, 0].cpu(), 2 * expected, atol=1e-5)
 
 
 def test_consensus_weights_favour_the_captions_that_agree_with_the_others():

@@ -42,6 +42,7 @@ class CaptionerSettings(ModelSettings, FitSettings):
     baseline: Literal["greedy", "mean"] = "greedy"
     samples: int = 5
     temperature: float = 0.5
+    bleu_weight: float = 0.0
     beam: int = 5
     length_penalty: float = 1.0
     candidates: int = 0
@@ -53,6 +54,7 @@ class CaptionerSettings(ModelSettings, FitSettings):
         require_within(self, 0, 0.9, "label_smoothing")
         require_within(self, 2 if self.baseline == "mean" else 1, 100, "samples")
         require_within(self, 0.05, 5, "temperature")
+        require_within(self, 0, 100, "bleu_weight")
         require_within(self, 1, MAX_BEAM, "beam")
         require_within(self, 0, 2000, "candidates")
         require_within(self, 0, 5, "length_penalty")

@@ -1,4 +1,4 @@
-"""CIDEr-D on token ids, on the device. References and document frequencies are prepared once."""
+"""CIDEr-D and BLEU on token ids, on the device. References and document frequencies are prepared once."""
 
 import numpy as np
 import torch
@@ -37,7 +37,8 @@ def _occurrences(keys: Tensor, among: Tensor) -> Tensor:
 class CiderReward:
     """Each training video is one document. END counts as a word, so that a caption is rewarded for ending well."""
 
-    def __init__(self, table: CaptionTable, device: torch.device) -> None:
+    def __init__(self, table: CaptionTable, device: torch.device, bleu_weight: float = 0.0) -> None:
+        self._bleu_weight = bleu_weight
         videos, self._end = np.arange(len(table.counts)), table.specials.end
         self._references = torch.from_numpy(table.by_video(videos)).to(device)
         most, steps = self._references.shape[1:]
@@ -74,8 +75,21 @@ class CiderReward:
         return 10 * cosines.mean(dim=-1) * torch.exp(-gap.square() / (2 * _SIGMA**2)) * self._real[videos][:, None]
 
     def __call__(self, videos: Tensor, captions: Tensor) -> Tensor:
-        """CIDEr-D (B, K) of ``captions`` (B, K, T) for the training videos at rows ``videos`` (B,)."""
-        return self._against_each(videos, captions).sum(dim=-1) / self._real[videos].sum(dim=1, keepdim=True)
+        """The reward (B, K) of ``captions`` (B, K, T) for the training videos at rows ``videos`` (B,)."""
+        cider = self._against_each(videos, captions).sum(dim=-1) / self._real[videos].sum(dim=1, keepdim=True)
+        return cider + self._bleu_weight * self._bleu(videos, captions) if self._bleu_weight else cider
+
+    def _bleu(self, videos: Tensor, captions: Tensor) -> Tensor:
+        """Each caption's BLEU-4, with one match added to each order, as a single caption often has none."""
+        keys, lengths = _ngrams(captions, self._end)
+        reference_keys, reference_lengths = _ngrams(self._references[videos], self._end)
+        real, counts = self._real[videos], _occurrences(keys, keys)
+        most = _occurrences(keys[:, :, None], (reference_keys * real[..., None, None])[:, None]).amax(dim=2)
+        precisions = ((torch.minimum(counts, most) / counts * (keys != 0)).sum(dim=-1) + 1) / ((keys != 0).sum(-1) + 1)
+        theirs = reference_lengths.masked_fill(~real, 2**20)[:, None].expand(-1, lengths.shape[1], -1)
+        # Of two references that are equally near in length, the shorter counts.
+        closest = theirs.gather(2, (theirs - lengths[..., None] + 0.1).abs().argmin(dim=2, keepdim=True))[..., 0]
+        return (precisions.log().mean(dim=-1) + (1 - closest / lengths).clamp(max=0)).exp()
 
     def consensus(self) -> np.ndarray:
         """A weight for each training caption: its CIDEr-D against its video's other captions, scaled to a mean of 1."""
@@ -94,9 +108,11 @@ class CiderReward:
 class DecodingReward(CiderReward):
     """For tokens that are not words. The captions are turned into words on the host, so no step can be a graph."""
 
-    def __init__(self, corpus: Corpus, tokens: Vocabulary, max_words: int, device: torch.device) -> None:
+    def __init__(
+        self, corpus: Corpus, tokens: Vocabulary, max_words: int, device: torch.device, bleu_weight: float = 0.0
+    ) -> None:
         self._tokens, self._words, self._max_words = tokens, Vocabulary.count(corpus.flat, 1), max_words
-        super().__init__(CaptionTable(corpus, self._words, max_words), device)
+        super().__init__(CaptionTable(corpus, self._words, max_words), device, bleu_weight)
 
     def __call__(self, videos: Tensor, captions: Tensor) -> Tensor:
         ids = self._words.encode(list(map(self._tokens.decode, captions.flatten(0, 1).tolist())), self._max_words)
