@@ -62,17 +62,16 @@ class Hinted(Captioner):
         later = torch.arange(steps, device=words.device) > (positions // count)[:, None]
         said = captions.words.T[positions % count].masked_fill(later, self.specials.start)
         # A product with a column for each video spares a copy of its shift for each word.
-        gates = (rows[:, None] == torch.arange(len(hints[_SHIFT]), device=rows.device)) * (1 + self.gates[words])
+        own = rows[:, None] == torch.arange(len(hints[_SHIFT]), device=rows.device)
+        gates = own * (1 + self.gates.index_select(0, words))
         logits = torch.addmm(self.inner.teacher_forced(inner, captions), gates, hints[_SHIFT])
         return self._shift_few(logits, hints, rows, words, said)
 
     def _shift_few(self, logits: Tensor, hints: Context, rows: Tensor, words: Tensor, said: Tensor) -> Tensor:
         """Lowers the tokens ``said`` (N, T), padded with START, and raises those retrieved after ``words`` (N,)."""
         taken = hints[_SHIFT].flatten().gather(0, (said + logits.shape[1] * rows[:, None]).flatten()).view_as(said)
-        tokens, shifts = (
-            said,
-            -PACE * (self.repeats[0] * taken.relu() + self.repeats[1]) * (said != self.specials.start),
-        )
+        spent = PACE * (self.repeats[0] * taken.relu() + self.repeats[1])
+        tokens, shifts = said, -spent * (said != self.specials.start)
         if self.retrieval is not None:
             followers, gains = self.retrieval.after(unprefixed(_FOUND, hints), rows, words)
             tokens, shifts = torch.cat([tokens, followers], dim=1), torch.cat([shifts, gains], dim=1)
