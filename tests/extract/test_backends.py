@@ -12,7 +12,7 @@ from torch import nn
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
-from reelcache.extract.backends import chooser
+from reelcache.extract.backends import chooser, onednn
 from reelcache.extract.backends.precision import half_copy
 from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
 from reelcache.extract.binding import BoundExtractor, bind_features
@@ -274,3 +274,33 @@ def test_bfloat16_is_used_where_the_processor_has_it_and_the_numbers_hold(monkey
     found = step([rows])["values"]
     assert step.precisions == {precision} and found.dtype == np.float32
     np.testing.assert_allclose(found, step([rows], plain=True)["values"], atol=0.01)
+
+
+class Projecting(nn.Module):
+    """Linear layers on rows of several shapes and layouts, one of them with no bias."""
+
+    def __init__(self):
+        super().__init__()
+        self.cells, self.whole = nn.Linear(3, 16), nn.Linear(16, 5, bias=False)
+
+    def forward(self, frames):
+        cells = self.cells(frames.float().permute(0, 3, 2, 1) / 255).flatten(1, 2)
+        return {"cells": cells, "first": self.whole(cells[:, 0]), "turned": self.whole(cells[:, :16].transpose(1, 2))}
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("trace", [False, True])
+@pytest.mark.parametrize("slow", [False, True])
+def test_onednn_multiplies_where_mkl_is_slow_and_gives_the_same_numbers(monkeypatch, slow, trace):
+    monkeypatch.setattr(onednn, "mkl_is_slow", lambda: slow)
+    torch.manual_seed(0)
+    network, rows = Projecting().requires_grad_(False), pictures(3)
+    expected = network(torch.from_numpy(rows).movedim(-1, 1))
+    step = step_of(network, "cpu", trace=trace)
+    step([rows])
+    with torch.profiler.profile() as profile:
+        found = step([rows])
+    assert form_of(step, rows).name == ("frozen" if trace else "plain")
+    assert any("mkldnn" in event.name for event in profile.events()) == slow
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, atol=1e-5)

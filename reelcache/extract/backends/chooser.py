@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from reelcache.devices import cpu_has_bfloat16, is_device_fault, is_out_of_memory
-from reelcache.extract.backends import forms
+from reelcache.extract.backends import forms, onednn
 from reelcache.extract.backends.check import agree, telling_rows
 from reelcache.extract.backends.forms import Form
 from reelcache.extract.backends.precision import bfloat16_copy, half_copy
@@ -48,6 +48,8 @@ class FormChooser:
             self._eager = Form("eager", "float16", half)
         if extractor.half_precision and device.type == "cpu" and bfloat16 and cpu_has_bfloat16():
             self._mixed = forms.mixed(bfloat16_copy(network))
+        if device.type == "cpu" and onednn.mkl_is_slow():
+            onednn.use_onednn(network)
 
     @property
     def wants_steady_shapes(self) -> bool:
