@@ -19,7 +19,7 @@ def use_onednn(network: nn.Module) -> None:
 
 
 class _Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:  # noqa: A002
+    def forward(self, input: Tensor) -> Tensor:
         usual = input.is_cpu and input.dtype == self.weight.dtype == torch.float32 and not input.is_nested
         if not usual or input.dim() < 2 or 0 in input.shape or torch.is_grad_enabled():
             return super().forward(input)
