@@ -276,6 +276,44 @@ def test_bfloat16_is_used_where_the_processor_has_it_and_the_numbers_hold(monkey
     np.testing.assert_allclose(found, step([rows], plain=True)["values"], atol=0.01)
 
 
+class Deep(nn.Module):
+    """Twelve linear layers. The one at ``frail`` subtracts two large numbers, if a frame is ``bright``."""
+
+    def __init__(self, frail, bright):
+        super().__init__()
+        self.layers, self.frail, self.bright = nn.ModuleList(nn.Linear(3, 3) for _ in range(12)), frail, bright
+
+    def forward(self, frames):
+        rows = frames.float().mean(dim=(2, 3)) / 255
+        offset = 1000.0 * (rows.mean(dim=1, keepdim=True) >= self.bright)
+        for number, layer in enumerate(self.layers):
+            change = layer(rows)
+            if number == self.frail:
+                change = change + offset.to(change.dtype) - offset.to(change.dtype)
+            rows = rows + change * (1 if number == self.frail else 0.05)
+        return {"values": rows}
+
+
+@pytest.mark.parametrize(
+    ("frail", "bright", "precision", "warning"),
+    [
+        (0, 0, "bfloat16", ""),
+        (0, 0.99, "bfloat16", "goes on with its first layers in float32"),
+        (1, 0, "float32", "other numbers in bfloat16, so it runs in float32"),
+        (1, 0.99, "float32", "goes on in float32"),
+    ],
+)
+def test_bfloat16_spares_the_first_layers_before_it_is_given_up(monkeypatch, caplog, frail, bright, precision, warning):
+    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: True)
+    torch.manual_seed(0)
+    step, white = step_of(Deep(frail, bright), "cpu", bfloat16=True), np.full((2, 8, 8, 3), 255, np.uint8)
+    for rows in (pictures(4), white, white, white):
+        np.testing.assert_allclose(step([rows])["values"], step([rows], plain=True)["values"], atol=0.02)
+    assert form_of(step, white).precision == precision
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+    assert not torch.is_autocast_enabled("cpu")
+
+
 class Projecting(nn.Module):
     """Linear layers on rows of several shapes and layouts, one of them with no bias."""
 

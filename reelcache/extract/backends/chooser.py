@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class FormChooser:
         self._compiled: dict[tuple, Form] = {}
         self._compiling_tried = self._distrusted = False
         self._traceable = defines(extractor, "network") and extractor.traceable
-        self._mixed: Form | None = None
+        self._mixed: list[Callable[[], Form]] = []
         if not defines(extractor, "network"):
             self.plain = self._eager = Form("plain", "float32", extractor.forward)
             return
@@ -47,7 +48,8 @@ class FormChooser:
         if extractor.half_precision and device.type == "cuda" and (half := half_copy(network)) is not None:
             self._eager = Form("eager", "float16", half)
         if extractor.half_precision and device.type == "cpu" and bfloat16 and cpu_has_bfloat16():
-            self._mixed = forms.mixed(bfloat16_copy(network))
+            rounded = bfloat16_copy(network)
+            self._mixed = [partial(forms.mixed, rounded, late=late) for late in (False, True)]
         if device.type == "cpu" and onednn.mkl_is_slow():
             onednn.use_onednn(network)
 
@@ -66,9 +68,15 @@ class FormChooser:
                     self._chosen[shape] = self._first_choice(telling_rows(batch, pixels=pixels))
         return self._compiled.get((count_of(batch), shape), self._chosen[shape])
 
-    def distrust(self) -> None:
-        """Use the plain form from now on."""
+    def distrust(self, failed: Form) -> str:
+        """Use a more exact form from now on, and describe it."""
+        if failed.precision == "bfloat16" and failed.name == "eager":
+            self._mixed = self._mixed[-1:]
+            late = self._mixed[0]()
+            self._chosen = {shape: late if form is failed else form for shape, form in list(self._chosen.items())}
+            return "with its first layers in float32"
         self._distrusted = True
+        return "in float32"
 
     def could_gain_by_compiling(self, current: Form) -> bool:
         """On a CPU a frozen form is at the processor's limit already, and bfloat16 is beyond it."""
@@ -89,13 +97,18 @@ class FormChooser:
         return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
     def _first_choice(self, rows: Any) -> Form:
-        builders: list[Callable[[], Form]] = [lambda: mixed] if (mixed := self._mixed) else []
+        builders: list[Callable[[], Form]] = []
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
             builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))
         if self._eager is not self.plain:
             builders.append(lambda: self._eager)
-        expected = self.plain.run(rows) if builders else {}
+        expected = self.plain.run(rows) if builders or self._mixed else {}
+        for build in self._mixed:
+            if form := self._checked(build, rows, expected):
+                return form
+        if self._mixed:
+            logger.warning("%s gives other numbers in bfloat16, so it runs in float32", self._name)
         for build in builders:
             if form := self._checked(build, rows, expected):
                 return form

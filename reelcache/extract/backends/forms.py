@@ -11,19 +11,22 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Form:
-    name: Literal["plain", "eager", "frozen", "compiled"]
+    name: Literal["plain", "eager", "late", "frozen", "compiled"]
     precision: Literal["float16", "bfloat16", "float32"]
     run: Callable[[Any], dict[str, Tensor]]
 
 
-def mixed(network: Callable[[Any], dict[str, Tensor]]) -> Form:
-    """For a CPU: products and convolutions in bfloat16, and all else in float32."""
+def mixed(network: Callable[[Any], dict[str, Tensor]], *, late: bool) -> Form:
+    """For a CPU: products and convolutions in bfloat16, and all else in float32.
+
+    The ``late`` form spares a ``bfloat16_copy``'s first layers, whose errors a deep transformer magnifies most.
+    """
 
     def run(batch: Any) -> dict[str, Tensor]:
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=not late):
             return network(batch)
 
-    return Form("eager", "bfloat16", run)
+    return Form("late" if late else "eager", "bfloat16", run)
 
 
 def frozen(eager: Form, row: Any) -> Form:

@@ -28,12 +28,16 @@ def half_copy(network: nn.Module) -> nn.Module | None:
 
 
 def bfloat16_copy(network: nn.Module) -> nn.Module:
-    """For running under autocast, which would otherwise round the linear layers' weights again for every batch."""
+    """For running under autocast, which would otherwise round the linear layers' weights again for every batch.
+
+    If it is started with autocast off, it turns that on after the first twelfth of those layers.
+    """
     network = copy.deepcopy(network)
+    linear = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    for rounded in linear[len(linear) // 12 :]:
+        rounded.bfloat16().register_forward_pre_hook(lambda *_: torch.set_autocast_enabled("cpu", True))
     for layer in network.modules():
-        if isinstance(layer, nn.Linear):
-            layer.bfloat16()
-        elif isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+        if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
             layer.register_forward_pre_hook(_tokens_first_in_memory)
     return network
 

@@ -75,7 +75,7 @@ class BatchStep:
             outputs = self._outputs(form, batch, count)
             self._busy_seconds += time.perf_counter() - started
             if form.precision != "float32" and not self._passes_spot_check(batch, outputs):
-                self._give_up(form.precision)
+                self._give_up(form)
                 form = self.forms.plain
                 outputs = self._outputs(form, take(batch, slice(count)), count)
         if count == limit and not plain:
@@ -107,13 +107,13 @@ class BatchStep:
         expected = self._outputs(self.forms.plain, take(batch, rows), len(rows))
         return agree(each(take(outputs, rows), torch.from_numpy), each(expected, torch.from_numpy))
 
-    def _give_up(self, precision: str) -> None:
-        self.forms.distrust()
-        earlier = precision in self.precisions
+    def _give_up(self, form: Form) -> None:
+        earlier, fallback = form.precision in self.precisions, self.forms.distrust(form)
         logger.warning(
-            "%s gives other numbers in %s for some frames, so it goes on in float32%s",
+            "%s gives other numbers in %s for some frames, so it goes on %s%s",
             self._feature.name,
-            precision,
+            form.precision,
+            fallback,
             ". Its earlier rows passed the spot checks, but not all were checked" if earlier else "",
         )
 
