@@ -314,6 +314,17 @@ def test_bfloat16_spares_the_first_layers_before_it_is_given_up(monkeypatch, cap
     assert not torch.is_autocast_enabled("cpu")
 
 
+def test_a_batch_that_is_redone_in_float32_does_not_start_a_compilation(monkeypatch):
+    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(chooser, "COMPILE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(chooser.FormChooser, "checked_compiled", lambda *_: pytest.fail("it compiled"))
+    torch.manual_seed(0)
+    step, white = step_of(Deep(0, 0.99), "cpu", bfloat16=True), np.full((4, 8, 8, 3), 255, np.uint8)
+    step([pictures(4)])
+    step([white])
+    assert form_of(step, white).name == "late"
+
+
 class Projecting(nn.Module):
     """Linear layers on rows of several shapes and layouts, one of them with no bias."""
 

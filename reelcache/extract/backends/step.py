@@ -69,7 +69,7 @@ class BatchStep:
         pixels = isinstance(self._feature.input, Frames | Windows) and len(shape) > 2 and shape[-1] == 3
         padded = min(limit, 1 << (count - 1).bit_length()) if self.forms.wants_steady_shapes and not plain else count
         batch = joined(chunks, lambda arrays: upload(arrays, self._device, rows=padded, pixels=pixels))
-        form = self.forms.plain if plain else self.forms.form_for(batch, pixels=pixels)
+        form = chosen = self.forms.plain if plain else self.forms.form_for(batch, pixels=pixels)
         with among_others():
             started = time.perf_counter()
             outputs = self._outputs(form, batch, count)
@@ -79,7 +79,7 @@ class BatchStep:
                 form = self.forms.plain
                 outputs = self._outputs(form, take(batch, slice(count)), count)
         if count == limit and not plain:
-            self.forms.consider_compiling(batch, form, busy_seconds=self._busy_seconds)
+            self.forms.consider_compiling(batch, chosen, busy_seconds=self._busy_seconds)
         if form.precision != "float32" and (overflowed := ~_finite_rows(outputs)).any():
             again = self([take(joined(chunks), overflowed)], plain=True)
             for key, values in outputs.items():
