@@ -7,7 +7,7 @@ from torch.nn import functional
 
 def mkl_is_slow() -> bool:
     """MKL leaves AVX-512 unused on AMD's processors, which alone have SSE4a. An older torch cannot tell."""
-    abilities = getattr(torch.cpu, "get_capabilities", dict)()
+    abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(abilities.get("sse4a") and abilities.get("avx512_f")) and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
