@@ -51,6 +51,7 @@ class _Language(Captioner):
         dropout: float = 0.3
         schedule: Literal["constant", "cosine"] = "cosine"
         epochs: int = 5
+        length_penalty: float = 0.0  # A repeated phrase is so likely that it would raise a caption's mean.
 
         def __post_init__(self) -> None:
             CaptionerSettings.__post_init__(self)
