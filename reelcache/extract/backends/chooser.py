@@ -97,24 +97,18 @@ class FormChooser:
         return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
 
     def _first_choice(self, rows: Any) -> Form:
-        builders: list[Callable[[], Form]] = []
+        builders = list(self._mixed)
         if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
             # Traced at another batch size than it is checked with, since a trace can bake that in.
             builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))
         if self._eager is not self.plain:
             builders.append(lambda: self._eager)
-        expected = self.plain.run(rows) if builders or self._mixed else {}
-        for build in self._mixed:
-            if form := self._checked(build, rows, expected):
-                return form
-        if self._mixed:
-            logger.warning("%s gives other numbers in bfloat16, so it runs in float32", self._name)
-        for build in builders:
-            if form := self._checked(build, rows, expected):
-                return form
-        if self._eager is not self.plain:
-            logger.warning("%s gives other numbers in float16, so it runs in float32", self._name)
-        return self.plain
+        expected = self.plain.run(rows) if builders else {}
+        form = next(filter(None, (self._checked(build, rows, expected) for build in builders)), self.plain)
+        wanted = "bfloat16" if self._mixed else self._eager.precision
+        if form.precision != wanted:
+            logger.warning("%s gives other numbers in %s, so it runs in float32", self._name, wanted)
+        return form
 
     def _checked(self, build: Callable[[], Form], batch: Any, expected: dict[str, Tensor]) -> Form | None:
         """The form, if it can be built and gives what is ``expected`` of the batch's first two rows."""
