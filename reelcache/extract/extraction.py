@@ -17,10 +17,11 @@ from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.faults import reader_versions
+from reelcache.extract.planning.derived import plan_derived
 from reelcache.extract.planning.plan import Plan, plan_media, records_of
 from reelcache.extract.planning.sources import Item, find_items, is_collection
 from reelcache.extract.registry import Spec, gather_specs
-from reelcache.extract.runtime.derived import plan_derived, run_derived
+from reelcache.extract.runtime.derived import run_derived
 from reelcache.extract.runtime.engine import POLL_SECONDS
 from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions

@@ -2,63 +2,25 @@
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.records import DAMAGED, Source
+from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
-from reelcache.errors import ReelcacheError
 from reelcache.extract.backends.rows import count_of
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.extractor import defines
 from reelcache.extract.faults import reason_for
 from reelcache.extract.inputs import Annotations, Stored
 from reelcache.extract.media.events import Done
-from reelcache.extract.planning.plan import records_of
+from reelcache.extract.planning.derived import wordless_items
 from reelcache.extract.runtime.assembly import Assembly
 from reelcache.extract.runtime.engine import POLL_SECONDS, Engine, Stopped
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
-
-
-def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
-    """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
-    if isinstance(feature.input, Stored):
-        stored = records_of(store, feature.input.feature).items()
-        # A damaged input may come back as it was, so what was computed from it is left alone.
-        inputs = [(item_id, record) for item_id, record in stored if not record.reason.startswith(DAMAGED)]
-        hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
-    else:
-        annotations = item_annotations(store)
-        if not annotations:
-            raise ReelcacheError(f"{feature.name} is computed from the annotations. Run `reelcache annotate` first.")
-        hashes = {item_id: xxhash.xxh3_128_hexdigest(repr(entry).encode()) for item_id, entry in annotations.items()}
-    records, wordless = records_of(store, feature.name), _wordless(store, feature)
-
-    def is_due(item_id: str, digest: str) -> bool:
-        record = records.get(item_id)
-        if item_id in wordless:
-            return record is None or record.status != "absent"
-        if record is None:
-            return bool(digest)
-        return record.source.hash != digest or (record.status == "failed" and bool(digest))
-
-    return {
-        item_id: Source(hash=digest)
-        for item_id, digest in hashes.items()
-        if (item_ids is None or item_id in item_ids) and is_due(item_id, digest)
-    }
-
-
-def _wordless(store: Store, feature: BoundExtractor) -> set[str]:
-    """The items whose transcript is absent. What is computed from it is absent too."""
-    if not (feature.reads_text and isinstance(feature.input, Stored)):
-        return set()
-    return {id for id, record in records_of(store, feature.input.feature).items() if record.status == "absent"}
 
 
 def run_derived(
@@ -75,7 +37,7 @@ def run_derived(
         ready = [item_id for item_id, source in due.items() if source.hash]
         engine = Engine([feature], writer, device=options.device, cores=options.cores, on_settled=settle)
         with contextlib.closing(engine), contextlib.suppress(Stopped):
-            for item_id in (wordless := due.keys() & _wordless(store, feature)):
+            for item_id in (wordless := due.keys() & wordless_items(store, feature)):
                 writer.absent(name, item_id, due[item_id], "no text")
                 on_settled(Outcome(item_id))
             for item_id in due.keys() - set(ready) - wordless:
