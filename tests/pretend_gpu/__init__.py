@@ -4,7 +4,7 @@ Tensors stay on the CPU, and a mark on each storage says which side it is on. Mi
 for the device while a graph is captured. A replay repeats the recorded kernels on the same memory, and runs no Python.
 
 It cannot see streams, allocators, pinned memory, cuDNN, TF32, CUDA's random numbers, a second GPU or speed. Neither
-TorchScript nor ``torch.compile`` works under it. It uses private parts of torch, whose version is locked.
+``torch.export`` nor ``torch.compile`` works under it. It uses private parts of torch, whose version is locked.
 """
 
 import contextlib
@@ -83,7 +83,7 @@ def pretend_gpu(free_bytes=8 << 30):
         mock.patch("torch.random.fork_rng", lambda devices: fork_rng(devices=[])),
         mock.patch("torch.nn.utils.clip_grad_norm_", _seeing_the_cpu(torch.nn.utils.clip_grad_norm_)),
         mock.patch.object(adam, "adam", _seeing_the_cpu(adam.adam)),
-        mock.patch("torch.jit.trace", _unavailable),
+        mock.patch("torch.export.export", _unavailable),
         mock.patch("torch.compile", _unavailable),
         mock.patch.object(threading.Thread, "run", run_pretending),
         lstm_kernels.installed(),
