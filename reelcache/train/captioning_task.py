@@ -78,7 +78,7 @@ def captioning_task(
         figure="reward" if reinforce else "loss",
         steps_per_epoch=math.ceil(len(train.ids) / size),
         batches=batches,
-        validate=_Validation(run, store, model, statistics, val, device) if val.ids else None,
+        validate=_Validation(run, store, model, statistics, val, size) if val.ids else None,
         rank=epoch_rank,
         key=run.key,
         keep=lambda weights, record: save_tensors(
@@ -88,10 +88,13 @@ def captioning_task(
 
 
 class _Validation:
+    """Takes as many videos at once as a training step does, so it needs no more memory than one."""
+
     def __init__(
-        self, run: TrainedRun, store: Store, model: Captioner, statistics: Statistics, val: Corpus, device: torch.device
+        self, run: TrainedRun, store: Store, model: Captioner, statistics: Statistics, val: Corpus, batch_size: int
     ) -> None:
-        self._run, self._model = run, model
+        self._run, self._model, self._batch_size = run, model, batch_size
+        device = next(model.parameters()).device
         self._videos = VideoTable(store, run.inputs, val.ids, run.settings, device)
         self._videos.standardise(statistics)
         self._captions = CaptionTable(val, run.vocabulary, run.settings.max_words)
@@ -99,7 +102,7 @@ class _Validation:
 
     def __call__(self) -> Metrics:
         videos = self._videos
-        parts = in_batches(np.arange(len(videos.ids)), _BATCH_VIDEOS * (4 if videos.device.type == "cuda" else 1))
+        parts = in_batches(np.arange(len(videos.ids)), self._batch_size)
         total = torch.zeros((), device=videos.device)
         for rows, batch in zip(parts, videos.batches(parts), strict=True):
             text = self._captions.batch(rows, videos.device, steady_shapes=False)

@@ -23,6 +23,9 @@ from reelcache.train.loop.fit import training_on
 from reelcache.train.trained import TrainedRun
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
+_LOGITS_AT_ONCE = 2**25  # 128 MB in float32.
+# A training step scores at least about this many words for each of its videos.
+_HYPOTHESES_PER_BATCH_VIDEO = 32
 # Samples at the model's own temperature stand in for the references. Cooler ones are the likelier winners.
 _COOL_TEMPERATURE, _COOL_SHARE = 0.6, 3
 _LEAST_PROBABILITY = 1e-3
@@ -44,13 +47,22 @@ def choose_beam(run: TrainedRun, beam: int | None) -> int:
     return beam or run.settings.beam
 
 
+def _videos_at_once(run: TrainedRun, device: torch.device, beam: int) -> int:
+    """How many videos are searched together. A large vocabulary or a small ``batch_videos`` makes them fewer."""
+    hypotheses = min(_HYPOTHESES_AT_ONCE[device.type], _LOGITS_AT_ONCE // len(run.vocabulary))
+    if run.settings.attention or not run.vocabulary.tokens_are_words:
+        hypotheses //= 4  # Each also has its own keys and values.
+    if run.settings.batch_videos is not None:
+        hypotheses = min(hypotheses, _HYPOTHESES_PER_BATCH_VIDEO * run.settings.batch_videos)
+    return max(1, hypotheses // beam)
+
+
 @torch.no_grad()
 def search_table(run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", beam: int) -> list[list[str]]:
     """The words of each of the table's items."""
-    heavy = run.settings.attention or not run.vocabulary.tokens_are_words
-    size = _HYPOTHESES_AT_ONCE[table.device.type] // beam // (4 if heavy else 1)
+    size = _videos_at_once(run, table.device, beam)
     captions = []
-    for videos in table.batches(in_batches(np.arange(len(table.ids)), max(1, size))):
+    for videos in table.batches(in_batches(np.arange(len(table.ids)), size)):
         context = model.encode(videos)
         found = beam_search(
             model,
