@@ -13,15 +13,13 @@ from torch.nn import functional
 
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos
-from reelcache.models.decoders.pretrained import Pieces, load_part
+from reelcache.models.decoders.pretrained import Pieces, load_language_model
 from reelcache.models.encoders import ContextEncoder
 from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
 from reelcache.settings import require_within
 
 _LENGTH_GROUPS = 3
-# transformers would otherwise fetch code for the GPU from the hub.
-_LOADING = {"dtype": torch.float32, "output_loading_info": True, "use_kernels": False}
 
 
 @functools.cache
@@ -62,9 +60,7 @@ class _Language(Captioner):
 
     def __init__(self, inputs: Sequence[ModelInput], settings: Settings, words: int) -> None:
         super().__init__()
-        frozen, report = load_part("AutoModelForCausalLM", self.name, **_LOADING)
-        if missing := sorted(report["missing_keys"]):
-            raise ReelcacheError(f"The weights of lm:{self.name} lack {', '.join(missing[:3])}.")
+        frozen = load_language_model(self.name)
         self.frozen, self.words = frozen.requires_grad_(False).eval(), words
         takes = inspect.signature(frozen.base_model.forward).parameters
         self.cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers 5 has had both.

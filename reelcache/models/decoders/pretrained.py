@@ -1,33 +1,33 @@
 """A pretrained language model's files and tokens. No code from its folder runs."""
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from reelcache.errors import ReelcacheError, import_extra
+from reelcache.errors import ReelcacheError
 from reelcache.eval.tokenizer import join_tokens, tokenize
 from reelcache.models.vocabulary import Specials, Vocabulary
-from reelcache.quiet import quietly
+from reelcache.pretrained import load_network, load_part
 
 _TOKENS_PER_WORD = 2
 
 
-def load_part(loader: str, name: str, **options: Any) -> Any:
-    cls = getattr(import_extra("transformers", extra="hf"), loader)
-    try:
-        with quietly():
-            return cls.from_pretrained(os.path.expanduser(name), trust_remote_code=False, **options)
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise ReelcacheError(f"lm:{name} cannot be loaded as a causal language model: {cause}") from error
+def _refusal(name: str) -> str:
+    return f"lm:{name} cannot be loaded as a causal language model"
+
+
+def load_language_model(name: str) -> Any:
+    network, missing = load_network("AutoModelForCausalLM", name, refusal=_refusal(name))
+    if missing:
+        raise ReelcacheError(f"The weights of lm:{name} lack {', '.join(missing[:3])}.")
+    return network
 
 
 @functools.lru_cache(maxsize=1)
 def _tokenizer(name: str) -> Any:
-    tokenizer = load_part("AutoTokenizer", name)
+    tokenizer = load_part("AutoTokenizer", name, refusal=_refusal(name))
     if tokenizer.eos_token_id is None or len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
         raise ReelcacheError(f"lm:{name} needs its own tokenizer, with a token that ends a text.")
     return tokenizer
