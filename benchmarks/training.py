@@ -23,6 +23,7 @@ from measure import machine, median_seconds
 from torch import nn
 
 import reelcache
+from reelcache.cache_schema.examples import whole_items
 from reelcache.devices import choose_device, usable_cores
 from reelcache.models.captioners.cmg import CmgEncoder
 from reelcache.models.cmg.localizer import Localizer
@@ -62,7 +63,7 @@ def cmg(store: Path, device: torch.device, epochs: int) -> None:
     with training_on(device, 0):
         model, moments = run.load(device)
         started = time.perf_counter()
-        table = VideoTable(source, run.inputs, ids, run.settings, device)
+        table = VideoTable(source, run.inputs, whole_items(ids), run.settings, device)
         table.standardise(moments)
         loading = time.perf_counter() - started
         # Never ending makes this the worst case, whatever the model has learnt.
@@ -99,7 +100,7 @@ def usual(store: Path, device: torch.device, epochs: int) -> None:
         )
         run, source = TrainedRun.read(out), reelcache.open_store(store)
         corpus = training_corpora(source, run.features)[0]
-        videos = VideoTable(source, run.inputs, corpus.ids, run.settings, device)
+        videos = VideoTable(source, run.inputs, corpus.examples, run.settings, device)
         captions = CaptionTable(corpus, run.vocabulary, run.settings.max_words)
         encoder, words = CmgEncoder(run.inputs, run.settings), len(run.vocabulary)
         parts = nn.ModuleList(
@@ -132,7 +133,7 @@ def batches(store: Path, device: torch.device, epochs: int) -> None:
     source, settings = reelcache.open_store(store), reelcache.TrainSettings()
     ids = source["irv2"].ids
     parts = in_batches(np.random.default_rng(0).permutation(len(ids)), 32)
-    table = VideoTable(source, choose_inputs(source, "cmg", [], settings), ids, settings, device)
+    table = VideoTable(source, choose_inputs(source, "cmg", [], settings), whole_items(ids), settings, device)
     files = []
     for number, tensor in enumerate(value for fields in table.tensors.values() for value in fields.values()):
         np.save(store.parent / f"{number}.npy", tensor.cpu().numpy())
@@ -146,7 +147,7 @@ def batches(store: Path, device: torch.device, epochs: int) -> None:
     )
 
     parts = in_batches(np.concatenate(parts), 16)
-    maps = MapTable(source["maps"], ids, device, resident=False)
+    maps = MapTable(source["maps"], whole_items(ids), device, resident=False)
     chunks = [zlib.compress(source["maps"][key]["values"].tobytes(), 1) for key in ids[:32]]
     with ThreadPoolExecutor(usable_cores()) as pool:
         codec = median_seconds(

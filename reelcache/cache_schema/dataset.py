@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of, read_example, span_of
+from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of, read_example
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, open_store
@@ -65,8 +65,9 @@ class StoreDataset(torch.utils.data.Dataset):
             feature.require_undamaged(None if split is None else candidates)
         usable = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
         self._captions = examples_of(self._annotations, usable)
-        self.ids = list(self._captions)
-        for warning in coarseness_warnings(self._features.values(), self.ids):
+        self._examples = list(self._captions)
+        self.ids = [example.id for example in self._examples]
+        for warning in coarseness_warnings(self._features.values(), self._examples):
             logger.warning("%s", warning)
         if skipped := len(candidates) - len(usable):
             logger.warning(
@@ -77,17 +78,17 @@ class StoreDataset(torch.utils.data.Dataset):
         return len(self.ids)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        id = self.ids[index]
-        items = {name: _arrays(feature, id) for name, feature in self._features.items()}
+        example = self._examples[index]
+        items = {name: _arrays(feature, example) for name, feature in self._features.items()}
         if self._fps:
-            items |= on_one_grid({name: items[name] for name in self._timed}, self._fps, span_of(id))
+            items |= on_one_grid({name: items[name] for name in self._timed}, self._fps, example.span)
         features = {name: {field: _converted(rows) for field, rows in item.items()} for name, item in items.items()}
         return {
-            "id": str(id),
-            "item": item_of(id),
-            "span": span_of(id),
-            "captions": list(self._captions[id]),
-            "category": self._annotations.get(item_of(id), Annotation()).category,
+            "id": example.id,
+            "item": example.item,
+            "span": example.span,
+            "captions": list(self._captions[example]),
+            "category": self._annotations.get(example.item, Annotation()).category,
             "features": features,
         }
 
@@ -96,8 +97,8 @@ def _is_usable(feature: Feature, id: str) -> bool:
     return id in feature or (id in feature.records and feature.records[id].status == "absent")
 
 
-def _arrays(feature: Feature, example: str) -> dict[str, np.ndarray]:
-    id = item_of(example)
+def _arrays(feature: Feature, example: Example) -> dict[str, np.ndarray]:
+    id = example.item
     if id in feature.records and feature.records[id].status == "absent":
         return {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
     return read_example(feature, example)

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.records import Annotation, Span
+from reelcache.cache_schema.records import Annotation
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 
 ItemArrays = dict[str, np.ndarray]
@@ -15,46 +17,40 @@ _SLACK_SECONDS = 1e-6  # A stored time is a rounded ratio, and must not fall jus
 _COARSE_SHARE = 0.1  # Real captions have a few spans that are too brief for any rate.
 
 
-class Excerpt(str):
-    """The id of one span of an item, as in ``talk@1.5-4``. The id of a whole item is a plain string."""
+class Example(NamedTuple):
+    """What is captioned: one span of an item, in seconds, or the whole item if ``span`` is ``None``."""
 
-    __slots__ = ("item", "span")
     item: str
-    span: Span
+    span: Span | None = None
 
-    def __new__(cls, item: str, span: Span) -> "Excerpt":
-        start, end = (repr(float(seconds)).removesuffix(".0") for seconds in span)
-        made = super().__new__(cls, f"{item}@{start}-{end}")
-        made.item, made.span = item, span
-        return made
-
-    def __reduce__(self) -> tuple[type, tuple[str, Span]]:
-        return Excerpt, (self.item, self.span)
-
-
-def item_of(example: str) -> str:
-    return example.item if isinstance(example, Excerpt) else example
+    @property
+    def id(self) -> str:
+        """Its name in results and messages: the item's id, or for a span one such as ``talk@1.5-4``."""
+        if self.span is None:
+            return self.item
+        start, end = (str(float(seconds)).removesuffix(".0") for seconds in self.span)
+        return f"{self.item}@{start}-{end}"
 
 
-def span_of(example: str) -> Span | None:
-    return example.span if isinstance(example, Excerpt) else None
+def whole_items(ids: Iterable[str]) -> list[Example]:
+    return [Example(item) for item in ids]
 
 
-def examples_of(annotations: Mapping[str, Annotation], items: Iterable[str]) -> dict[str, list[str]]:
+def examples_of(annotations: Mapping[str, Annotation], items: Iterable[str]) -> dict[Example, list[str]]:
     """The captions of each example of ``items``. Captions of the same span share one, and spans go by time."""
-    examples: dict[str, list[str]] = {}
+    examples: dict[Example, list[str]] = {}
     for item in items:
         note = annotations.get(item, Annotation())
         if not note.spans:
-            examples[item] = list(note.captions)
+            examples[Example(item)] = list(note.captions)
             continue
         by_span = defaultdict(list)
         for span, caption in zip(note.spans, note.captions, strict=True):
             by_span[span].append(caption)
         for span in sorted(by_span, key=lambda span: span or ()):
-            example = Excerpt(item, span) if span else item
-            if span and example in annotations:
-                raise ReelcacheError(f"The item {example!r} has the id of a span of {item!r}. Give it another.")
+            example = Example(item, span)
+            if span and example.id in annotations:
+                raise ReelcacheError(f"The item {example.id!r} has the id of a span of {item!r}. Give it another.")
             examples[example] = by_span[span]
     return examples
 
@@ -78,30 +74,30 @@ class Timeline:
         return self._order[[min(near, key=lambda at: abs(self._times[at] - sum(span) / 2))]]
 
 
-def read_example(feature: Feature, example: str, fields: Sequence[str] | None = None) -> ItemArrays:
-    if not isinstance(example, Excerpt):
-        return feature.read(example, fields)
+def read_example(feature: Feature, example: Example, fields: Sequence[str] | None = None) -> ItemArrays:
+    if example.span is None:
+        return feature.read(example.item, fields)
     return next(_parts(feature, feature.read(example.item, _with_times(feature, fields)), [example]))[1]
 
 
 def read_examples(
-    feature: Feature, examples: Iterable[str], fields: Sequence[str] | None = None
-) -> Iterator[tuple[str, ItemArrays]]:
+    feature: Feature, examples: Iterable[Example], fields: Sequence[str] | None = None
+) -> Iterator[tuple[Example, ItemArrays]]:
     """Those of ``examples`` whose item has the feature, in the order of the store. Each item is read once."""
     by_item, timed = defaultdict(list), False
     for example in examples:
-        if item_of(example) in feature:
-            by_item[item_of(example)].append(example)
-            timed |= isinstance(example, Excerpt)
+        if example.item in feature:
+            by_item[example.item].append(example)
+            timed |= example.span is not None
     for item, arrays in feature.read_many(by_item, _with_times(feature, fields) if timed else fields):
         yield from _parts(feature, arrays, by_item[item])
 
 
-def coarseness_warnings(features: Iterable[Feature], examples: Iterable[str]) -> list[str]:
+def coarseness_warnings(features: Iterable[Feature], examples: Iterable[Example]) -> list[str]:
     """Name each feature that cannot tell the spans of an item apart."""
     spans, warnings = defaultdict(list), []
     for example in examples:
-        if isinstance(example, Excerpt):
+        if example.span:
             spans[example.item].append(example.span)
     for feature in features:
         items = [item for item in spans if item in feature]
@@ -127,10 +123,10 @@ def _with_times(feature: Feature, fields: Sequence[str] | None) -> list[str] | N
     return None if fields is None else list(dict.fromkeys([*fields, *placing]))
 
 
-def _parts(feature: Feature, arrays: ItemArrays, examples: Sequence[str]) -> Iterator[tuple[str, ItemArrays]]:
+def _parts(feature: Feature, arrays: ItemArrays, examples: Sequence[Example]) -> Iterator[tuple[Example, ItemArrays]]:
     timeline = None
     for example in examples:
-        if isinstance(example, Excerpt) and "times" in arrays:
+        if example.span and "times" in arrays:
             timeline = timeline or Timeline(arrays["times"])
             yield example, _at_rows(feature, arrays, timeline.seen(example.span))
         else:

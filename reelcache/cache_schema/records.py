@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 
 Status = Literal["ok", "absent", "failed"]
@@ -47,9 +48,6 @@ class Record:
     partial: bool = False
     checksum: str = ""
     tried_with: str = ""
-
-
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reelcache.cache_schema.records import Span
+from reelcache.captions.times import Span
 
 ItemArrays = dict[str, np.ndarray]
 _SLACK_CELLS = 1e-6  # A stored time is a rounded ratio, and must not fall just short of the cell that begins at it.

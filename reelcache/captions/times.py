@@ -3,6 +3,7 @@
 import re
 
 Span = tuple[float, float]
+"""A start and an end, in seconds."""
 
 TIME_COLUMNS = {
     "start": ("start", "starttime", "startseconds", "startsec", "starts", "begin", "from"),

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 
-from reelcache.cache_schema.examples import Excerpt, examples_of, item_of
-from reelcache.cache_schema.records import Annotation, Span
+from reelcache.cache_schema.examples import Example, examples_of
+from reelcache.cache_schema.records import Annotation
 from reelcache.captions.entries import CaptionEntry, CaptionFile
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 from reelcache.eval.inputs import ReferenceSet, items_of
 
 IdMap = str | PathLike[str] | None
 
-_EXCERPT = re.compile(r"(.+)@(\d+(?:\.\d+)?(?:e-\d+)?)-(\d+(?:\.\d+)?)")
+_SPAN_ID = re.compile(r"(.+)@(\d+(?:\.\d+)?(?:e-\d+)?)-(\d+(?:\.\d+)?)")
 _SLACK_SECONDS = 0.011  # Times are published with two decimals, and come back from models as float32.
 _PROPOSALS = "reelcache does not score proposals"
 
@@ -30,7 +31,7 @@ def by_span(
             item: Annotation(tuple(one.captions), spans=tuple(one.spans)) for item, one in references.entries.items()
         }
         entries = {
-            str(example): CaptionEntry(captions, references.entries[item_of(example)].split)
+            example.id: CaptionEntry(captions, references.entries[example.item].split)
             for example, captions in examples_of(notes, notes).items()
         }
         return (
@@ -56,7 +57,7 @@ def _with_spans_of_ids(system: CaptionFile, references: ReferenceSet) -> Caption
     """``evaluate`` names a span ``VIDEO@START-END``."""
     entries: dict[str, CaptionEntry] = {}
     for name, entry in system.entries.items():
-        match = None if entry.spans or name in references.entries else _EXCERPT.fullmatch(name)
+        match = None if entry.spans or name in references.entries else _SPAN_ID.fullmatch(name)
         spans = entry.spans or [(float(match[2]), float(match[3])) if match else None] * len(entry.captions)
         merged = entries.setdefault(match[1] if match else name, CaptionEntry(number=entry.number))
         merged.captions += entry.captions
@@ -75,7 +76,7 @@ def _by_example(system: CaptionFile, references: ReferenceSet, id_map: IdMap) ->
             if span and name in items:
                 same = span if span in own else next((one for one in own if _agree(one, span)), None)
                 proposals += [] if same else [f"{name!r} from {span[0]:g} s to {span[1]:g} s"]
-                example = str(Excerpt(item, same or span))
+                example = Example(item, same or span).id
             entries.setdefault(example if span else item, CaptionEntry()).captions.append(caption)
     if proposals:
         raise ReelcacheError(

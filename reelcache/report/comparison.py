@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reelcache.cache_schema.examples import item_of, span_of
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.report.footage import Footage, source_of
 from reelcache.report.overlays import Strip, plain_strip
@@ -40,7 +39,7 @@ class ScoreTable:
 
 
 @dataclass(frozen=True)
-class Example:
+class GalleryEntry:
     id: str
     captions: dict[int, ScoredCaption]
     references: list[str]
@@ -56,7 +55,7 @@ class Gallery:
 
     split: str
     common: int
-    groups: dict[str, list[Example]]
+    groups: dict[str, list[GalleryEntry]]
     timelines: dict[str, VideoTimeline | None]
 
 
@@ -150,12 +149,13 @@ def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[ShownRun]
     }
     holder = next((runs[at] for at in scored if runs[at].store is not None), None)
 
-    def example(key: str) -> Example:
+    def example(key: str) -> GalleryEntry:
         captions = {at: row.captioned[key] for at, row in scored.items()}
-        item, store = item_of(key), holder.store if holder else None
+        item, span = next(iter(captions.values())).example
+        store = holder.store if holder else None
         source = source_of(store, item, list(holder.provenances)) if holder and store is not None else None
         references = max((entry.references for entry in captions.values()), key=len)
-        return Example(key, captions, references, plain_strip(footage.shots(item, source, span=span_of(key))))
+        return GalleryEntry(key, captions, references, plain_strip(footage.shots(item, source, span=span)))
 
     groups, taken = {}, set[str]()
     for heading, order in orders.items():
@@ -168,8 +168,9 @@ def _gallery(split: str, scored: Scored, ids: set[str], runs: Sequence[ShownRun]
 def _timelines(scored: Scored, ids: Sequence[str]) -> dict[str, VideoTimeline | None]:
     by_video = defaultdict(list)
     for key in ids:
-        if span := span_of(key):
-            by_video[item_of(key)].append((span, key))
+        item, span = next(iter(scored.values())).captioned[key].example
+        if span:
+            by_video[item].append((span, key))
 
     def lines(key: str) -> list[Line]:
         references = max((row.captioned[key].references for row in scored.values()), key=len)

@@ -12,8 +12,9 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from reelcache.cache_schema.records import Source, Span
+from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import frames_at, probe

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import Excerpt
+from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.runs.folder import Run, reading
@@ -24,6 +24,7 @@ class Score(NamedTuple):
 
 
 class ScoredCaption(NamedTuple):
+    example: Example
     caption: str
     cider: float
     references: list[str]
@@ -43,7 +44,7 @@ class ScoredSplit:
 
     @property
     def timed_videos(self) -> int:
-        return len({key.item for key in self.captioned if isinstance(key, Excerpt)})
+        return len({one.example.item for one in self.captioned.values() if one.example.span})
 
 
 class ShownRun(Run):
@@ -93,11 +94,11 @@ def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | N
     numbers = {key: str(note.source_id) for key, note in annotations.items() if isinstance(note.source_id, int)}
     captioned = {}
     ids, captions, ciders = (saved["per_item"][key] for key in ("ids", "captions", "CIDEr"))
-    for at, span in enumerate(saved["per_item"].get("spans", ())):
-        ids[at] = Excerpt(span[0], (float(span[1]), float(span[2]))) if span else ids[at]
-    for item_id, caption, cider in zip(ids, captions, ciders, strict=True):
+    spans = saved["per_item"].get("spans") or [None] * len(ids)
+    for item_id, span, caption, cider in zip(ids, spans, captions, ciders, strict=True):
+        example = Example(span[0], (float(span[1]), float(span[2]))) if span else Example(item_id)
         public = next((key for key in (numbers.get(item_id), item_id) if key and predicted.get(key) == caption), None)
-        captioned[item_id] = ScoredCaption(caption, float(cider), list(references.get(public, ())))
+        captioned[item_id] = ScoredCaption(example, caption, float(cider), list(references.get(public, ())))
     return ScoredSplit(
         scores={key: Score(*map(float, (saved[key], *ends))) for key, ends in saved["intervals"].items()},
         covered=int(saved["items"]),

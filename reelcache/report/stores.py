@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import examples_of, span_of
+from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.records import Annotation, DamageError
@@ -55,13 +55,13 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
     for item_id in _choose(store, stored, shown, footage):
         strips = {feature.name: _strip(store, feature, item_id, footage) for feature in shown if item_id in feature}
         captions = examples_of(annotations, [item_id])
-        timed = timeline((span, list(map(Line, texts))) for key, texts in captions.items() if (span := span_of(key)))
+        timed = timeline((key.span, list(map(Line, texts))) for key, texts in captions.items() if key.span)
         if not any(strip.tiles for strip in strips.values()):
             middles = [(event.start + event.end) / 2 for event in timed.events] if timed else None
             shots = footage.shots(item_id, source_of(store, item_id, store.features), middles)
             strips[""] = plain_strip(Shots([picture for picture in shots.pictures if picture.uri], shots.note))
         samples.append(
-            Sample(item_id, annotations.get(item_id, Annotation()), captions.get(item_id, []), timed, strips)
+            Sample(item_id, annotations.get(item_id, Annotation()), captions.get(Example(item_id), []), timed, strips)
         )
     left_out = [feature.name for feature in overlaid[MAX_OVERLAYS:]]
     return StoreSection(name, found, dict(splits[:MAX_LISTED]), samples, left_out)

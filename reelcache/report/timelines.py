@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reelcache.cache_schema.records import Span
+from reelcache.captions.times import Span
 
 MAX_EVENTS = 12
 

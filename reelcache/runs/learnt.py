@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import item_of
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
@@ -38,14 +37,14 @@ UNKNOWN_START = "unknown start"
 def item_prints(
     store: Store, features: Sequence[str], ids: Sequence[str], annotations: Mapping[str, Annotation] | None = None
 ) -> list[ItemPrint]:
-    """A print for each item among the examples ``ids``: to have learnt one span of a video is to have seen it."""
+    """A print for each of the items ``ids``, once: to have learnt one span of a video is to have seen it."""
     annotations = item_annotations(store) if annotations is None else annotations
     lineage = {key: made for name in features for key, made in sorted(lineage_of(store, name).items())}
     roots = sorted(name for name, made in lineage.items() if not (made.derived_from or made.from_annotations))
     # Imported features tell only their own content, and any one of them may be alike for many items.
     witnesses = [name for name in roots if lineage[name].reader][:1] or roots
     prints = []
-    for id in dict.fromkeys(map(item_of, ids)):
+    for id in dict.fromkeys(ids):
         records = {name: store[name].records.get(id) for name in {*features, *witnesses}}
         sources = [record.source for name in witnesses if (record := records[name]) and record.source.hash]
         values = digest([record and record.checksum for record in map(records.get, sorted(features))])

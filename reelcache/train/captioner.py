@@ -126,7 +126,7 @@ def train_from_store(
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
     annotations = item_annotations(store)
-    own = {role: item_prints(store, names, part.ids, annotations) for role, part in (("train", train), ("val", val))}
+    own = {role: item_prints(store, names, part.items, annotations) for role, part in (("train", train), ("val", val))}
     if start is None:
         return own
     earlier = learnt_by(start, store)

@@ -38,7 +38,7 @@ def captioning_task(
     embed: EmbedWords,
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
-    videos = VideoTable(store, run.inputs, train.ids, settings, device)
+    videos = VideoTable(store, run.inputs, train.examples, settings, device)
     if statistics is None:
         statistics = videos.statistics() if settings.standardise else {}
     videos.standardise(statistics)
@@ -95,7 +95,7 @@ class _Validation:
     ) -> None:
         self._run, self._model, self._batch_size = run, model, batch_size
         device = next(model.parameters()).device
-        self._videos = VideoTable(store, run.inputs, val.ids, run.settings, device)
+        self._videos = VideoTable(store, run.inputs, val.examples, run.settings, device)
         self._videos.standardise(statistics)
         self._captions = CaptionTable(val, run.vocabulary, run.settings.max_words)
         self._references = References(dict(zip(val.ids, val.captions, strict=True)))

@@ -35,7 +35,7 @@ def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
     corpora = {split: read_corpus(store, annotations, run.features, split) for split in ("train", "val")}
     if digest("".join(corpus.digest() for corpus in corpora.values()).encode()) != run.data:
         return None
-    return {split: item_prints(store, run.features, corpus.ids, annotations) for split, corpus in corpora.items()}
+    return {split: item_prints(store, run.features, corpus.items, annotations) for split, corpus in corpora.items()}
 
 
 def run_key(run: TrainedRun, learnt: Learnt) -> str:

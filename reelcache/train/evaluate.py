@@ -10,7 +10,7 @@ from typing import Any
 
 from reelcache.atomic import alone_in
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of, span_of
+from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
@@ -64,7 +64,7 @@ def evaluate_run(
         raise ReelcacheError(unknown("split", split, [*splits, EVERYTHING]))
     members = split_members(source, trained, split)
     examples, usable = examples_of(annotations, members), set(usable_ids(source, trained.features, members))
-    ids = [example for example in examples if item_of(example) in usable]
+    ids = [example for example in examples if example.item in usable]
     if not ids:
         raise ReelcacheError(
             f"None of the {len(members)} items of the {split} split has {', '.join(trained.features)}. "
@@ -74,12 +74,12 @@ def evaluate_run(
     if not os.access(next(place for place in (folder, *folder.absolute().parents) if place.exists()), os.W_OK):
         raise ReelcacheError(f"The predictions cannot be written to {folder}. Name another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    captions = {str(key): text for key, text in predict(trained, source, ids, beam=beam, device=device).items()}
+    captions = {key.id: text for key, text in predict(trained, source, ids, beam=beam, device=device).items()}
     numbers = {item_id: note.source_id for item_id, note in annotations.items() if isinstance(note.source_id, int)}
-    public = {example: numbers.get(example, example) for example in examples}
+    public = {example.id: numbers.get(example.id, example.id) for example in examples}
     origin = _origin(trained, source, split, ids)
     parts: dict[str, Any] = {"predictions": [{"image_id": public[key], "caption": captions[key]} for key in captions]}
-    references = {str(example): texts for example, texts in examples.items() if texts}
+    references = {example.id: texts for example, texts in examples.items() if texts}
     scores = None
     if references.keys() & captions.keys():
         parts["references"] = {public[item_id]: texts for item_id, texts in references.items()}
@@ -87,7 +87,7 @@ def evaluate_run(
         warnings = [*origin.warnings, *scores.warnings]
         scores = dataclasses.replace(scores, split=split, split_items=len(examples), warnings=warnings)
         per_item = {"ids": scores.ids, "captions": scores.captions, "CIDEr": scores.per_item["CIDEr"].tolist()}
-        if spans := {example: [item_of(example), *span] for example in ids if (span := span_of(example))}:
+        if spans := {example.id: [example.item, *example.span] for example in ids if example.span}:
             per_item["spans"] = [spans.get(example) for example in scores.ids]
             videos = len({item for item, *_ in spans.values()})
             logger.info("Each of %d spans in %d video%s counts as an item", len(spans), videos, "s" * (videos > 1))
@@ -102,10 +102,11 @@ def evaluate_run(
     return Evaluation(captions, len(examples), scores, results.path("predictions"))
 
 
-def _origin(run: TrainedRun, store: Store, split: str, ids: Sequence[str]) -> Origin:
-    warnings = overlap_warnings(learnt_by(run, store), item_prints(store, run.features, ids), split=split)
+def _origin(run: TrainedRun, store: Store, split: str, examples: Sequence[Example]) -> Origin:
+    items = [example.item for example in examples]
+    warnings = overlap_warnings(learnt_by(run, store), item_prints(store, run.features, items), split=split)
     if leaky := [name for name in run.features if made_from_captions(store, name)]:
         warnings.append(f"The run reads {', '.join(leaky)}, which is made from the annotations that it is scored on.")
-    warnings += coarseness_warnings([store[name] for name in run.features], ids)
+    warnings += coarseness_warnings([store[name] for name in run.features], examples)
     data = split_digest(store, run, split)
     return Origin(weights=run.weights.digest, split=split, stores=run.places_of(store), data=data, warnings=warnings)

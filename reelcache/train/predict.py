@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
@@ -75,14 +76,16 @@ def search_table(run: TrainedRun, model: Captioner, table: "VideoTable | _Tables
     return captions
 
 
-def predict(run: TrainedRun, store: Store, ids: Sequence[str], *, beam: int, device: str) -> dict[str, str]:
+def predict(
+    run: TrainedRun, store: Store, examples: Sequence[Example], *, beam: int, device: str
+) -> dict[Example, str]:
     target = choose_device(device)
     with training_on(target, seed=0):
         models, tables = [], []
         for member in run.members:
             model, statistics = member.load(target)
             models.append(model)
-            tables.append(VideoTable(store, member.inputs, ids, member.settings, target))
+            tables.append(VideoTable(store, member.inputs, examples, member.settings, target))
             tables[-1].standardise(statistics)
         table: VideoTable | _Tables
         model, table = (models[0], tables[0]) if len(models) == 1 else (Ensemble(models), _Tables(tables))
@@ -90,7 +93,7 @@ def predict(run: TrainedRun, store: Store, ids: Sequence[str], *, beam: int, dev
         if run.settings.candidates:
             found = _by_consensus(run, model, table, found)
     # A run of format 1 took text without spaces as it came, and so any spaces in its captions are its own.
-    return dict(zip(ids, map(join_tokens if run.key else " ".join, found), strict=True))
+    return dict(zip(examples, map(join_tokens if run.key else " ".join, found), strict=True))
 
 
 @torch.no_grad()

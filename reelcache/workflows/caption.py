@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reelcache.cache_schema.examples import Excerpt, coarseness_warnings, item_of, span_of
+from reelcache.cache_schema.examples import Example, coarseness_warnings, whole_items
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError, unknown
@@ -83,21 +83,22 @@ def caption_files(
         failures = _extract(trained, specs, items, folder, every, device, progress)
         store = open_store(folder)
         ids = usable_ids(store, trained.features, [key for key in names if key not in failures])
+        examples = whole_items(ids)
         if timed:
-            ids = _pieces(store, {key: clips[names[key]] for key in ids}, every, failures)
-        for warning in coarseness_warnings([store[name] for name in trained.features], ids if every else ()):
+            examples = _pieces(store, {key: clips[names[key]] for key in ids}, every, failures)
+        for warning in coarseness_warnings([store[name] for name in trained.features], examples if every else ()):
             logger.warning("%s", warning)
-        asked = ids if every else list(map(item_of, ids))
-        found = predict(trained, store, asked, beam=beam, device=device) if ids else {}
-    texts = {example: found[key] for example, key in zip(ids, asked, strict=True)}
-    cues = [Cue(names[item_of(key)], *span, text) for key, text in texts.items() if (span := span_of(key))]
+        asked = examples if every else whole_items(example.item for example in examples)
+        found = predict(trained, store, asked, beam=beam, device=device) if examples else {}
+    texts = {example: found[key] for example, key in zip(examples, asked, strict=True)}
+    cues = [Cue(names[key.item], *key.span, text) for key, text in texts.items() if key.span]
     if every:
-        captions = {str(Excerpt(cue.id, (cue.start, cue.end))): cue.caption for cue in cues}
+        captions = {Example(cue.id, (cue.start, cue.end)).id: cue.caption for cue in cues}
     else:
-        captions = {names[key]: text for key, text in found.items()}
+        captions = {names[key.item]: text for key, text in found.items()}
     if out is not None and captions:
         write_captions(Path(out), captions, cues, clips)
-    done, nothing = set(map(item_of, ids)), f"it has nothing for {', '.join(trained.features)}"
+    done, nothing = {example.item for example in examples}, f"it has nothing for {', '.join(trained.features)}"
     return Captioned(captions, {names[key]: failures.get(key, nothing) for key in names if key not in done}, cues)
 
 
@@ -148,13 +149,13 @@ def _extract(
     return {key: "; ".join(dict.fromkeys(reasons.values())) for key, reasons in failures.items()}
 
 
-def _pieces(store: Store, clips: Mapping[str, Clip], every: float | None, failures: dict[str, str]) -> list[str]:
+def _pieces(store: Store, clips: Mapping[str, Clip], every: float | None, failures: dict[str, str]) -> list[Example]:
     timed = [store[name] for name in store if "times" in store[name].fields]
-    pieces: list[str] = []
+    pieces: list[Example] = []
     for key, clip in clips.items():
         last = max((one.read(key, ["times"])["times"].max(initial=0) for one in timed if key in one), default=0)
         try:
-            pieces += [Excerpt(key, span) for span in pieces_of(clip, float(last), every)]
+            pieces += [Example(key, span) for span in pieces_of(clip, float(last), every)]
         except ReelcacheError as error:
             failures[key] = str(error)
     return pieces

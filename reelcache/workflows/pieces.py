@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Span
+from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.inputs import MAX_FPS
 from reelcache.extract.media.events import Clip

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.store import open_store
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.registry import build_captioner
@@ -40,7 +41,7 @@ class Case:
         self.model = build_captioner(name, self.inputs, self.settings, vocabulary).to(device).eval()
 
     def videos(self, ids=None):
-        table = VideoTable(self.store, self.inputs, ids or self.corpus.ids, self.settings, self.device)
+        table = VideoTable(self.store, self.inputs, whole_items(ids or self.corpus.ids), self.settings, self.device)
         return next(table.batches([np.arange(len(table.ids))]))
 
     def batch(self, steady_shapes):

@@ -11,6 +11,7 @@ from torch import nn
 from toy_store import SMALL, animal_of
 
 from reelcache import Captioner, ReelcacheError, TrainSettings, evaluate_run, train_captioner
+from reelcache.cache_schema.examples import whole_items
 from reelcache.errors import UsageError
 from reelcache.models import captioners
 from reelcache.models.vocabulary import Specials, Vocabulary
@@ -88,7 +89,10 @@ def test_an_installed_captioner_of_letters_gets_every_objective_and_search(insta
 
 
 def test_the_reward_of_letters_is_that_of_their_words():
-    corpus, letters = Corpus(["0", "1"], [[["a", "red", "cat", "sits"]], [["the", "dog"]]]), Letters.count([], 1)
+    corpus, letters = (
+        Corpus(whole_items(["0", "1"]), [[["a", "red", "cat", "sits"]], [["the", "dog"]]]),
+        Letters.count([], 1),
+    )
     ids = torch.from_numpy(letters.encode([["a", "red", "cat", "sits"], ["ared", "cats", "its"], []], 8))
     reward = DecodingReward(corpus, letters, 8, torch.device("cpu"))
     assert reward(torch.tensor([0]), ids[None])[0].tolist() == pytest.approx([10, 0, 0])

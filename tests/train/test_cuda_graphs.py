@@ -8,6 +8,7 @@ from pretend_gpu import pretend_gpu
 from toy_store import ANIMALS, SMALL, make_toy_store
 
 from reelcache import evaluate_run, extract_features, open_store, train_captioner, train_concepts
+from reelcache.cache_schema.examples import whole_items
 from reelcache.train import captioning_task
 from reelcache.train.data import maps
 from reelcache.train.loop.checkpoint import load_tensors
@@ -144,7 +145,7 @@ def test_training_works_whichever_precision_the_caller_chose(toy_store, tmp_path
 def test_maps_that_do_not_fit_the_gpu_are_read_from_the_store_once(toy_store, monkeypatch):
     feature, read = open_store(toy_store)["maps"], []
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (0, 0))
-    table = maps.MapTable(feature, feature.ids, torch.device("cuda"))
+    table = maps.MapTable(feature, whole_items(feature.ids), torch.device("cuda"))
     monkeypatch.setattr(feature, "read", lambda *arguments, real=feature.read: read.append(1) or real(*arguments))
     first, second = (list(table.batches(torch.arange(40).view(5, 8).numpy())) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -12,6 +12,7 @@ from torch import nn
 from toy_store import SMALL, animal_of, make_toy_store
 
 from reelcache import ReelcacheError, ensemble_runs, evaluate_run, open_store, train_captioner, write_report
+from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation
 from reelcache.eval.consensus import Consensus
 from reelcache.eval.metrics import References
@@ -48,7 +49,7 @@ def loaded(folder, device="cpu"):
     run, device = TrainedRun.read(folder), torch.device(device)
     store, (model, statistics) = run.open_store(None), run.load(device)
     corpus = training_corpora(store, run.features)[0]
-    table, rows = VideoTable(store, run.inputs, corpus.ids, run.settings, device), np.arange(len(corpus.ids))
+    table, rows = VideoTable(store, run.inputs, corpus.examples, run.settings, device), np.arange(len(corpus.ids))
     table.standardise(statistics)
     return run, model, next(table.batches([rows])), CaptionTable(corpus, run.vocabulary, 8), rows
 
@@ -260,7 +261,7 @@ def test_a_run_that_chooses_by_consensus_keeps_its_epoch_of_lowest_loss(toy_stor
 def test_a_caption_chosen_by_consensus_does_not_depend_on_the_other_items(toy_store, tmp_path, device):
     settings = SMALL | {"epochs": 2, "candidates": 6}
     run = TrainedRun.read(train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu").run)
-    store, ids = open_store(toy_store), [f"v{number}" for number in range(6)]
+    store, ids = open_store(toy_store), whole_items(f"v{number}" for number in range(6))
     together = predict(run, store, ids, beam=1, device=device)
     assert predict(run, store, ids[4:], beam=1, device=device) == {key: together[key] for key in ids[4:]}
     run.settings = dataclasses.replace(run.settings, candidates=0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from reelcache.cache_schema.examples import whole_items
 from reelcache.eval.metrics import References, bleu
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
@@ -24,7 +25,7 @@ def coco_cider(references, hypotheses):
 
 
 def reward_for(references, device="cpu", bleu_weight=0):
-    corpus = Corpus(list(map(str, range(len(references)))), references)
+    corpus = Corpus(whole_items(map(str, range(len(references)))), references)
     vocabulary = Vocabulary.count([list("abcdefz")], 1)
     return CiderReward(CaptionTable(corpus, vocabulary, 10), torch.device(device), bleu_weight), vocabulary
 

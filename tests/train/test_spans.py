@@ -9,7 +9,7 @@ from toy_store import SMALL
 
 import reelcache
 from reelcache import ReelcacheError
-from reelcache.cache_schema.examples import Excerpt
+from reelcache.cache_schema.examples import Example
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.maps import MapTable
 
@@ -51,7 +51,7 @@ def test_splits_go_by_video(store):
 @pytest.mark.parametrize("resident", [True, False])
 def test_maps_are_those_within_each_span(store, device, resident):
     feature = reelcache.open_store(store)["maps"]
-    ids = [Excerpt("v2", (5, 8)), Excerpt("gone", (0, 1)), Excerpt("v1", (1, 2)), Excerpt("v2", (0, 2))]
+    ids = [Example("v2", (5, 8)), Example("gone", (0, 1)), Example("v1", (1, 2)), Example("v2", (0, 2))]
     table = MapTable(feature, ids, torch.device(device), resident=resident)
     maps, counts = (tensor.cpu().numpy() for tensor in next(table.batches([np.arange(4)])))
     first, second = feature["v1"]["values"], feature["v2"]["values"]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from toy_store import SMALL, animal_of, hidden_animal, make_map_store, make_toy_store, recipe
 
+from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError, UsageError
@@ -259,7 +260,9 @@ def test_a_researchers_own_class_gets_training_search_and_scores(toy_store, tmp_
 
 def test_streamed_maps_equal_resident_ones_and_the_store(toy_store, device):
     feature, rows = open_store(toy_store)["maps"], [np.array([5, 1, 9]), *np.arange(12).reshape(6, 2)]
-    tables = [MapTable(feature, feature.ids, torch.device(device), resident=choice) for choice in (True, False)]
+    tables = [
+        MapTable(feature, whole_items(feature.ids), torch.device(device), resident=choice) for choice in (True, False)
+    ]
     for batch, resident, streamed in zip(rows, *(table.batches(rows) for table in tables), strict=True):
         torch.testing.assert_close(resident, streamed, rtol=0, atol=0)
         for row, maps, count in zip(batch, *streamed, strict=True):

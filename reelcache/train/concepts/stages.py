@@ -162,7 +162,7 @@ class _Stages:
             )
         self._vocabulary = Vocabulary.count(corpora[0].flat, None)
         self._splits = [
-            Split(corpus, CaptionTable(corpus, self._vocabulary, MAX_WORDS), MapTable(maps, corpus.ids, device))
+            Split(corpus, CaptionTable(corpus, self._vocabulary, MAX_WORDS), MapTable(maps, corpus.examples, device))
             for corpus in corpora
         ]
         self._channels = self._splits[0].maps.row_shape[0]
@@ -264,7 +264,7 @@ class _Stages:
         settings = self._settings
         with training_on(self._device, settings.seed):
             model = Localizer(channels=self._channels, classes=len(self._classes), width=settings.localizer_width)
-        train, *val = [(split.maps, MapTable(masks, split.corpus.ids, self._device)) for split in self._splits]
+        train, *val = [(split.maps, MapTable(masks, split.corpus.examples, self._device)) for split in self._splits]
         best = self._fit(
             localizer_task(model.to(self._device), train, val[0] if val else None, settings),
             {"masks": masks.provenance.fingerprint} | self._chosen(_LOCALIZER_SETTINGS),

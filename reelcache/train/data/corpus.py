@@ -10,7 +10,7 @@ from itertools import chain
 import xxhash
 
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.examples import coarseness_warnings, examples_of, item_of
+from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
@@ -21,15 +21,19 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Corpus:
-    """``captions[i]`` are the tokenized captions of the example ``ids[i]``; each has at least one."""
+    """``captions[i]`` are the tokenized captions of ``examples[i]``; each has at least one."""
 
-    ids: list[str]
+    examples: list[Example]
     captions: list[list[list[str]]]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [example.id for example in self.examples]
 
     @cached_property
     def items(self) -> list[str]:
         """The video of each example. The spans of a video are several examples."""
-        return list(map(item_of, self.ids))
+        return [example.item for example in self.examples]
 
     @cached_property
     def flat(self) -> list[list[str]]:
@@ -79,12 +83,12 @@ def read_corpus(store: Store, annotations: Mapping[str, Annotation], names: Sequ
         for example, texts in examples_of(annotations, members).items()
         if (captions := list(filter(None, map(tokenize, texts))))
     }
-    captioned = list(dict.fromkeys(map(item_of, tokenized)))
+    captioned = list(dict.fromkeys(example.item for example in tokenized))
     usable = set(usable_ids(store, names, captioned))
     if skipped := len(captioned) - len(usable):
         logger.info("%s: skipped %d of %d captioned items, which lack features", split, skipped, len(captioned))
-    ids = [example for example in tokenized if item_of(example) in usable]
-    return Corpus(ids, [tokenized[example] for example in ids])
+    examples = [example for example in tokenized if example.item in usable]
+    return Corpus(examples, [tokenized[example] for example in examples])
 
 
 def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus]:
@@ -101,6 +105,6 @@ def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus
         )
     if not val.ids:
         logger.warning("No validation item has features, so the last epoch is kept rather than the best")
-    for warning in coarseness_warnings([store[name] for name in names], [*train.ids, *val.ids]):
+    for warning in coarseness_warnings([store[name] for name in names], [*train.examples, *val.examples]):
         logger.warning("%s", warning)
     return train, val

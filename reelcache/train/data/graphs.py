@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
 from reelcache.models.settings.graphs import GraphSettings
 from reelcache.runs.folder import ModelInput
@@ -54,19 +55,19 @@ def intersection_over_union(first: np.ndarray, second: np.ndarray) -> np.ndarray
     return shared / np.maximum(areas - shared, 1e-12)
 
 
-def load_concepts(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
+def load_concepts(feature: Feature, examples: list[Example], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
     def convert(item: Arrays) -> Arrays:
         ones = np.ones(len(item["classes"]))
         return {"regions": item["values"], "classes": item["classes"], "scores": item.get("scores", ones), "mask": ones}
 
     empty = {"regions": np.empty((0, entry.width), np.float16), "classes": np.empty(0, int), "mask": np.empty(0, bool)}
     fields = [field for field in ("values", "classes", "scores") if field in feature.fields]
-    return padded(feature, ids, fields, convert, empty | {"scores": np.empty(0, np.float32)})
+    return padded(feature, examples, fields, convert, empty | {"scores": np.empty(0, np.float32)})
 
 
-def load_graphs(feature: Feature, ids: list[str], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
+def load_graphs(feature: Feature, examples: list[Example], entry: ModelInput, settings: Any) -> dict[str, np.ndarray]:
     objects = len(feature.provenance.labels["objects"])
     empty = {key: np.empty(0, int) for key in ("labels", "node_frames")}
     empty |= {key: np.empty((0, 2), int) for key in ("edges", "links")}
     empty |= {key: np.empty(0, bool) for key in ("node_mask", "edge_mask", "link_mask", "frame_mask")}
-    return padded(feature, ids, None, lambda item: graph_structure(item, objects, settings), empty)
+    return padded(feature, examples, None, lambda item: graph_structure(item, objects, settings), empty)

@@ -11,7 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from reelcache.cache_schema.examples import Excerpt, item_of, read_example, read_examples
+from reelcache.cache_schema.examples import Example, read_example, read_examples
 from reelcache.cache_schema.feature import Feature
 from reelcache.devices import usable_cores
 
@@ -48,36 +48,36 @@ class MapTable:
     def __init__(
         self,
         feature: Feature,
-        ids: Sequence[str],
+        examples: Sequence[Example],
         device: torch.device,
         *,
         most_frames: int | None = None,
         resident: bool | None = None,
     ) -> None:
-        self._feature, self._ids, self._device = feature, ids, device
+        self._feature, self._examples, self._device = feature, examples, device
         dtype, self.row_shape = feature.fields["values"]
         self._dtype = torch.from_numpy(np.empty(0, dtype)).dtype
         light = "times" if "times" in feature.fields else "values"
-        longest = max((len(item[light]) for _, item in read_examples(feature, ids, [light])), default=1)
+        longest = max((len(item[light]) for _, item in read_examples(feature, examples, [light])), default=1)
         self.frames = min(longest, most_frames or longest)
         self._resident: tuple[Tensor, Tensor] | None = None
         self._on_host: dict[int, tuple[np.ndarray, int]] = {}
         self._rows_on_host = 0
         if resident is None:
             row_bytes = self.frames * math.prod(self.row_shape) * dtype.itemsize
-            resident = len(ids) * row_bytes < _MEMORY_SHARE * _spare_bytes(device)
+            resident = len(examples) * row_bytes < _MEMORY_SHARE * _spare_bytes(device)
             if not resident and device.type == "cuda":  # A GPU outruns decompression, and a CPU does not.
                 self._rows_on_host = int(_MEMORY_SHARE * _spare_bytes(torch.device("cpu")) / row_bytes)
         if resident:
             self._resident = self._load()
 
     def _load(self) -> tuple[Tensor, Tensor]:
-        total = len(self._ids)
+        total = len(self._examples)
         maps = torch.zeros((total, self.frames, *self.row_shape), dtype=self._dtype, device=self._device)
         counts = torch.zeros(total, dtype=torch.long, device=self._device)
-        if any(isinstance(example, Excerpt) for example in self._ids):  # A video is read once for all its spans.
-            row_of = {example: row for row, example in enumerate(self._ids)}
-            for example, arrays in read_examples(self._feature, self._ids, ["values"]):
+        if any(example.span for example in self._examples):  # A video is read once for all its spans.
+            row_of = {example: row for row, example in enumerate(self._examples)}
+            for example, arrays in read_examples(self._feature, self._examples, ["values"]):
                 values, count = self._fitted(arrays["values"])
                 maps[row_of[example]] = torch.from_numpy(values).to(self._device)
                 counts[row_of[example]] = count
@@ -88,7 +88,7 @@ class MapTable:
         return maps, counts
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._examples)
 
     def batches(self, rows: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         if self._resident is not None:
@@ -124,10 +124,10 @@ class MapTable:
         return count
 
     def _read_from_store(self, row: int, target: np.ndarray) -> int:
-        if item_of(self._ids[row]) not in self._feature:
+        if self._examples[row].item not in self._feature:
             target[:] = 0
             return 0
-        target[:], count = self._fitted(read_example(self._feature, self._ids[row], ["values"])["values"])
+        target[:], count = self._fitted(read_example(self._feature, self._examples[row], ["values"])["values"])
         return count
 
     def _fitted(self, values: np.ndarray) -> tuple[np.ndarray, int]:

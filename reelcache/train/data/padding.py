@@ -4,22 +4,26 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from reelcache.cache_schema.examples import read_examples
+from reelcache.cache_schema.examples import Example, read_examples
 from reelcache.cache_schema.feature import Feature
 
 Arrays = Mapping[str, np.ndarray]
 
 
 def padded(
-    feature: Feature, ids: list[str], fields: Sequence[str] | None, convert: Callable[[Arrays], Arrays], empty: Arrays
+    feature: Feature,
+    examples: list[Example],
+    fields: Sequence[str] | None,
+    convert: Callable[[Arrays], Arrays],
+    empty: Arrays,
 ) -> dict[str, np.ndarray]:
     """Stack each example's converted fields, padded with zeros. ``empty`` shows their form, as none may have any."""
-    items = {example: convert(arrays) for example, arrays in read_examples(feature, ids, fields)}
+    items = {example: convert(arrays) for example, arrays in read_examples(feature, examples, fields)}
     stacked = {}
     for key, form in empty.items():
         longest = max([1, *(len(item[key]) for item in items.values())])
-        stacked[key] = np.zeros((len(ids), longest, *form.shape[1:]), form.dtype)
-        for row, item_id in enumerate(ids):
-            if item_id in items:
-                stacked[key][row, : len(items[item_id][key])] = items[item_id][key]
+        stacked[key] = np.zeros((len(examples), longest, *form.shape[1:]), form.dtype)
+        for row, example in enumerate(examples):
+            if example in items:
+                stacked[key][row, : len(items[example][key])] = items[example][key]
     return stacked

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
@@ -34,19 +35,20 @@ class VideoTable:
         self,
         store: Store,
         inputs: Sequence[ModelInput],
-        ids: Sequence[str],
+        examples: Sequence[Example],
         settings: ModelSettings,
         device: torch.device,
     ) -> None:
-        self.ids, self.device = list(ids), device
+        self.examples, self.device = list(examples), device
+        self.ids = [example.id for example in examples]
         self.tensors: Videos = {}
         self._maps: dict[str, MapTable] = {}
         for entry in inputs:
             feature = store[entry.name]
-            arrays = _LOADERS[entry.role](feature, self.ids, entry, settings)
+            arrays = _LOADERS[entry.role](feature, self.examples, entry, settings)
             self.tensors[entry.name] = {key: torch.from_numpy(value).to(device) for key, value in arrays.items()}
             if entry.attention_width and feature.provenance.type == "maps":
-                self._maps[entry.name] = MapTable(feature, ids, device, most_frames=settings.attention_frames)
+                self._maps[entry.name] = MapTable(feature, examples, device, most_frames=settings.attention_frames)
 
     def statistics(self) -> Statistics:
         found = {}
@@ -79,7 +81,7 @@ class VideoTable:
 
 
 def _load_context(
-    feature: Feature, ids: list[str], entry: ModelInput, settings: ModelSettings
+    feature: Feature, examples: list[Example], entry: ModelInput, settings: ModelSettings
 ) -> dict[str, np.ndarray]:
     field = "pooled" if "pooled" in feature.fields else "values"
     empty = {"vector": np.empty((0, entry.width), np.float32), "present": np.empty(0, bool)}
@@ -95,7 +97,7 @@ def _load_context(
         cells = rows[evenly(len(rows), settings.attention_frames if attend else 0), None]
         return {"vector": mean[None], "present": np.ones(1), "cells": cells, "frame_mask": np.ones(len(cells))}
 
-    arrays = padded(feature, ids, [field], convert, empty)
+    arrays = padded(feature, examples, [field], convert, empty)
     return arrays | {key: arrays[key][:, 0] for key in ("vector", "present")}
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from reelcache.cache_schema.examples import whole_items
 from reelcache.devices import choose_device
 from reelcache.models.registry import build_captioner
 from reelcache.models.settings.training import TrainSettings
@@ -47,7 +48,7 @@ def _step_on(device: torch.device, *, steady_shapes: bool) -> tuple[Callable[[],
         [list(map(str, random.integers(_WORDS, size=random.integers(5, 15)))) for _ in range(_CAPTIONS_EACH)]
         for _ in range(_VIDEOS)
     ]
-    corpus, settings = Corpus(list(map(str, range(_VIDEOS))), captions), TrainSettings(dropout=0)
+    corpus, settings = Corpus(whole_items(map(str, range(_VIDEOS))), captions), TrainSettings(dropout=0)
     vocabulary = Vocabulary.count(corpus.flat, min_count=1)
     inputs = [ModelInput(name="look", role="context", width=_WIDTH)]
     model = build_captioner("lstm", inputs, settings, vocabulary).to(device)
