@@ -27,7 +27,7 @@ def test_its_stores_read_the_same(location):
     store = reelcache.open_store(location)
     found = {name: {key: store[name][key]["values"].tolist() for key in store[name]} for name in store}
     assert found == EXPECTED["values"]
-    assert store["bars"].recipe.notes["precision"] == "float32" and len(store.annotations()) == 12
+    assert store["bars"].provenance.notes["precision"] == "float32" and len(store.annotations()) == 12
     assert reelcache.verify_store(location).ok
 
 

@@ -93,11 +93,6 @@ class Feature:
                 copies.append(Provenance.from_json(json.loads(text)))
         return self._contents.claimed[self.name].with_notes_of(copies)
 
-    @property
-    def recipe(self) -> Provenance:
-        """The released name of ``provenance``."""
-        return self.provenance
-
     @cached_property
     def _latest(self) -> LatestRecords:
         return self._contents.latest(self.name)

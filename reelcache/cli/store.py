@@ -43,7 +43,12 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     print_table(
         ["feature", "kind", "ok", "absent", "partial", "failed", "in memory"],
         (
-            [name, feature["recipe"]["kind"], *(f"{n:,}" for n in feature["counts"].values()), size(feature["bytes"])]
+            [
+                name,
+                feature["provenance"]["kind"],
+                *(f"{n:,}" for n in feature["counts"].values()),
+                size(feature["bytes"]),
+            ]
             for name, feature in features.items()
         ),
     )
@@ -62,7 +67,7 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         rows = " to ".join(map(str, dict.fromkeys(field["rows"])))
         return f"{field['dtype']} ({', '.join([rows, *map(str, field['row_shape'])])})"
 
-    provenance, failures = feature["recipe"], list(feature["failures"].items())
+    provenance, failures = feature["provenance"], list(feature["failures"].items())
     return [
         ("type", provenance["type"]),
         ("fingerprint", feature["fingerprint"]),

@@ -52,7 +52,7 @@ def write_card(packed: str, repo: str) -> Path:
         _table(
             ["Feature", "Licence of its weights"],
             (
-                (name, weights_licence(Provenance.from_json(feature["recipe"])))
+                (name, weights_licence(Provenance.from_json(feature["provenance"])))
                 for name, feature in store["features"].items()
             ),
         ),
@@ -86,7 +86,7 @@ def _contents(store: dict[str, Any]) -> list[str]:
             for key, field in feature["fields"].items()
         )
         counts = (f"{feature['counts'][key]:,}" for key in ("ok", "absent", "failed"))
-        rows.append([name, feature["recipe"]["kind"], "; ".join(fields), *counts])
+        rows.append([name, feature["provenance"]["kind"], "; ".join(fields), *counts])
     parts = ["## Contents", _table(["Feature", "Kind", "Fields", "Items", "Absent", "Failed"], rows)]
     if notes["items"]:
         timed = f", of which {notes['timed_captions']:,} have a start and an end" if "timed_captions" in notes else ""
@@ -98,8 +98,8 @@ def _contents(store: dict[str, Any]) -> list[str]:
         parts.append(_table(["Split", "Items", *(f"With {name}" for name in features)], splits))
     parts.append("## How the features were made")
     for name, feature in features.items():
-        recipe = {key: feature["recipe"][key] for key in ("kind", "settings", "identity")}
-        lines = [f'  "{key}": {json.dumps(value, ensure_ascii=False)},' for key, value in recipe.items()]
+        made = {key: feature["provenance"][key] for key in ("kind", "settings", "identity")}
+        lines = [f'  "{key}": {json.dumps(value, ensure_ascii=False)},' for key, value in made.items()]
         parts.append(f"### {_text(name)}")
         parts += ["**Its weights are random: it is good for timing, and for nothing else.**"] * feature[
             "random_weights"

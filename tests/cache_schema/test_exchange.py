@@ -59,7 +59,7 @@ def test_every_layout_gives_the_same_feature(tmp_path, known, write, arrays):
         summary = import_features(tmp_path / "s", write(tmp_path / f"in{_}", arrays), "x")
     assert contents(tmp_path / "s") == {"video7": STACK[0].tolist(), "video8": STACK[1].tolist()}
     assert (summary.imported, summary.unmatched, summary.missing) == (2, [], [])
-    stored = open_store(tmp_path / "s")["x"].recipe
+    stored = open_store(tmp_path / "s")["x"].provenance
     assert (stored.kind, stored.type) == ("imported", "vectors")
 
 

@@ -37,7 +37,7 @@ def test_what_is_written_is_read_with_or_without_index_files(tmp_path, format):
 def test_format_1_stays_readable(name):
     store = open_store(FIXTURES / name)
     assert_filled(store)
-    assert store["r18"].recipe.fingerprint == recipe().fingerprint == "88a4bebe2a6dc855"
+    assert store["r18"].provenance.fingerprint == recipe().fingerprint == "88a4bebe2a6dc855"
     assert store["r18"].records["video0"].checksum == "f8b88d712ba4c3f4"
 
 
@@ -82,7 +82,7 @@ def test_racing_jobs_never_share_a_name(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         outcomes = list(pool.map(job, range(8)))
     feature = open_store(tmp_path)["x"]
-    winner = feature.recipe.settings["fps"]
+    winner = feature.provenance.settings["fps"]
     assert feature.ids == [str(winner)]
     assert all(f"settings.fps: {winner} -> {fps}" in outcomes[fps] for fps in range(8) if fps != winner)
 
@@ -206,7 +206,7 @@ from reelcache.errors import ReelcacheError
 
 store = open_store(sys.argv[1])
 writer = store.writer(segment_seconds=0)
-writer.declare("r18", store["r18"].recipe)
+writer.declare("r18", store["r18"].provenance)
 for limit in (0, 3000, 100_000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     try:

@@ -111,7 +111,7 @@ def test_local_weights_are_used_and_identified_by_content(picture, tmp_path, nam
     safetensors.torch.save_file(model.state_dict(), weights := tmp_path / "mine.safetensors")
     item = stored(picture, f"timm:{name},weights={weights}", tmp_path)
     torch.testing.assert_close(item["values"], model(transform(Image.open(picture))[None]), rtol=1e-3, atol=1e-3)
-    assert str(tmp_path) not in str(open_store(tmp_path / "store")["f"].recipe.to_json())
+    assert str(tmp_path) not in str(open_store(tmp_path / "store")["f"].provenance.to_json())
     stored(picture, f"timm:{name},weights={weights.rename(tmp_path / 'moved.safetensors')}", tmp_path)
     safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), weights)
     with pytest.raises(ReelcacheError, match="weights"):

@@ -76,7 +76,7 @@ def test_exported_keyframes_come_back_as_graphs_at_the_same_times(tmp_path, stor
     detect(tmp_path, [str(file) for file in files[::-2] + files[::2]])
     assert import_scene_graphs(store, tmp_path, feature="graphs").items == 2
     graphs = open_store(store)["graphs"]
-    assert (graphs.ids, graphs.recipe.labels, graphs.recipe.type) == (["sub/é 1", "two"], LABELS, "scene_graph")
+    assert (graphs.ids, graphs.provenance.labels, graphs.provenance.type) == (["sub/é 1", "two"], LABELS, "scene_graph")
     item = graphs["sub/é 1"]
     assert item["times"].tolist() == TIMES
     assert item["triplets"][:4].tolist() == [[0, 1, 1], [2, 2, 0], [3, 1, 4], [5, 2, 3]]

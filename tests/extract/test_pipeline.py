@@ -282,7 +282,7 @@ def test_a_failure_that_the_first_release_recorded_is_tried_again(videos, store)
     extract_features(videos, store, NUMBERS)
     feature = (opened := open_store(store))["n"]
     with opened.writer() as writer:
-        writer.declare("n", feature.recipe)
+        writer.declare("n", feature.provenance)
         writer.fail("n", "a", feature.records["a"].source, "cannot be read: open() got an unexpected keyword argument")
     assert not extract_features(videos, store, NUMBERS).failures
     assert numbers(store) == EXPECTED
@@ -291,12 +291,12 @@ def test_a_failure_that_the_first_release_recorded_is_tried_again(videos, store)
 @pytest.mark.gpu
 def test_the_store_names_every_device_and_precision_that_made_its_items(videos, store, tmp_path):
     extract_features(videos / "a.mp4", store, "t=own_extractors:Tinted", device="cuda")
-    assert open_store(store)["t"].recipe.notes["precision"] == "float16"
+    assert open_store(store)["t"].provenance.notes["precision"] == "float16"
     extract_features(videos, store, "t=own_extractors:Tinted", device="cpu")
     compact_store(store)
     pack_stores([store], tmp_path / "packed.h5")
     for location in (store, tmp_path / "packed.h5"):
-        notes = open_store(location)["t"].recipe.notes
+        notes = open_store(location)["t"].provenance.notes
         assert (notes["precision"], len(notes["device"].split(", "))) == ("float16, float32", 2)
 
 

@@ -78,7 +78,7 @@ def test_masks_that_another_run_left_meanwhile_are_replaced(tmp_path, animals):
             learn(store, tmp_path / "other", classes=animals, seed=1, **short)
 
     train_concepts(store, tmp_path / "out", classes=animals, settings=SETTINGS | short, progress=interlope)
-    assert open_store(store)["pseudo_masks"].recipe.settings["seed"] == 0
+    assert open_store(store)["pseudo_masks"].provenance.settings["seed"] == 0
 
 
 def test_concepts_go_stale_with_their_maps_and_their_localizer_reaches_a_run_through_a_pack(tmp_path, animals):
@@ -91,7 +91,7 @@ def test_concepts_go_stale_with_their_maps_and_their_localizer_reaches_a_run_thr
     )
     assert extract_features([], path, spec, device="cpu").due == {"concepts": 40}
     with (store := open_store(path)).writer() as writer:
-        writer.declare("maps", store["maps"].recipe)
+        writer.declare("maps", store["maps"].provenance)
         writer.add("maps", "v0", store["maps"]["v3"], Source(hash="0"))
     with pytest.raises(ReelcacheError, match="'concepts' of 'v0' is older than the 'maps'"):
         train_captioner(path, run, **options, device="cpu")

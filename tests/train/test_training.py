@@ -178,7 +178,7 @@ def test_a_store_with_another_fingerprint_is_refused(toy_store, trained, tmp_pat
 def test_features_of_two_versions_of_a_file_are_refused(toy_store, tmp_path):
     store = open_store(shutil.copytree(toy_store, tmp_path / "store"))
     with store.writer() as writer:
-        writer.declare("look", store["look"].recipe)
+        writer.declare("look", store["look"].provenance)
         writer.add("look", "v1", store["look"]["v1"], Source(hash="edited"))
     with pytest.raises(ReelcacheError, match="'v1' changed between the extraction of look and sound"):
         train(store.location, tmp_path / "run")

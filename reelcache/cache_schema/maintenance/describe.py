@@ -59,7 +59,7 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
         fields[name] = {"dtype": type_name(dtype), "row_shape": list(shape), "rows": [int(rows.min()), int(rows.max())]}
     return {
         "fingerprint": feature.provenance.fingerprint,
-        "recipe": feature.provenance.to_json(),
+        "provenance": feature.provenance.to_json(),
         "random_weights": any(part.has_random_weights for part in lineage_of(store, feature.name).values()),
         "fields": fields,
         "bytes": feature.nbytes,
