@@ -118,7 +118,7 @@ def mask_strip(item: ItemArrays, provenance: Provenance, geometry: Mapping[str, 
 
 
 def seen_area(geometry: Mapping[str, Any], width: int, height: int) -> Area:
-    """The part of a frame that reaches a network after the resize and centre crop of a recipe's ``input``."""
+    """The part of a frame that reaches a network after the resize and centre crop of a provenance's ``input``."""
     if not geometry.get("crop"):
         return Area(0, 0, 1, 1)
     scale = geometry["short_side"] / min(width, height) if geometry.get("short_side") else 1
