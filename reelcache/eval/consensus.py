@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from reelcache.eval.metrics import CIDER_SIGMA
-from reelcache.eval.ngrams import ORDERS
+from reelcache.ngrams import ORDERS
 
 
 def _ngrams(words: Sequence[str], order: int) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError
-from reelcache.eval.ngrams import ORDERS, Sentences, expand, lookup, run_starts
+from reelcache.ngrams import ORDERS, Sentences, expand, lookup, run_starts
 
 BLEU_KEYS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4")
 _ROUGE_BETA = 1.2
