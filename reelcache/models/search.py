@@ -14,6 +14,13 @@ def forbid_specials(logits: Tensor, specials: Specials) -> Tensor:
     return logits
 
 
+def mask_through_first_end(tokens: Tensor, end: int) -> Tensor:
+    """Which of ``tokens`` (..., T) belong to their caption: its words and its first ``end``."""
+    is_end = (tokens == end).long()
+    ends_before = is_end.cumsum(dim=-1) - is_end
+    return ends_before == 0
+
+
 @torch.no_grad()
 def beam_search(model: Captioner, context: Context, *, beam: int, max_tokens: int, length_penalty: float) -> Tensor:
     """The best caption of each video, (B, steps), padded with END and never empty. A beam of 1 is greedy.

@@ -61,7 +61,7 @@ def captioning_task(
             longest = run.vocabulary.max_tokens(settings.max_words)
             objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)
         else:
-            captions.weights = reward.consensus()
+            captions.weights = reward.caption_weights()
 
     def batches(random: np.random.Generator) -> Iterator[Batch]:
         parts = in_batches(random.permutation(len(train.ids)), size)

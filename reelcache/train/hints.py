@@ -15,6 +15,7 @@ from reelcache.cache_schema.word_vectors import cache_words, cached_words
 from reelcache.errors import ReelcacheError
 from reelcache.models.hints.hinted import Hinted
 from reelcache.models.hints.word_prior import WordPrior
+from reelcache.models.search import mask_through_first_end
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
@@ -70,13 +71,13 @@ def _single_tokens(run: TrainedRun, train: Corpus) -> dict[str, int]:
 def fill_retrieval(model: Hinted, train: Corpus, videos: VideoTable, captions: CaptionTable) -> None:
     if model.retrieval is None:
         return
-    grid = captions.by_video(np.arange(len(train.ids)))
-    ended = grid == captions.specials.end
-    real = (ended.cumsum(axis=2) == ended) & (np.arange(grid.shape[1]) < captions.counts[:, None])[..., None]
+    grid = torch.from_numpy(captions.by_video(np.arange(len(train.ids))))
+    is_caption = torch.from_numpy(np.arange(grid.shape[1]) < captions.counts[:, None])
+    real = mask_through_first_end(grid, captions.specials.end) & is_caption[..., None]
     model.retrieval.learn(
         [videos.tensors[name]["vector"] for name in model.contexts],
         torch.from_numpy(np.unique(train.items, return_inverse=True)[1]),
-        torch.from_numpy(np.where(real, grid, -1)),
+        torch.where(real, grid, -1),
     )
 
 

@@ -31,7 +31,7 @@ def reward_for(references, device="cpu", bleu_weight=0):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_reward_equals_pycocoevalcaps_cider(seed, device):
+def test_reward_equals_pycocoevalcaps_cider_and_our_scorers(seed, device):
     random = np.random.default_rng(seed)
     references = [sentences(random, random.integers(1, 6)) for _ in range(12)]
     hypotheses = [[], list("zzaz"), list("aaaaaaaaaa"), references[3][0], *sentences(random, 8)]
@@ -40,6 +40,9 @@ def test_reward_equals_pycocoevalcaps_cider(seed, device):
     ids = torch.from_numpy(vocabulary.encode(hypotheses, 10)[order]).to(device)
     found = reward(torch.from_numpy(order).to(device), ids[:, None])[:, 0].cpu()
     np.testing.assert_allclose(found, coco_cider(references, [[words] for words in hypotheses])[order], atol=1e-5)
+    scorer = References({n: [[*words, "END"] for words in each] for n, each in enumerate(references)})
+    ours = scorer.score({n: [*words, "END"] for n, words in enumerate(hypotheses)}).per_item["CIDEr"]
+    np.testing.assert_allclose(found, ours[order], atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -55,9 +58,9 @@ def test_a_weight_adds_the_scorers_bleu_with_one_more_match_of_each_order(seed, 
     np.testing.assert_allclose((mixed(*given) - plain(*given))[:, 0].cpu(), 2 * expected, atol=1e-5)
 
 
-def test_consensus_weights_favour_the_captions_that_agree_with_the_others():
+def test_caption_weights_favour_the_captions_that_agree_with_the_others():
     references = [[list("abc"), list("abc"), list("zz")], [list("de")], [list("ff"), list("fe")]]
-    weights = reward_for(references)[0].consensus()
+    weights = reward_for(references)[0].caption_weights()
     assert weights[0] == weights[1] > weights[4] > weights[2] == 0
     assert weights[3] == 1
     assert weights.mean() == pytest.approx(1)

@@ -7,16 +7,16 @@ from torch import Tensor, nn
 
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos, prefixed, unprefixed
 from reelcache.models.hints.retrieval import Retrieval
-from reelcache.models.hints.word_prior import PACE, WordPrior
+from reelcache.models.hints.word_prior import LR_MULTIPLIER, WordPrior
 from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
 
 _SHIFT, _FOUND = "hints/shift", "hints/found/"
-_JUDGE_WIDTH, _JUDGE_PACE = 32, 3
+_CORRECTION_WIDTH, _CORRECTION_LR_MULTIPLIER = 32, 3
 
 
 class Hinted(Captioner):
-    """A small network, the same for every word, corrects the hints' shifts from their clues.
+    """A small network, the same for every word, corrects the hints' shifts from their hint features.
 
     A hint is for the whole caption, so it is learnt how much it counts after each word, and once it is taken.
     """
@@ -28,12 +28,15 @@ class Hinted(Captioner):
         self.joint = [entry.name for entry in inputs if entry.joint]
         self.priors = nn.ModuleList(WordPrior(words) for _ in self.joint)
         self.retrieval = Retrieval(words, settings.retrieve, inner.specials.start) if settings.retrieve else None
-        clues = WordPrior.CLUES * len(self.joint) + Retrieval.CLUES * bool(settings.retrieve)
-        verdict = nn.Linear(_JUDGE_WIDTH, 1, bias=False)
-        nn.init.zeros_(verdict.weight)
-        self.judge = nn.Sequential(nn.Linear(clues, _JUDGE_WIDTH), nn.GELU(), verdict, nn.Flatten(1))
+        num_features = WordPrior.NUM_FEATURES * len(self.joint)
+        if self.retrieval is not None:
+            num_features += Retrieval.NUM_FEATURES
+        output = nn.Linear(_CORRECTION_WIDTH, 1, bias=False)
+        nn.init.zeros_(output.weight)
+        # The correction MLP. Saved weights know it by this name.
+        self.judge = nn.Sequential(nn.Linear(num_features, _CORRECTION_WIDTH), nn.GELU(), output, nn.Flatten(1))
         self.gates = nn.Parameter(torch.zeros(words, 1))
-        self.repeats = nn.Parameter(torch.tensor([0.4, 0.0]) / PACE)
+        self.repeats = nn.Parameter(torch.tensor([0.4, 0.0]) / LR_MULTIPLIER)
 
     def encode(self, videos: Videos) -> Context:
         hints = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
@@ -41,8 +44,8 @@ class Hinted(Captioner):
         if self.retrieval is not None:
             *hint, found = self.retrieval.encode([videos[name]["vector"] for name in self.contexts])
             hints.append(hint)
-        shifts, clues = zip(*hints, strict=True)
-        shift = sum(shifts, _JUDGE_PACE * self.judge(torch.cat(clues, dim=2)).float())
+        shifts, features = zip(*hints, strict=True)
+        shift = sum(shifts, _CORRECTION_LR_MULTIPLIER * self.judge(torch.cat(features, dim=2)).float())
         return self.inner.encode(videos) | {_SHIFT: shift} | prefixed(_FOUND, found)
 
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:
@@ -70,7 +73,7 @@ class Hinted(Captioner):
     def _shift_few(self, logits: Tensor, hints: Context, rows: Tensor, words: Tensor, said: Tensor) -> Tensor:
         """Lowers the tokens ``said`` (N, T), padded with START, and raises those retrieved after ``words`` (N,)."""
         taken = hints[_SHIFT].flatten().gather(0, (said + logits.shape[1] * rows[:, None]).flatten()).view_as(said)
-        spent = PACE * (self.repeats[0] * taken.relu() + self.repeats[1])
+        spent = LR_MULTIPLIER * (self.repeats[0] * taken.relu() + self.repeats[1])
         tokens, shifts = said, -spent * (said != self.specials.start)
         if self.retrieval is not None:
             followers, gains = self.retrieval.after(unprefixed(_FOUND, hints), rows, words)

@@ -6,11 +6,11 @@ from torch.nn import functional
 
 from reelcache.models.captioner import Context
 from reelcache.models.hints.tables import Tables
-from reelcache.models.hints.word_prior import PACE
+from reelcache.models.hints.word_prior import LR_MULTIPLIER
 
 # A video is known by its values, since it may come again under another id or from another decoding.
 _SAME_VIDEO_COSINE = 0.99
-# The first weighs the neighbours for the shifts. The others are clues: from the very nearest, and from all alike.
+# The first weighs the neighbours for the shifts. The others give hint features, of the nearest few and of all.
 _TEMPERATURES = (0.1, 0.03, 0.3)
 _SMOOTHING = 0.01
 # Only so many followers of a word get a shift, which keeps it far cheaper than the logits themselves.
@@ -20,7 +20,7 @@ _FOLLOWERS = 96
 class Retrieval(Tables):
     """``captions`` (N, R, T) belong to the training examples with the ``keys`` (N, D), padded with -1."""
 
-    CLUES = len(_TEMPERATURES) + 2
+    NUM_FEATURES = len(_TEMPERATURES) + 2
 
     keys: Tensor
     videos: Tensor
@@ -30,7 +30,7 @@ class Retrieval(Tables):
     def __init__(self, words: int, count: int, start: int) -> None:
         super().__init__("keys", "videos", "captions", "usual")
         self.words, self.count, self.start = words, count, start
-        self.strengths = nn.Parameter(torch.tensor([0.4, 0.8]) / PACE)
+        self.strengths = nn.Parameter(torch.tensor([0.4, 0.8]) / LR_MULTIPLIER)
 
     def learn(self, vectors: list[Tensor], videos: Tensor, captions: Tensor) -> None:
         """``videos`` (N,) numbers each example's video from 0. Examples share one if they are its spans."""
@@ -47,7 +47,7 @@ class Retrieval(Tables):
         return rows, best
 
     def encode(self, vectors: list[Tensor]) -> tuple[Tensor, Tensor, Context]:
-        """The shift (B, V) that holds at every step, the clues (B, V, CLUES) to a better one, and a table of pairs."""
+        """The shift (B, V) for every step, the hint features (B, V, NUM_FEATURES), and a table of word pairs."""
         rows, cosines = self.nearest(vectors)
         tokens = self.captions[rows].long()
         each = (tokens >= 0) / (tokens[..., 0] >= 0).sum(dim=2)[..., None, None]
@@ -59,8 +59,12 @@ class Retrieval(Tables):
         gains = [((found + _SMOOTHING) / (self.usual + _SMOOTHING)).log() for found in sums]
         # How near the nearest is, and how common the word, both brought to about the gains' range.
         near, common = 4 * cosines[:, :1].clamp(min=0) - 2, (self.usual + 1e-4).log() / 2 + 3
-        clues = torch.stack(torch.broadcast_tensors(*gains, near, common), dim=2)
-        return PACE * self.strengths[0] * gains[0], clues, self._pairs(before * self.words + tokens, weights[0])
+        features = torch.stack(torch.broadcast_tensors(*gains, near, common), dim=2)
+        return (
+            LR_MULTIPLIER * self.strengths[0] * gains[0],
+            features,
+            self._pairs(before * self.words + tokens, weights[0]),
+        )
 
     def _pairs(self, pairs: Tensor, weights: Tensor) -> Context:
         """Each distinct pair once, by its first word and then commonest first. Word w's begin at ``starts[:, w]``."""
@@ -83,7 +87,7 @@ class Retrieval(Tables):
         places = found["starts"][rows, words][:, None] + torch.arange(_FOLLOWERS, device=words.device)
         real, size = places < found["starts"][rows, words + 1][:, None], found["tokens"].shape[1]
         places = places.clamp(max=size - 1) + size * rows[:, None]
-        return found["tokens"].take(places), PACE * self.strengths[1] * (found["gains"].take(places) * real)
+        return found["tokens"].take(places), LR_MULTIPLIER * self.strengths[1] * (found["gains"].take(places) * real)
 
 
 def _keys(vectors: list[Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ from torch.nn import functional
 from reelcache.models.hints.tables import Tables
 
 # Adam moves a parameter by about the learning rate in a step, which is too slow for these few to settle.
-PACE = 10
+LR_MULTIPLIER = 10
 
 
 class WordPrior(Tables):
@@ -16,7 +16,7 @@ class WordPrior(Tables):
     Its ``traits`` tell how far to trust that: how much its match varies, how like other words it is, and how common.
     """
 
-    CLUES = 4
+    NUM_FEATURES = 4
 
     tokens: Tensor
     directions: Tensor
@@ -26,7 +26,7 @@ class WordPrior(Tables):
     def __init__(self, words: int) -> None:
         super().__init__("tokens", "directions", "offsets", "traits")
         self.words = words
-        self.strengths = nn.Parameter(torch.tensor([0.2, 0.3]) / PACE)
+        self.strengths = nn.Parameter(torch.tensor([0.2, 0.3]) / LR_MULTIPLIER)
 
     def learn(
         self, vectors: Tensor, embeddings: Tensor, tokens: Tensor, counts: Tensor, spread: Tensor | float
@@ -46,9 +46,11 @@ class WordPrior(Tables):
         self.fill(tokens=tokens, traits=traits, directions=directions, offsets=-directions @ mean)
 
     def forward(self, video: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The shift of each token's logit, (B, V), and the clues (B, V, CLUES) to a better one."""
+        """The shift of each token's logit, (B, V), and the hint features (B, V, NUM_FEATURES) that the correction reads."""
         match = functional.linear(video["vector"], self.directions, self.offsets).float()
-        clues = torch.cat([match[..., None], self.traits.expand(len(match), -1, -1)], dim=2)
-        clues = clues * video["present"][:, None, None]
-        clues = clues.new_zeros(len(match), self.words, self.CLUES).index_copy(1, self.tokens, clues)
-        return PACE * (self.strengths[0] * clues[..., 0] + self.strengths[1] * clues[..., 0].relu()), clues
+        features = torch.cat([match[..., None], self.traits.expand(len(match), -1, -1)], dim=2)
+        features = features * video["present"][:, None, None]
+        features = features.new_zeros(len(match), self.words, self.NUM_FEATURES).index_copy(1, self.tokens, features)
+        return LR_MULTIPLIER * (
+            self.strengths[0] * features[..., 0] + self.strengths[1] * features[..., 0].relu()
+        ), features

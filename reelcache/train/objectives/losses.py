@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, select_rows
-from reelcache.models.search import forbid_specials, roll_out
+from reelcache.models.search import forbid_specials, mask_through_first_end, roll_out
 from reelcache.models.settings.training import CaptionerSettings
 from reelcache.train.objectives.reward import CiderReward
 
@@ -30,7 +30,7 @@ def self_critical(
     """
     model.eval()
     rows, samples = batch["rows"], settings.samples
-    drawn = samples + (settings.baseline == "greedy")
+    drawn = samples + 1 if settings.baseline == "greedy" else samples
     context = model.encode(batch["videos"])
     slots = torch.arange(len(rows) * drawn, device=rows.device)
     detached = select_rows({key: value.detach() for key, value in context.items()}, slots // drawn)
@@ -43,8 +43,7 @@ def self_critical(
 
     targets = captions[:, :samples].flatten(0, 1).T
     words = functional.pad(targets, (0, 0, 1, -1), value=model.specials.start)
-    ended = targets == model.specials.end
-    running = ended.cumsum(dim=0) == ended
+    running = mask_through_first_end(targets.T, model.specials.end).T
     weights = (running * advantages.flatten()).flatten() / running.sum()
     everywhere = torch.arange(running.numel(), device=rows.device)
     positions = everywhere if rows.is_cuda else everywhere[running.flatten()]

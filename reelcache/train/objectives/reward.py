@@ -1,30 +1,32 @@
-"""CIDEr-D and BLEU on token ids, on the device. References and document frequencies are prepared once."""
+"""The reward of self-critical training: CIDEr-D and BLEU on token ids.
+
+This is the twin of ``eval/cider.py`` for the device. Its shapes are fixed and it never waits for the host, so a whole
+step can be a CUDA graph.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reelcache.eval.cider import CIDER_SCALE, CIDER_SIGMA
+from reelcache.models.search import mask_through_first_end
+from reelcache.ngrams import KEY_BASE, ORDERS
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 
-_ORDERS = 4
-_SIGMA = 6.0
-# An n-gram's key is its words as digits in this base, modulo 2^64, where a collision is too rare to matter.
-_BASE = 6364136223846793005
 _PREPARING_ELEMENTS = 1 << 24
 
 
 def _ngrams(ids: Tensor, end: int) -> tuple[Tensor, Tensor]:
     """Keys (..., 4, T) of the n-grams starting at each step, 0 where there is none; and lengths, END included."""
-    ended = ids == end
-    real = (ended.cumsum(dim=-1) - ended.long()) == 0
+    real = mask_through_first_end(ids, end)
     digits = (ids + 1) * real
     keys, key = [], torch.zeros_like(digits)
-    for order in range(_ORDERS):
+    for order in range(ORDERS):
         last = functional.pad(digits, (0, order))[..., order:]
-        key = (key * _BASE + last) * (last > 0)
+        key = (key * KEY_BASE + last) * (last > 0)
         keys.append(key)
     return torch.stack(keys, dim=-2), real.sum(dim=-1)
 
@@ -43,7 +45,7 @@ class CiderReward:
         self._references = torch.from_numpy(table.by_video(videos)).to(device)
         most, steps = self._references.shape[1:]
         self._real = torch.from_numpy(np.arange(most) < table.counts[:, None]).to(device)
-        size = max(1, _PREPARING_ELEMENTS // (most * _ORDERS * steps * max(steps, most)))
+        size = max(1, _PREPARING_ELEMENTS // (most * ORDERS * steps * max(steps, most)))
         self._parts = [torch.from_numpy(part).to(device) for part in in_batches(videos, size)]
         seen = []
         for part in self._parts:
@@ -72,7 +74,12 @@ class CiderReward:
         overlap = (torch.minimum(counts, matches) * matches * squared / counts).sum(dim=-1)
         cosines = overlap / (norms * self._norms[videos][:, None]).clamp(min=1e-6)
         gap = (lengths[:, :, None] - reference_lengths[:, None]).float()
-        return 10 * cosines.mean(dim=-1) * torch.exp(-gap.square() / (2 * _SIGMA**2)) * self._real[videos][:, None]
+        return (
+            CIDER_SCALE
+            * cosines.mean(dim=-1)
+            * torch.exp(-gap.square() / (2 * CIDER_SIGMA**2))
+            * self._real[videos][:, None]
+        )
 
     def __call__(self, videos: Tensor, captions: Tensor) -> Tensor:
         """The reward (B, K) of ``captions`` (B, K, T) for the training videos at rows ``videos`` (B,)."""
@@ -91,7 +98,7 @@ class CiderReward:
         closest = theirs.gather(2, (theirs - lengths[..., None] + 0.1).abs().argmin(dim=2, keepdim=True))[..., 0]
         return (precisions.log().mean(dim=-1) + (1 - closest / lengths).clamp(max=0)).exp()
 
-    def consensus(self) -> np.ndarray:
+    def caption_weights(self) -> np.ndarray:
         """A weight for each training caption: its CIDEr-D against its video's other captions, scaled to a mean of 1."""
         scores = []
         for part in self._parts:
