@@ -63,12 +63,12 @@ def cmg(store: Path, device: torch.device, epochs: int) -> None:
     with training_on(device, 0):
         model, moments = run.load(device)
         started = time.perf_counter()
-        table = VideoTable(source, run.inputs, whole_items(ids), run.settings, device)
+        table = VideoTable(source, run.inputs, whole_items(ids), run.settings.model, device)
         table.standardise(moments)
         loading = time.perf_counter() - started
         # Never ending makes this the worst case, whatever the model has learnt.
         model.output.bias.data[END] = -100
-        seconds = median_seconds(lambda: search_table(run, model, table, 5))
+        seconds = median_seconds(lambda: search_table(run, model, table, run.search))
     print(f"beam 5 over {len(ids)} videos, every step: {seconds:.2f} s (loading {loading:.2f} s)")
 
 
@@ -79,7 +79,7 @@ def concepts(store: Path, device: torch.device, epochs: int) -> None:
     (classes := store.parent / "classes.txt").write_text(
         "\n".join([w for w, _ in words.most_common() if len(w) > 3][:CLASSES])
     )
-    settings = {"attention_epochs": epochs or 120, "localizer_epochs": epochs or 80}
+    settings = {"mask_source": "attention", "attention_epochs": epochs or 120, "localizer_epochs": epochs or 80}
     out, started = store.parent / "concepts", time.perf_counter()
     patience = {"attention_patience": 1000, "localizer_patience": 1000}
     reelcache.train_concepts(store, out, classes=classes, settings=settings | patience, device=str(device))
@@ -100,9 +100,9 @@ def usual(store: Path, device: torch.device, epochs: int) -> None:
         )
         run, source = TrainedRun.read(out), reelcache.open_store(store)
         corpus = training_corpora(source, run.features)[0]
-        videos = VideoTable(source, run.inputs, corpus.examples, run.settings, device)
-        captions = CaptionTable(corpus, run.vocabulary, run.settings.max_words)
-        encoder, words = CmgEncoder(run.inputs, run.settings), len(run.vocabulary)
+        videos = VideoTable(source, run.inputs, corpus.examples, run.settings.model, device)
+        captions = CaptionTable(corpus, run.vocabulary, run.settings.model.max_words)
+        encoder, words = CmgEncoder(run.inputs, run.settings.model), len(run.vocabulary)
         parts = nn.ModuleList(
             [encoder, nn.Embedding(words, 512), nn.LSTM(512 + encoder.width, 512), nn.Linear(512, words)]
         )

@@ -28,9 +28,9 @@ from .extract.inputs import Windows as Windows
 from .extract.listing import list_kinds as list_kinds
 from .extract.search import search_store as search_store
 from .models.captioner import Captioner as Captioner
-from .models.settings.training import TrainSettings as TrainSettings
 from .report.page import write_report as write_report
 from .runs.ensembles import ensemble_runs as ensemble_runs
+from .runs.settings import TrainSettings as TrainSettings
 from .train.concepts.stages import train_concepts as train_concepts
 from .train.evaluate import evaluate_run as evaluate_run
 from .workflows.caption import caption_files as caption_files

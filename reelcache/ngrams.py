@@ -60,11 +60,11 @@ class Sentences:
 
     def ngram_keys(self, order: int) -> tuple[np.ndarray, np.ndarray]:
         """The key of every n-gram of ``order`` words, and the index of its sentence."""
-        starts = np.flatnonzero(self.position + order <= self.lengths[self.owner])
-        keys = np.zeros(len(starts), np.uint64)
-        for offset in range(order):
-            keys = keys * np.uint64(KEY_BASE) + self.word_keys[self.words[starts + offset]]
-        return keys, self.owner[starts]
+        keys = digits = self.word_keys[self.words]
+        for offset in range(1, order):
+            keys = keys[:-1] * np.uint64(KEY_BASE) + digits[offset:]
+        within_one_sentence = (self.position + order <= np.repeat(self.lengths, self.lengths))[: len(keys)]
+        return keys[within_one_sentence], self.owner[: len(keys)][within_one_sentence]
 
     @cached_property
     def ngrams(self) -> list[NgramCounts]:

@@ -19,6 +19,17 @@ def reelcache_command(*arguments, status=0, cwd=None):
     return done
 
 
+def reelcache_in_process(*arguments, status=0):
+    """Spares the seconds of importing torch. Errors and signals are handled by ``main``, which this leaves out."""
+    from typer.testing import CliRunner
+
+    from reelcache.cli.main import app
+
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
 def start_command(*arguments):
     """SIGHUP gets its usual meaning back, in case the tests themselves run under nohup."""
     hear_hangups = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)

@@ -42,7 +42,11 @@ def test_its_runs_score_the_same_and_resume(name):
     found, call = reelcache.evaluate_run(name, split="all", meteor=False, device="cpu"), expected["call"]
     assert found.captions == expected["captions"]
     assert found.scores.corpus == pytest.approx(expected["scores"])
-    tasks, longer = set(), call | {"settings": call["settings"] | {"epochs": 22}}
+    # The changelog's upgrade steps: no key of CMG for another model, and CMG's graphs as they were.
+    settings = {key: value for key, value in call["settings"].items() if key != "neighbours"}
+    if name == "cmg":
+        settings |= {"standardise_graphs": False, "concept_scores": False, "lone_objects": False}
+    tasks, longer = set(), call | {"settings": settings | {"epochs": 22}}
     reelcache.train_captioner(out=name, **longer, device="cpu", progress=lambda task, *_: tasks.add(task))
     assert len(tasks) == 2
     last = json.loads(Path(name, "metrics.jsonl").read_text().splitlines()[-1])

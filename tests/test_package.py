@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +16,9 @@ from toy_store import SMALL
 import reelcache
 from reelcache.cli.main import app
 
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+RELEASED_VERSION, RELEASED_COMMIT = "0.2.0", "4dc86eb"
 
 
 def python(code, *arguments):
@@ -37,15 +41,49 @@ def surface():
     return lines
 
 
-def test_the_public_surface_is_the_pinned_one():
-    """A release may add to this list, and never takes from it."""
-    assert sorted(surface()) == sorted((FIXTURES / "public-surface.txt").read_text().splitlines())
+def released_surface():
+    """The same lines as the released commit pinned them, where no later change can edit them."""
+    command = ["git", "-C", ROOT, "show", f"{RELEASED_COMMIT}:tests/fixtures/public-surface.txt"]
+    if not shutil.which("git") or (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        pytest.skip(f"this checkout lacks the released commit {RELEASED_COMMIT}")
+    return done.stdout.splitlines()
+
+
+def unannounced(released, present, changelog):
+    """The changes that no entry of the changelog names: by the call or command, with the parameter or flag."""
+    before, now = ({name: rest for name, *rest in map(str.split, lines)} for lines in (released, present))
+    changes = [(name,) for name in before.keys() ^ now.keys()]
+    for name in before.keys() & now.keys():
+        changes += [(name, parameter) for parameter in set(before[name]) ^ set(now[name])]
+        old, new = ([one for one in side[name] if one[0] not in "*-"] for side in (before, now))
+        changes += [(name, one) for place, one in enumerate(old) if one in new and new.index(one) != place]
+    entries = [
+        set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`]+)`", entry))))
+        for entry in re.split(r"\n(?=- |\| |#)", changelog)
+    ]
+    words = {change: {word.removeprefix("reelcache-").lstrip("*") for word in change} for change in changes}
+    return sorted(change for change in changes if not any(words[change] <= entry for entry in entries))
+
+
+def test_the_changelog_names_every_change_of_the_public_surface_since_the_release():
+    unreleased = (ROOT / "CHANGELOG.md").read_text().partition(f"\n## {RELEASED_VERSION}")[0]
+    assert unannounced(released_surface(), surface(), unreleased) == []
+
+
+def test_a_removed_added_or_moved_part_of_the_surface_is_noticed():
+    released, present = ["gone", "call a b *c", "reelcache-run x --old"], ["call b a *c", "reelcache-run x --new"]
+    assert unannounced(released, present, "- `run --new` is new.\n- `--old` and `call` are not named together.") == [
+        ("call", "a"),
+        ("call", "b"),
+        ("gone",),
+        ("reelcache-run", "--old"),
+    ]
 
 
 @pytest.mark.parametrize("name", reelcache.__all__)
 def test_a_public_name_is_documented(name):
     assert not (getattr(reelcache, name).__doc__ or f"{name}(").startswith(f"{name}(")  # As a dataclass makes up.
-    assert f"`{name}" in (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    assert f"`{name}" in (ROOT / "docs" / "python.md").read_text()
 
 
 def test_help_and_info_load_no_heavy_library(toy_store):
@@ -61,17 +99,20 @@ assert heavy & sys.modules.keys() <= {"numpy", "pydantic"}  # Some versions of t
     assert "look" in python(code, toy_store)
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
-def test_a_packed_store_trains_and_scores_with_no_media_library(toy_store, tmp_path, suffix):
-    reelcache.pack_stores([toy_store], packed := tmp_path / f"packed{suffix}")
+def test_a_packed_store_trains_and_scores_with_no_media_library(toy_store, tmp_path):
+    packs = [tmp_path / f"packed{suffix}" for suffix in (".h5", ".zarr")]
+    for packed in packs:
+        reelcache.pack_stores([toy_store], packed)
     code = f"""
 import sys
 sys.modules.update(dict.fromkeys(["av", "timm", "librosa", "dask", "distributed"]))
 import reelcache
-reelcache.train_captioner(sys.argv[1], sys.argv[2], features=["look"], settings={SMALL | {"epochs": 8}}, device="cpu")
-print(reelcache.evaluate_run(sys.argv[2], meteor=False, device="cpu").scores.corpus["Bleu_1"])
+for packed in sys.argv[1:]:
+    run = packed + "-run"
+    reelcache.train_captioner(packed, run, features=["look"], settings={SMALL | {"epochs": 8}}, device="cpu")
+    print(reelcache.evaluate_run(run, meteor=False, device="cpu").scores.corpus["Bleu_1"])
 """
-    assert float(python(code, packed, tmp_path / "run")) > 0.8
+    assert [float(score) > 0.8 for score in python(code, *packs).split()] == [True, True]
 
 
 def test_a_run_of_format_1_gives_the_captions_that_it_gave_when_it_was_written(tmp_path):

@@ -1,5 +1,6 @@
 """The commands that train a model and use it."""
 
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -13,6 +14,10 @@ from reelcache.settings import split_pairs
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The --out of `reelcache train`.")]
 Beam = Annotated[int | None, Option(metavar="N", help="Beam width; 1 is greedy. By default the run's, which is 5.")]
+Search = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change the search: beam, length_penalty or candidates."),
+]
 TrustCode = Annotated[bool, Option("--trust-code", help="Allow Python code that came inside the run's folder.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")]
 
@@ -92,6 +97,7 @@ def evaluate(
     ] = None,
     split: Annotated[str, Option(metavar="NAME", help="A split, or all.")] = "test",
     beam: Beam = None,
+    settings: Search = None,
     meteor: WithMeteor = True,
     out: Annotated[str | None, Option(metavar="DIR", help="Write the predictions here instead of into RUN.")] = None,
     per_item: Annotated[str | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
@@ -105,16 +111,29 @@ def evaluate(
     if per_item is not None and not per_item.endswith(".csv"):
         raise UsageError(f"--per-item {per_item} must end in .csv.")
     result = evaluate_run(
-        run, store=store, split=split, beam=beam, meteor=meteor, out=out, device=device, trust_code=trust_code
+        run,
+        store=store,
+        split=split,
+        beam=beam,
+        settings=_settings(settings),
+        meteor=meteor,
+        out=out,
+        device=device,
+        trust_code=trust_code,
     )
-    if result.scores is not None:
-        print_scores(result.scores, as_json=as_json)
-        if per_item is not None:
-            result.scores.write_per_item(per_item)
-    elif as_json:
-        print_json({"items": len(result.captions), "split_items": result.split_items, "split": split})
+    if as_json:
+        counts = {"items": len(result.captions), "split_items": result.split_items, "split": split}
+        print_json((result.scores.to_json() if result.scores else counts) | {"search": asdict(result.search)})
+        for warning in result.scores.warnings if result.scores else ():
+            note(f"warning: {warning}")
     else:
-        print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references.")
+        if result.scores is not None:
+            print_scores(result.scores)
+        else:
+            print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references.")
+        print(f"Search: {result.search.describe()}.")
+    if result.scores is not None and per_item is not None:
+        result.scores.write_per_item(per_item)
     note(f"The captions are in {result.predictions}.")
 
 
@@ -124,6 +143,7 @@ def caption(
     every: Annotated[float | None, Option(metavar="SECONDS", help="Caption each piece of this length.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write a .vtt, .srt, .csv or .json file.")] = None,
     beam: Beam = None,
+    settings: Search = None,
     category: Annotated[str | None, Option(metavar="NAME", help="For a run that reads categories.")] = None,
     weights: Weights = None,
     device: Device = "auto",
@@ -142,6 +162,7 @@ def caption(
             every=every,
             out=out,
             beam=beam,
+            settings=_settings(settings),
             category=category,
             weights=given,
             device=device,
@@ -154,7 +175,8 @@ def caption(
         for name, text in result.captions.items():
             print(f"{name}\t{text}")
     if out is not None and result.captions:
-        note(f"Wrote {len(result.captions):,} caption{'s' * (len(result.captions) > 1)} to {out}.")
+        noun = "caption" if len(result.captions) == 1 else "captions"
+        note(f"Wrote {len(result.captions):,} {noun} to {out}.")
     for file, reason in result.failures.items():
         note(f"failed: {file}: {reason}")
     if result.failures:

@@ -65,9 +65,9 @@ def _print_rows(rows: "list[RecipeRow]") -> None:
 
     metrics = [key for key in METRIC_LABELS if all(key in row.scores for row in rows)]
     print_table(
-        ["variant", "beam", *(METRIC_LABELS[key] for key in metrics), "items"],
+        ["variant", "search", *(METRIC_LABELS[key] for key in metrics), "items"],
         (
-            [row.variant, row.beam, *(cell(row.scores[key]) for key in metrics), f"{row.items} of {row.split_items}"]
+            [row.variant, row.search, *(cell(row.scores[key]) for key in metrics), f"{row.items} of {row.split_items}"]
             for row in rows
         ),
     )

@@ -53,22 +53,28 @@ def canonical_split(split: str) -> str:
 def run_file(run: str | PathLike[str], what: str, split: str | None) -> Path:
     """The ``predictions`` or ``references`` that ``evaluate`` wrote into a run's folder, if they are current."""
     split = canonical_split(split or "test")
-    path = Path(run) / f"{what}-{split}.json"
+    is_run = Path(run, DESCRIPTION).exists() or Path(run, VOCABULARY).exists()
+    results = Results.named(Run.read(run), split) if is_run else None
+    path = results.path(what) if results else Path(run) / f"{what}-{split}.json"
     if not path.is_file():
         raise ReelcacheError(
             f"{run} has no {path.name}. If it is a run, first do: reelcache evaluate {run} --split {split}"
         )
-    if Path(run, DESCRIPTION).exists() or Path(run, VOCABULARY).exists():
-        Results(Run.read(run), Path(run), split).read()
+    if results:
+        results.read()
     return path
 
 
 def run_warnings(source: Predictions, split: str | None) -> list[str]:
-    """What ``evaluate`` found that the run has seen of the split, if ``source`` is a run's folder."""
+    """For a run's folder: what ``evaluate`` found that it has seen of the split, and a search that is not its own."""
     if isinstance(source, Mapping) or not Path(source, DESCRIPTION).exists():
         return []
-    origin = Results(Run.read(source), Path(source), canonical_split(split or "test")).origin()
-    return origin.warnings if origin else []
+    run = Run.read(source)
+    if (origin := Results.named(run, canonical_split(split or "test")).origin()) is None:
+        return []
+    if origin.search == run.search:
+        return origin.warnings
+    return [*origin.warnings, f"The captions are not of the run's own search, but of {origin.search.describe()}."]
 
 
 class Columns:

@@ -1,5 +1,6 @@
 """The interface between a captioner and the objectives and searches that serve every model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -7,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from reelcache.models import vocabulary
-from reelcache.models.settings.graphs import GraphSettings
-from reelcache.models.settings.training import CaptionerSettings, TrainSettings
+from reelcache.runs.settings import GraphSettings, ModelSettings, TrainSettings
 
 Videos = dict[str, dict[str, Tensor]]
 """A batch: feature name -> field -> tensor with a row per video."""
@@ -38,7 +38,8 @@ class Captions:
 class Captioner(nn.Module):
     """Take ``(inputs, settings, words)``, and define ``encode`` and ``step``. The rest works as it is."""
 
-    Settings: ClassVar[type[CaptionerSettings]] = TrainSettings
+    Settings: ClassVar[type[ModelSettings]] = TrainSettings
+    default_settings: ClassVar[Mapping[str, Any]] = {}  # Its own defaults for keys of --set, such as epochs.
     Vocabulary: ClassVar[type[vocabulary.Vocabulary]] = vocabulary.Vocabulary
     capturable: ClassVar[bool] = False  # Whether a step never waits for the host, and so can be a CUDA graph.
     specials = vocabulary.Vocabulary.specials

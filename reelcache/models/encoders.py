@@ -9,8 +9,8 @@ from torch.nn import functional
 from reelcache.models.captioner import Videos
 from reelcache.models.cmg.scene_graph import sinusoids
 from reelcache.models.decoders.lstm import Encoded
-from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 
 
 class ContextEncoder(nn.Module):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from reelcache.errors import ReelcacheError
+from reelcache.runs.settings import default_min_count
 
 END, START, UNKNOWN = 0, 1, 2
 _SPECIALS = ("<end>", "<start>", "<unk>")
-_SMALL_CORPUS = 2000
 
 
 class Specials(NamedTuple):
@@ -34,8 +34,8 @@ class Vocabulary:
 
     @classmethod
     def count(cls, captions: Sequence[Sequence[str]], min_count: int | None) -> "Vocabulary":
-        """Words seen ``min_count`` times: by default 3, or once in a corpus too small to repeat its words."""
-        least = min_count or (3 if len(captions) >= _SMALL_CORPUS else 1)
+        """The words that occur at least ``min_count`` times, the commonest first."""
+        least = min_count or default_min_count(len(captions))
         counts = Counter(chain.from_iterable(captions))
         kept = [word for word, count in counts.items() if count >= least and word not in _SPECIALS]
         if not kept:

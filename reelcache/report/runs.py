@@ -12,9 +12,7 @@ from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.runs.folder import Run, reading
-from reelcache.runs.results import Origin, Results, StaleResults
-
-_UNCHECKED = "An earlier reelcache made these scores, and did not note from which weights and captions."
+from reelcache.runs.results import Results, ResultsOrigin, StaleResults
 
 
 class Score(NamedTuple):
@@ -37,7 +35,7 @@ class ScoredSplit:
     scores: dict[str, Score]
     covered: int
     total: int
-    beam: int
+    search: str
     store: str
     warnings: list[str]
     captioned: dict[str, ScoredCaption]
@@ -86,7 +84,7 @@ def _find_store(run: Run, given: Sequence[Store]) -> Store | None:
     return None
 
 
-def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | None) -> ScoredSplit:
+def _scored_split(origin: ResultsOrigin, parts: dict[str, Any], store: Store | None) -> ScoredSplit:
     saved, references = parts["scores"], parts.get("references", {})
     predicted = {str(entry["image_id"]): entry["caption"] for entry in parts.get("predictions", ())}
     # Those two files know an item by COCO's number where it has one, and only the store pairs that with its id.
@@ -103,8 +101,8 @@ def _scored_split(origin: Origin | None, parts: dict[str, Any], store: Store | N
         scores={key: Score(*map(float, (saved[key], *ends))) for key, ends in saved["intervals"].items()},
         covered=int(saved["items"]),
         total=int(saved["split_items"]),
-        beam=saved["beam"],
-        store=origin.stores[-1] if origin else "",
-        warnings=[*map(str, saved["warnings"]), *([] if origin else [_UNCHECKED])],
+        search=origin.search.describe(),
+        store=origin.stores[-1] if origin.stores else "",
+        warnings=list(dict.fromkeys([*map(str, saved["warnings"]), *origin.warnings])),
         captioned=captioned,
     )

@@ -32,6 +32,7 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
         folder=folder,
         model=ENSEMBLE,
         saved_settings=first.saved_settings,
+        validation=first.search,
         inputs=list({entry.name: entry for member in members for entry in member.inputs}.values()),
         provenances={name: made for member in members for name, made in member.provenances.items()},
         data=digest([member.data for member in members]),

@@ -10,20 +10,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
 from reelcache.atomic import replace_file, replace_json
 from reelcache.cache_schema.container.tables import is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
+from reelcache.ngrams import DocumentFrequencies
+from reelcache.runs import old_formats
 from reelcache.runs.learnt import Learnt, parse_learnt
+from reelcache.runs.settings import SearchSettings
 from reelcache.runs.tensor_files import TensorFile
-from reelcache.seals import digest, sealed, unsealed
+from reelcache.seals import digest, sealed
+from reelcache.settings import option_names
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 DESCRIPTION, VOCABULARY, WEIGHTS, FEATURE_WEIGHTS = "run.json", "vocabulary.json", "model.safetensors", "weights"
 CHECKPOINT, METRICS, ITEMS, MODEL_SOURCE = "checkpoint.safetensors", "metrics.jsonl", "items.json", "model.py.txt"
-ENSEMBLE, MEMBERS, NGRAMS = "ensemble", "members", "ngrams.json"
-_FIRST_FORMAT = {"format", "model", "settings", "inputs", "recipes", "data", "stores"}
+ENSEMBLE, MEMBERS, NGRAMS = "ensemble", "members", "ngrams.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +55,18 @@ def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:
     return metrics.get("val_CIDEr", 0), -metrics.get("val_loss", 0)
 
 
+def frequencies_file(frequencies: DocumentFrequencies) -> bytes:
+    """The content of ``NGRAMS``."""
+    documents = np.array([frequencies.documents])
+    return safetensors.numpy.save({"documents": documents, "keys": frequencies.keys, "counts": frequencies.counts})
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turns an error in reading or parsing ``path`` into one that names the file."""
     try:
         yield
-    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         state = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
         raise ReelcacheError(f"{path} is {state}. Copy the run again, or repeat the command that wrote it.") from error
 
@@ -62,12 +76,17 @@ class Run:
     """``provenances`` covers the inputs and what they are derived from.
 
     ``data`` identifies the captions that it was trained on, and ``start`` the weights that it began from. ``files``
-    has the checksums of the files that never change. ``key`` ties the weights to the run. Format 1 has only ``data``.
+    has the checksums of the files that never change. ``key`` ties the weights to the run.
+
+    ``validation`` is the search that the run began with. All its epochs are validated by that, so that they can be
+    ranked even if the run's own ``search`` is changed later. ``tokens_are_spaced`` puts a space between any two
+    tokens of a caption, even in a script that has none.
     """
 
     folder: Path
     model: str
     saved_settings: dict[str, Any]
+    validation: SearchSettings
     inputs: list[ModelInput]
     provenances: dict[str, Provenance]
     data: str
@@ -75,6 +94,8 @@ class Run:
     start: str = ""
     key: str = ""
     files: dict[str, str] = field(default_factory=dict)
+    tokens_are_spaced: bool = False
+    format: int = RUN_FORMAT
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> Self:
@@ -90,16 +111,17 @@ class Run:
                     f"{folder / DESCRIPTION} is of run format {saved['format']}. "
                     "Upgrade reelcache, unless the file is damaged."
                 )
-            saved = unsealed(saved, first_format=_FIRST_FORMAT)
+            saved = old_formats.read_description(saved)
             run = cls(
                 folder=folder,
                 model=str(saved["model"]),
                 saved_settings=dict(saved["settings"]),
+                validation=SearchSettings(**saved["validation"]),
                 inputs=[ModelInput(**entry) for entry in saved["inputs"]],
-                provenances={name: Provenance.from_json(provenance) for name, provenance in saved["recipes"].items()},
+                provenances={name: Provenance.from_json(made) for name, made in saved["provenances"].items()},
                 data=saved["data"],
                 stores=list(map(str, saved["stores"])),
-                **{key: saved[key] for key in ("start", "key", "files") if key in saved},
+                **{key: saved[key] for key in ("start", "key", "files", "tokens_are_spaced", "format") if key in saved},
             )
             for name in [*run.provenances, *(part for file in run.files for part in file.split("/"))]:
                 if not is_safe_name(name):
@@ -109,7 +131,7 @@ class Run:
         return run
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """The description comes last, and vouches for the ``files``."""
+        """Write the ``files``, and last the description with their checksums."""
         for name, content in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             if not (self.folder / name).parent.resolve().is_relative_to(self.folder.resolve()):
@@ -120,8 +142,9 @@ class Run:
             "format": RUN_FORMAT,
             "model": self.model,
             "settings": self.saved_settings,
+            "validation": dataclasses.asdict(self.validation),
             "inputs": [dataclasses.asdict(entry) for entry in self.inputs],
-            "recipes": {name: provenance.to_json() for name, provenance in self.provenances.items()},
+            "provenances": {name: provenance.to_json() for name, provenance in self.provenances.items()},
             **{key: getattr(self, key) for key in ("data", "stores", "start", "key", "files")},
         }
         replace_json(self.folder / DESCRIPTION, sealed(description))
@@ -144,14 +167,29 @@ class Run:
             )
         file = TensorFile.read(path)
         with reading(path):
-            if self.key and file.record.get("run", self.key) != self.key:
+            if file.record.get("run", self.key) != self.key:
                 raise ReelcacheError(f"{path} belongs to another run than {DESCRIPTION} does. Copy the run again.")
         return file
 
     @cached_property
     def learnt(self) -> Learnt | None:
-        """``None`` for a run of format 1, which did not note it."""
+        """The items that the run has learnt from, or ``None`` if it does not list them."""
         return parse_learnt(json.loads(self.file(ITEMS))) if ITEMS in self.files else None
+
+    @cached_property
+    def search(self) -> SearchSettings:
+        """The search that ``evaluate`` and ``caption`` use unless they are given another."""
+        with reading(self.folder / DESCRIPTION):
+            keys = option_names(SearchSettings)
+            return SearchSettings(**{key: value for key, value in self.saved_settings.items() if key in keys})
+
+    def read_frequencies(self) -> DocumentFrequencies | None:
+        """How common each n-gram is in the training captions, or ``None`` if the run did not keep that."""
+        with reading(self.folder / NGRAMS):
+            if NGRAMS not in self.files:
+                return old_formats.document_frequencies(self.files, self.file)
+            arrays = safetensors.numpy.load(self.file(NGRAMS))
+            return DocumentFrequencies(arrays["documents"].item(), arrays["keys"], arrays["counts"])
 
     @property
     def features(self) -> list[str]:
@@ -159,11 +197,9 @@ class Run:
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
-        """Each epoch's metrics, up to the last one that was saved. The weights vouch for them."""
-        path, saved = self.folder / METRICS, (self.folder / WEIGHTS).exists()
-        if self.key and not saved and not (self.folder / CHECKPOINT).exists():
-            return []
-        record = self.weights.record if self.key else {}
+        """Each epoch's metrics, up to the last one that was saved. The weights hold their checksum."""
+        path, saved = self.folder / METRICS, any((self.folder / name).exists() for name in (WEIGHTS, CHECKPOINT))
+        record = self.weights.record if saved else {}
         with reading(path):
             lines = path.read_bytes().splitlines() if path.exists() or "history" in record else []
             epochs = list(map(json.loads, filter(bytes.strip, lines)))[: record.get("epochs")]
@@ -189,7 +225,7 @@ class Run:
             return list(json.loads(self.file(VOCABULARY)))
 
     def places_of(self, store: Store) -> list[str]:
-        """Both relative to the run and absolute, so that it is found whether they move together or not."""
+        """The store's path relative to the run and absolute, so that it is found whether or not both move."""
         if "://" in store.location:
             return [store.location]
         path = Path(store.location).expanduser().resolve()

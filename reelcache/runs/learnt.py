@@ -31,7 +31,7 @@ Learnt = dict[str, list[ItemPrint]]
 """The items of ``train`` and ``val``, and as ``earlier train`` and ``earlier val`` those of the runs it began from."""
 
 UNKNOWN_START = "unknown start"
-"""A key of ``Learnt``: it began from a run of format 1 whose items are not known."""
+"""A key of ``Learnt``: it began from a run whose items are not known."""
 
 
 def item_prints(

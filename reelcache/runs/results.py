@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
+from reelcache.runs import old_formats
 from reelcache.runs.folder import Run, reading
 from reelcache.runs.learnt import item_prints
+from reelcache.runs.settings import SearchSettings
 from reelcache.seals import digest, sealed, unsealed
 
 EVERYTHING = "all"
@@ -26,17 +28,18 @@ class StaleResults(ReelcacheError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
-    """What results were made from.
+class ResultsOrigin:
+    """What results were made from, and how they were searched.
 
-    ``data`` covers the split's items, values and captions, and ``files`` the results. ``warnings`` say why they are
-    not those of held-out items.
+    ``weights`` is a digest of those, and ``data`` of the split's items, values and captions. Either is ``None`` if it
+    was not noted. ``files`` has the results' checksums. ``warnings`` say why they are not those of held-out items.
     """
 
-    weights: str
+    weights: str | None
     split: str
+    search: SearchSettings
     stores: list[str]
-    data: str
+    data: str | None
     warnings: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
 
@@ -57,7 +60,11 @@ def split_digest(store: Store, run: Run, split: str) -> str:
 
 @dataclass(frozen=True)
 class Results:
-    """One evaluation's files. ``label`` is its split, followed by ``@`` and the store where that had to be told."""
+    """One evaluation's files.
+
+    The first results on a split have its name as their ``label``. Those of another store or another search add ``@``
+    and the store, ``@`` and the search, or both.
+    """
 
     run: Run
     folder: Path
@@ -69,23 +76,46 @@ class Results:
         return [cls(run, run.folder, label) for label in sorted({name.partition("-")[2] for name in names})]
 
     @classmethod
-    def place_for(cls, run: Run, folder: Path, origin: Origin) -> "Results":
-        """Under the split's name, unless that would replace the results on another store."""
-        plain = cls(run, folder, origin.split.replace("/", "_"))
-        stores, data = run.stores, None
-        with contextlib.suppress(ReelcacheError):
-            if (there := plain.origin()) is not None:
-                stores, data = there.stores, there.data
-        if not plain.path("predictions").exists() or data == origin.data or set(stores) & set(origin.stores):
-            return plain
-        name = re.sub(r"[^\w.-]", "_", origin.store_name)[:64]
-        return cls(run, folder, f"{plain.label}@{name}-{digest(origin.stores[0].partition('?')[0])[:6]}")
+    def named(cls, run: Run, label: str) -> "Results":
+        """The results under ``label``, or those of the run's own search if another search took that label first."""
+        first = cls(run, run.folder, label)
+        own = first._of_search(run.search)
+        return own if own.path("predictions").exists() else first
+
+    @classmethod
+    def place_for(cls, run: Run, folder: Path, origin: ResultsOrigin) -> "Results":
+        """Where new results go, so that they replace only those of the same split, store and search."""
+        place = cls(run, folder, origin.split.replace("/", "_"))
+        if place._holds_another_store(origin):
+            name = re.sub(r"[^\w.-]", "_", origin.store_name)[:64]
+            place = cls(run, folder, f"{place.label}@{name}-{digest(origin.stores[0].partition('?')[0])[:6]}")
+        there, apart = place._readable_origin(), place._of_search(origin.search)
+        if apart.path("predictions").exists() or (there is not None and there.search != origin.search):
+            return apart
+        return place
+
+    def _holds_another_store(self, new: ResultsOrigin) -> bool:
+        if not self.path("predictions").exists():
+            return False
+        there = self._readable_origin()
+        if there is not None and there.data == new.data:
+            return False
+        stores = there.stores if there is not None and there.stores else self.run.stores
+        return set(stores).isdisjoint(new.stores)
+
+    def _of_search(self, search: SearchSettings) -> "Results":
+        name = f"beam{search.beam}"
+        if search.length_penalty != 1:
+            name += f"-penalty{search.length_penalty:g}"
+        if search.candidates:
+            name += f"-candidates{search.candidates}"
+        return replace(self, label=f"{self.label}@{name}")
 
     def path(self, part: str) -> Path:
         return self.folder / f"{part}-{self.label}.json"
 
-    def write(self, origin: Origin, parts: Mapping[str, Any]) -> None:
-        """The origin goes first and comes back last, so that it vouches only for a whole set."""
+    def write(self, origin: ResultsOrigin, parts: Mapping[str, Any]) -> None:
+        """The origin is deleted first and written last, so that a set of results with an origin is whole."""
         for part in ("origin", *_PARTS):
             self.path(part).unlink(missing_ok=True)
         for part, content in parts.items():
@@ -93,35 +123,52 @@ class Results:
         files = {part: digest(json.loads(json.dumps(content))) for part, content in parts.items()}
         replace_json(self.path("origin"), sealed(asdict(origin) | {"files": files}))
 
-    def origin(self) -> Origin | None:
+    def origin(self) -> ResultsOrigin | None:
         with reading(path := self.path("origin")):
-            return Origin(**unsealed(json.loads(path.read_bytes()))) if path.exists() else None
+            saved = unsealed(json.loads(path.read_bytes())) if path.exists() else None
+        with reading(self.path("scores")):
+            current = old_formats.results_origin(
+                saved,
+                run_format=self.run.format,
+                split=self.label,
+                search=asdict(self.run.validation),
+                read_parts=lambda: {part: self._part(part) for part in _PARTS if self.path(part).exists()},
+            )
+        with reading(path):
+            return ResultsOrigin(**{**current, "search": SearchSettings(**current["search"])}) if current else None
 
-    def read(self, others: Sequence[Store] = ()) -> tuple[Origin | None, dict[str, Any]]:
-        """The checked content of each part. Those of a run of format 1 have no origin, and cannot be checked.
+    def _readable_origin(self) -> ResultsOrigin | None:
+        """Damaged results are no reason to refuse new ones."""
+        try:
+            return self.origin()
+        except ReelcacheError:
+            return None
+
+    def _part(self, part: str, checksum: str | None = None) -> Any:
+        with reading(path := self.path(part)):
+            content = json.loads(path.read_bytes())
+            if checksum is not None and digest(content) != checksum:
+                raise ValueError("it does not match its checksum")
+        return content
+
+    def read(self, others: Sequence[Store] = ()) -> tuple[ResultsOrigin, dict[str, Any]]:
+        """The origin and the checked content of each part. Results that are out of date raise ``StaleResults``.
 
         They are compared with the store that they came from if that is where it was, or is one of ``others``.
         """
-        origin, parts = self.origin(), {}
-        if origin is None and self.run.key:
+        if (origin := self.origin()) is None:
             raise self._stale(f"{self.path('origin').name} is missing, so it is not known what they were made from")
-        for part in _PARTS:
-            with reading(path := self.path(part)):
-                if part in origin.files if origin else path.exists():
-                    parts[part] = json.loads(path.read_bytes())
-                    if origin and digest(parts[part]) != origin.files[part]:
-                        raise ValueError("it does not match its checksum")
-        if origin is not None:
-            if origin.weights != self.run.weights.digest:
-                raise self._stale("the run has other weights now")
-            if (store := self._store_of(origin, others)) is not None:
-                if not set(self.run.features) <= set(store):
-                    raise self._stale(f"{origin.store_name} no longer has the run's features")
-                if split_digest(store, self.run, origin.split) != origin.data:
-                    raise self._stale(f"the split's items, values or captions in {origin.store_name} have changed")
+        parts = {part: self._part(part, origin.files[part]) for part in _PARTS if part in origin.files}
+        if origin.weights is not None and origin.weights != self.run.weights.digest:
+            raise self._stale("the run has other weights now", origin)
+        if (store := self._store_of(origin, others)) is not None:
+            if not set(self.run.features) <= set(store):
+                raise self._stale(f"{origin.store_name} no longer has the run's features", origin)
+            if split_digest(store, self.run, origin.split) != origin.data:
+                raise self._stale(f"the split's items, values or captions in {origin.store_name} have changed", origin)
         return origin, parts
 
-    def _store_of(self, origin: Origin, others: Sequence[Store]) -> Store | None:
+    def _store_of(self, origin: ResultsOrigin, others: Sequence[Store]) -> Store | None:
         for store in others:
             if set(self.run.places_of(store)) & set(origin.stores):
                 return store
@@ -130,5 +177,9 @@ class Results:
                 return open_store(path)
         return None
 
-    def _stale(self, why: str) -> StaleResults:
-        return StaleResults(f"The results on {self.label} are out of date: {why}. Run `reelcache evaluate` again.")
+    def _stale(self, why: str, origin: ResultsOrigin | None = None) -> StaleResults:
+        own, used = asdict(self.run.search), asdict(origin.search if origin else self.run.search)
+        options = "".join(f" --set {key}={value:g}" for key, value in used.items() if value != own[key])
+        return StaleResults(
+            f"The results on {self.label} are out of date: {why}. Run `reelcache evaluate{options}` again."
+        )

@@ -9,6 +9,7 @@ from typing import Any
 import xxhash
 
 from reelcache.errors import ReelcacheError
+from reelcache.runs import old_formats
 from reelcache.seals import SEAL
 
 BLANK_SEAL = "0" * 16
@@ -29,7 +30,7 @@ def with_seal(content: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class TensorFile:
-    """A file whose checksum holds. Those of run format 1 have none."""
+    """A safetensors file that has passed its checksum, with the JSON ``record`` from its metadata."""
 
     path: Path
     content: bytes
@@ -40,17 +41,17 @@ class TensorFile:
         content = path.read_bytes()
         try:
             metadata = json.loads(content[8 : _header_end(content)])["__metadata__"]
-            if metadata.keys() != {"record"}:
+            if not old_formats.has_no_checksum(metadata):
                 blank = _swapped(content, metadata[SEAL], BLANK_SEAL)
                 if xxhash.xxh3_64_hexdigest(blank) != metadata[SEAL]:
                     raise ValueError("it does not match its checksum")
-            return cls(path, content, json.loads(metadata["record"]))
+            return cls(path, content, old_formats.tensor_record(json.loads(metadata["record"])))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged_tensors(path, error) from error
 
     @cached_property
     def digest(self) -> str:
-        """Of the tensors' values alone."""
+        """A digest of the tensors' values, without the metadata."""
         return xxhash.xxh3_64_hexdigest(memoryview(self.content)[_header_end(self.content) :])
 
 

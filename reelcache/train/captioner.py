@@ -1,6 +1,5 @@
 """Trains any captioner from a store alone."""
 
-import dataclasses
 import json
 import logging
 import os
@@ -20,23 +19,20 @@ from reelcache.cache_schema.store import Store, open_store
 from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
-from reelcache.eval.consensus import Consensus
-from reelcache.models.registry import captioner_class, foreign_keys
-from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES, GraphSettings
-from reelcache.models.settings.training import CaptionerSettings, TrainSettings
+from reelcache.models.registry import captioner_class
+from reelcache.ngrams import DocumentFrequencies
 from reelcache.progress import Progress
 from reelcache.runs.folder import (
-    CHECKPOINT,
-    DESCRIPTION,
     ENSEMBLE,
     FEATURE_WEIGHTS,
     ITEMS,
     MODEL_SOURCE,
     NGRAMS,
     VOCABULARY,
+    frequencies_file,
 )
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
-from reelcache.settings import build, option_names
+from reelcache.runs.settings import resolve
 from reelcache.train.captioning_task import captioning_task
 from reelcache.train.continuing import grown_vocabulary, learnt_by, resumed_run, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
@@ -46,9 +42,6 @@ from reelcache.train.loop.fit import Fit, Metrics, training_on
 from reelcache.train.trained import TrainedRun, own_source
 
 logger = logging.getLogger(__name__)
-
-_SELF_CRITICAL_DEFAULTS = {"learning_rate": 5e-5, "epochs": 30}
-_FREE_AFTER_INIT = ("dropout", "graph_dropout")
 
 
 @dataclass(frozen=True)
@@ -81,19 +74,22 @@ def train_from_store(
     if start is not None and start.model != model:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     code = start.code if start else model
-    chosen = _settings(code, {**_later_settings(code, Path(out)), **settings}, start)
+    chosen = resolve(captioner_class(code), settings, start.settings if start else None)
+    if chosen.objective.self_critical and start is None:
+        raise UsageError("Self-critical training refines a cross-entropy run. Name one with --init RUN.")
     target, source = choose_device(device), open_store(store)
     if start is not None:
         if features and set(features) != set(start.features):
             raise UsageError(f"--init {init} reads {', '.join(start.features)}, so --feature cannot differ.")
         start.require_features(source)
-    inputs = start.inputs if start else choose_inputs(source, model, features, chosen)
+    inputs = start.inputs if start else choose_inputs(source, model, features, chosen.model)
     names = [entry.name for entry in inputs]
     train, val = training_corpora(source, names)
     run = TrainedRun(
         folder=Path(out),
         model=model,
-        saved_settings=json.loads(json.dumps(dataclasses.asdict(chosen))),
+        saved_settings=chosen.to_json(),
+        validation=chosen.search,
         inputs=inputs,
         provenances=(start.provenances if start else {}) | _provenances(source, names),
         data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
@@ -102,23 +98,23 @@ def train_from_store(
     run.code, run.settings, run.stores = code, chosen, run.places_of(source)
     learnt = _learnt(source, names, train, val, start)
     if start is None:
-        run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.min_count)
+        run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.model.min_count)
     run.folder.mkdir(parents=True, exist_ok=True)
     with alone_in(run.folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         clear_drafts(run.folder)
         if earlier := resumed_run(run, learnt):
-            run.vocabulary = earlier.vocabulary
+            run.vocabulary, run.validation = earlier.vocabulary, earlier.validation
         elif start is not None:
-            run.vocabulary = grown_vocabulary(start, train.flat, chosen.min_count)
-        run.key = earlier.key if earlier and earlier.key else run_key(run, learnt)
+            run.vocabulary = grown_vocabulary(start, train.flat, chosen.model.min_count)
+        run.key = earlier.key if earlier else run_key(run, learnt)
         logger.info(
             "Training %s on %s: %d examples with %d captions, %d for validation, %d words, on %s",
             *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
         )
-        with training_on(target, chosen.seed):
+        with training_on(target, chosen.fit.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
             task = captioning_task(run, source, network, statistics, train, val, embed_words)
-            fit = Fit(task, chosen, run.folder, progress)
+            fit = Fit(task, chosen.fit, run.folder, progress)
             run.write(_fixed_files(run, source, learnt, train))
             best = fit.run(on_epoch)
     return TrainingSummary(run.folder, len(fit.history), best)
@@ -129,17 +125,19 @@ def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, star
     own = {role: item_prints(store, names, part.items, annotations) for role, part in (("train", train), ("val", val))}
     if start is None:
         return own
-    earlier = learnt_by(start, store)
-    return with_earlier(own, earlier or {}) | ({UNKNOWN_START: []} if not earlier or UNKNOWN_START in earlier else {})
+    earlier = learnt_by(start, store) or {UNKNOWN_START: []}
+    learnt = with_earlier(own, earlier)
+    if UNKNOWN_START in earlier:
+        learnt[UNKNOWN_START] = []
+    return learnt
 
 
 def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus) -> dict[str, bytes]:
     files = {
         VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
         ITEMS: json.dumps(learnt).encode(),
+        NGRAMS: frequencies_file(DocumentFrequencies.of_documents(train.captions)),
     }
-    if run.settings.candidates:
-        files[NGRAMS] = json.dumps(vars(Consensus.count(train.captions))).encode()
     if source := own_source(run.code):
         files[MODEL_SOURCE] = source
     for name in run.features:
@@ -147,42 +145,6 @@ def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus) -
             if not file.startswith(WORD_FILES):
                 files[f"{FEATURE_WEIGHTS}/{name}/{file}"] = data
     return files
-
-
-def checked_settings(model: str, given: Mapping[str, Any]) -> CaptionerSettings:
-    cls = captioner_class(model).Settings
-    foreign = {key: value for key, value in given.items() if key in foreign_keys(cls)}
-    build(TrainSettings, foreign, what="--set")
-    return build(cls, {key: value for key, value in given.items() if key not in foreign}, what="--set")
-
-
-def _later_settings(model: str, out: Path) -> dict[str, Any]:
-    """A run resumes with its own values of the settings whose defaults are newer than the first release."""
-    if not all((out / name).exists() for name in (DESCRIPTION, CHECKPOINT)):
-        return {}
-    saved, keys = TrainedRun.read(out).saved_settings, option_names(captioner_class(model).Settings)
-    return {key: saved.get(key, value) for key, value in RELEASED_GRAPH_VALUES.items() if key in keys}
-
-
-def _settings(model: str, given: Mapping[str, Any], start: TrainedRun | None) -> CaptionerSettings:
-    kind = captioner_class(model)
-    if unused := sorted(foreign_keys(kind.Settings) & given.keys()):
-        logger.warning("%s has no use for %s", model, ", ".join(unused))
-    defaults: dict[str, Any] = {} if kind.capturable else {"cuda_graphs": False}
-    if given.get("objective") == "self-critical":
-        if start is None:
-            raise UsageError("Self-critical training refines a cross-entropy run. Name one with --init RUN.")
-        defaults |= _SELF_CRITICAL_DEFAULTS
-    if start is None:
-        return checked_settings(model, {**defaults, **given})
-    free = set(option_names(TrainSettings)) - set(option_names(GraphSettings))
-    shape = [key for key in option_names(kind.Settings) if key not in free]
-    inherited = {key: getattr(start.settings, key) for key in [*shape, "beam", "length_penalty", "candidates"]}
-    chosen = checked_settings(model, {**defaults, **inherited, **given})
-    kept = checked_settings(model, {**given, **inherited})  # With their types, which JSON has lost.
-    if changed := [key for key in shape if getattr(chosen, key) != getattr(kept, key) and key not in _FREE_AFTER_INIT]:
-        raise UsageError(f"{', '.join(changed)} shape the model, so they cannot differ from those of --init.")
-    return chosen
 
 
 def _provenances(store: Store, names: Sequence[str]) -> dict[str, Provenance]:

@@ -12,6 +12,7 @@ from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner
 from reelcache.models.hints.hinted import Hinted
 from reelcache.runs.folder import WEIGHTS, epoch_rank
+from reelcache.runs.settings import default_batch_videos
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
@@ -19,13 +20,11 @@ from reelcache.train.data.videos import Statistics, VideoTable
 from reelcache.train.hints import EmbedWords, begin_with_words, fill_priors, fill_retrieval
 from reelcache.train.loop.checkpoint import save_tensors
 from reelcache.train.loop.fit import Metrics, Task
-from reelcache.train.loop.stepper import Batch
+from reelcache.train.loop.stepper import Batch, Objective
 from reelcache.train.objectives.losses import cross_entropy, self_critical
 from reelcache.train.objectives.reward import CiderReward, DecodingReward
 from reelcache.train.predict import search_table
 from reelcache.train.trained import TrainedRun
-
-_BATCH_VIDEOS = 32
 
 
 def captioning_task(
@@ -38,30 +37,19 @@ def captioning_task(
     embed: EmbedWords,
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
-    videos = VideoTable(store, run.inputs, train.examples, settings, device)
+    videos = VideoTable(store, run.inputs, train.examples, settings.model, device)
     if statistics is None:
-        statistics = videos.statistics() if settings.standardise else {}
+        statistics = videos.statistics() if settings.model.standardise else {}
     videos.standardise(statistics)
-    captions = CaptionTable(train, run.vocabulary, settings.max_words)
+    captions = CaptionTable(train, run.vocabulary, settings.model.max_words)
     if isinstance(model, Hinted):
         fill_priors(model, run, store, train, videos, statistics, embed)
         fill_retrieval(model, train, videos, captions)
         if not run.start:
             begin_with_words(model, captions)
-    # A small set learns far more in an epoch of small batches, which on a CPU takes no longer.
-    size = settings.batch_videos or max(1, min(_BATCH_VIDEOS, int(0.4 * math.sqrt(len(train.ids)))))
-    reinforce, steady = settings.objective == "self-critical", settings.cuda_graphs and device.type == "cuda"
-    objective = partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
-    if settings.objective != "xe":
-        if run.vocabulary.tokens_are_words:
-            reward = CiderReward(captions, device, settings.bleu_weight)
-        else:
-            reward = DecodingReward(train, run.vocabulary, settings.max_words, device, settings.bleu_weight)
-        if reinforce:
-            longest = run.vocabulary.max_tokens(settings.max_words)
-            objective = partial(self_critical, model, reward=reward, settings=settings, max_tokens=longest)
-        else:
-            captions.weights = reward.caption_weights()
+    size = settings.fit.batch_videos or default_batch_videos(len(train.ids))
+    reinforce, steady = settings.objective.self_critical, settings.fit.cuda_graphs and device.type == "cuda"
+    objective = _objective(run, model, train, captions)
 
     def batches(random: np.random.Generator) -> Iterator[Batch]:
         parts = in_batches(random.permutation(len(train.ids)), size)
@@ -87,6 +75,21 @@ def captioning_task(
     )
 
 
+def _objective(run: TrainedRun, model: Captioner, train: Corpus, captions: CaptionTable) -> Objective:
+    """For ``weighted-xe`` this also sets the weights of ``captions``."""
+    settings, max_words, device = run.settings.objective, run.settings.model.max_words, next(model.parameters()).device
+    if settings.objective != "xe":
+        if run.vocabulary.tokens_are_words:
+            reward = CiderReward(captions, device, settings.bleu_weight)
+        else:
+            reward = DecodingReward(train, run.vocabulary, max_words, device, settings.bleu_weight)
+        if settings.self_critical:
+            max_tokens = run.vocabulary.max_tokens(max_words)
+            return partial(self_critical, model, reward=reward, settings=settings, max_tokens=max_tokens)
+        captions.weights = reward.caption_weights()
+    return partial(cross_entropy, model, label_smoothing=settings.label_smoothing)
+
+
 class _Validation:
     """Takes as many videos at once as a training step does, so it needs no more memory than one."""
 
@@ -95,9 +98,9 @@ class _Validation:
     ) -> None:
         self._run, self._model, self._batch_size = run, model, batch_size
         device = next(model.parameters()).device
-        self._videos = VideoTable(store, run.inputs, val.examples, run.settings, device)
+        self._videos = VideoTable(store, run.inputs, val.examples, run.settings.model, device)
         self._videos.standardise(statistics)
-        self._captions = CaptionTable(val, run.vocabulary, run.settings.max_words)
+        self._captions = CaptionTable(val, run.vocabulary, run.settings.model.max_words)
         self._references = References(dict(zip(val.ids, val.captions, strict=True)))
 
     def __call__(self) -> Metrics:
@@ -108,10 +111,10 @@ class _Validation:
             text = self._captions.batch(rows, videos.device, steady_shapes=False)
             total += cross_entropy(self._model, {"videos": batch, **text})[0] * len(text["targets"])
         metrics = {"val_loss": total.item() / int(self._captions.lengths.sum())}
-        settings = self._run.settings
+        search = self._run.validation
         # A consensus gains from truer probabilities, even in epochs where the likeliest caption scores less.
-        if settings.candidates and settings.objective != "self-critical":
+        if search.candidates and not self._run.settings.objective.self_critical:
             return metrics
-        found = search_table(self._run, self._model, videos, settings.beam)
+        found = search_table(self._run, self._model, videos, search)
         scores = self._references.score(dict(zip(videos.ids, found, strict=True))).corpus
         return metrics | {f"val_{key}": float(value) for key, value in scores.items()}

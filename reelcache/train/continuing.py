@@ -1,7 +1,5 @@
 """Going on from earlier work: resuming a run in its folder, and starting from another run's weights."""
 
-import dataclasses
-import json
 import logging
 from collections.abc import Sequence
 
@@ -16,19 +14,21 @@ from reelcache.models.registry import captioner_class
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, WEIGHTS
 from reelcache.runs.learnt import Learnt, item_prints
+from reelcache.runs.settings import SearchSettings
 from reelcache.runs.tensor_files import TensorFile
 from reelcache.seals import digest
+from reelcache.settings import option_names
 from reelcache.train.data.corpus import read_corpus
 from reelcache.train.data.videos import Statistics
 from reelcache.train.trained import TrainedRun
 
 logger = logging.getLogger(__name__)
 
-_FREE_ON_RESUME = ("epochs", "patience", "bfloat16", "cuda_graphs", "tensorboard")
+_FREE_ON_RESUME = ("epochs", "patience", "bfloat16", "cuda_graphs", "tensorboard", *option_names(SearchSettings))
 
 
 def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
-    """A run of format 1 noted only a digest, so its items are known only if the store's are still the same."""
+    """The items that the run lists. If it lists none, they are the store's, provided that those have its digest."""
     if run.learnt is not None:
         return run.learnt
     annotations = item_annotations(store)
@@ -39,7 +39,7 @@ def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
 
 
 def run_key(run: TrainedRun, learnt: Learnt) -> str:
-    """Equal for runs of which one may go on from the other's checkpoint."""
+    """A digest of the run's identity. It is equal for two runs if one may go on from the other's checkpoint."""
     fixed = {key: value for key, value in run.saved_settings.items() if key not in _FREE_ON_RESUME}
     return digest([run.model, fixed, run.data, run.start, [item[:3] for items in learnt.values() for item in items]])
 
@@ -56,11 +56,13 @@ def resumed_run(run: TrainedRun, learnt: Learnt) -> TrainedRun | None:
         )
     earlier = TrainedRun.read(run.folder)
     if differences := _differences(earlier, run, learnt):
-        raise ReelcacheError(f"{run.folder} holds another run: {'; '.join(differences)}. Choose a new --out.")
+        raise ReelcacheError(
+            f"{run.folder} holds another run: {'; '.join(differences)}. "
+            "Train into a new folder, or resume this run with what it was trained with."
+        )
     if CHECKPOINT not in present:
         raise ReelcacheError(f"{run.folder} has no {CHECKPOINT} to resume from. Choose a new --out, with --init.")
-    record = TensorFile.read(run.folder / CHECKPOINT).record
-    if isinstance(record, dict) and record.get("run") != earlier.key:
+    if TensorFile.read(run.folder / CHECKPOINT).record.get("run", earlier.key) != earlier.key:
         raise ReelcacheError(f"{run.folder / CHECKPOINT} belongs to another run. Copy the run again.")
     return earlier
 
@@ -69,7 +71,7 @@ def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[s
     if earlier.model != run.model:
         return [f"the model was {earlier.model}, now {run.model}"]
     earlier.code = run.code
-    before, now = json.loads(json.dumps(dataclasses.asdict(earlier.settings))), run.saved_settings  # Tuples as lists.
+    before, now = earlier.settings.to_json(), run.saved_settings
     differences = [
         f"{key} was {before.get(key)}, now {value}"
         for key, value in now.items()
@@ -106,7 +108,7 @@ def grown_vocabulary(start: TrainedRun, captions: Sequence[Sequence[str]], min_c
 
 def started_from(start: TrainedRun, run: TrainedRun, device: torch.device) -> tuple[Captioner, Statistics]:
     """The starting run's model. A new word begins as the mean of the old ones, but as rare as the rarest."""
-    old, statistics = start.load(device, run.settings)
+    old, statistics = start.load(device, run.settings.model)
     if len(run.vocabulary) == len(start.vocabulary):
         return old, statistics
     model, weights = run.build().to(device), old.state_dict()

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import ScoreReport
 from reelcache.eval.scoring import score_captions
 from reelcache.runs.learnt import item_prints, overlap_warnings
-from reelcache.runs.results import EVERYTHING, Origin, Results, split_digest, split_members
+from reelcache.runs.results import EVERYTHING, Results, ResultsOrigin, split_digest, split_members
+from reelcache.runs.settings import SearchSettings, resolve_search
 from reelcache.train.continuing import learnt_by
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.data.roles import made_from_captions
-from reelcache.train.predict import choose_beam, predict
+from reelcache.train.predict import predict
 from reelcache.train.trained import TrainedRun
 
 logger = logging.getLogger(__name__)
@@ -29,12 +30,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Evaluation:
-    """``scores`` is ``None`` for a split without references. ``predictions`` is the file of COCO results."""
+    """``scores`` is ``None`` for a split without references. ``predictions`` is the file of COCO results.
+
+    ``search`` has the ``beam``, ``length_penalty`` and ``candidates`` that found the captions.
+    """
 
     captions: dict[str, str]
     split_items: int
     scores: ScoreReport | None
     predictions: Path
+    search: SearchSettings
 
 
 def evaluate_run(
@@ -43,6 +48,7 @@ def evaluate_run(
     store: str | os.PathLike[str] | None = None,
     split: str = "test",
     beam: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     meteor: bool = True,
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
@@ -52,11 +58,13 @@ def evaluate_run(
 
     Each span of a video with timed captions is captioned and scored by itself, under the id ``VIDEO@START-END``.
     ``predictions-SPLIT.json`` and, where there are references, ``references-SPLIT.json`` and ``scores-SPLIT.json``
-    are written to the folder ``out``, by default the run's own. Those of another store are never replaced: the names
-    then end in the store's. ``beam`` defaults to the run's setting. ``trust_code`` allows code that came with the run.
+    are written to the folder ``out``, by default the run's own. Those of another store or search are never replaced:
+    the new names then end in the store or the search. ``settings`` changes the run's ``beam``, ``length_penalty`` or
+    ``candidates``, and ``beam`` is short for the first. ``trust_code`` allows code that came with the run.
     """
     trained = TrainedRun.open(run, trust_code=trust_code)
-    beam, split = choose_beam(trained, beam), canonical_split(split)
+    trained.require_code()
+    search, split = resolve_search(trained.search, settings, beam), canonical_split(split)
     source = trained.open_store(store)
     annotations = item_annotations(source)
     splits = {entry.split for entry in annotations.values() if entry.split}
@@ -74,10 +82,10 @@ def evaluate_run(
     if not os.access(next(place for place in (folder, *folder.absolute().parents) if place.exists()), os.W_OK):
         raise ReelcacheError(f"The predictions cannot be written to {folder}. Name another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    captions = {key.id: text for key, text in predict(trained, source, ids, beam=beam, device=device).items()}
+    captions = {key.id: text for key, text in predict(trained, source, ids, search=search, device=device).items()}
     numbers = {item_id: note.source_id for item_id, note in annotations.items() if isinstance(note.source_id, int)}
     public = {example.id: numbers.get(example.id, example.id) for example in examples}
-    origin = _origin(trained, source, split, ids)
+    origin = _origin(trained, source, split, search, ids)
     parts: dict[str, Any] = {"predictions": [{"image_id": public[key], "caption": captions[key]} for key in captions]}
     references = {example.id: texts for example, texts in examples.items() if texts}
     scores = None
@@ -90,8 +98,14 @@ def evaluate_run(
         if spans := {example.id: [example.item, *example.span] for example in ids if example.span}:
             per_item["spans"] = [spans.get(example) for example in scores.ids]
             videos = len({item for item, *_ in spans.values()})
-            logger.info("Each of %d spans in %d video%s counts as an item", len(spans), videos, "s" * (videos > 1))
-        made = {"beam": beam, "weights": origin.weights, "store": origin.store_name}
+            noun = "video" if videos == 1 else "videos"
+            logger.info("Each of %d spans in %d %s counts as an item", len(spans), videos, noun)
+        made = {
+            "beam": search.beam,
+            "search": dataclasses.asdict(search),
+            "weights": origin.weights,
+            "store": origin.store_name,
+        }
         parts["scores"] = scores.to_json() | made | {"per_item": per_item}
     else:
         for warning in origin.warnings:
@@ -99,14 +113,23 @@ def evaluate_run(
     with alone_in(folder, lock=".results.lock"):
         results = Results.place_for(trained, folder, origin)
         results.write(origin, parts)
-    return Evaluation(captions, len(examples), scores, results.path("predictions"))
+    return Evaluation(captions, len(examples), scores, results.path("predictions"), search)
 
 
-def _origin(run: TrainedRun, store: Store, split: str, examples: Sequence[Example]) -> Origin:
+def _origin(
+    run: TrainedRun, store: Store, split: str, search: SearchSettings, examples: Sequence[Example]
+) -> ResultsOrigin:
     items = [example.item for example in examples]
     warnings = overlap_warnings(learnt_by(run, store), item_prints(store, run.features, items), split=split)
     if leaky := [name for name in run.features if made_from_captions(store, name)]:
         warnings.append(f"The run reads {', '.join(leaky)}, which is made from the annotations that it is scored on.")
     warnings += coarseness_warnings([store[name] for name in run.features], examples)
     data = split_digest(store, run, split)
-    return Origin(weights=run.weights.digest, split=split, stores=run.places_of(store), data=data, warnings=warnings)
+    return ResultsOrigin(
+        weights=run.weights.digest,
+        split=split,
+        search=search,
+        stores=run.places_of(store),
+        data=data,
+        warnings=warnings,
+    )

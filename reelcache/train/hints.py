@@ -45,7 +45,7 @@ def fill_priors(
         if missing := [word for word in tokens if word not in known]:
             logger.info("Embedding %d words with the text side of %s", len(missing), name)
             with torch.random.fork_rng(devices=[]):  # Training goes the same whether or not they were cached.
-                rows = embed(store, name, missing, str(videos.device), run.settings.bfloat16)
+                rows = embed(store, name, missing, str(videos.device), run.settings.fit.bfloat16)
             known |= (added := dict(zip(missing, rows.astype(np.float16), strict=True)))
             try:
                 cache_words(store, name, added)
@@ -61,7 +61,9 @@ def fill_priors(
 def _single_tokens(run: TrainedRun, train: Corpus) -> dict[str, int]:
     """The words that are one token each. A language model may spell others in pieces, which get no prior."""
     vocabulary = run.vocabulary
-    words = (vocabulary if vocabulary.tokens_are_words else Vocabulary.count(train.flat, run.settings.min_count)).words
+    words = vocabulary.words
+    if not vocabulary.tokens_are_words:
+        words = Vocabulary.count(train.flat, run.settings.model.min_count).words
     ids, specials = vocabulary.encode([[word] for word in words], 1), vocabulary.specials
     single = (ids[:, 1] == specials.end) & ~np.isin(ids[:, 0], [specials.end, *specials.never])
     by_token = {int(ids[row, 0]): words[row] for row in np.flatnonzero(single)}

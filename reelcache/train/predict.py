@@ -1,27 +1,34 @@
 """Captions a store's items with a trained run."""
 
-import json
+import contextlib
+import logging
+import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
-from reelcache.errors import UsageError
-from reelcache.eval.consensus import Consensus
+from reelcache.errors import ReelcacheError
+from reelcache.eval.consensus import choose_by_consensus
 from reelcache.eval.tokenizer import join_tokens
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.search import beam_search, draw_captions
-from reelcache.models.settings.training import MAX_BEAM
-from reelcache.runs.folder import NGRAMS, reading
+from reelcache.ngrams import DocumentFrequencies
+from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.caption_table import in_batches
+from reelcache.train.data.corpus import read_corpus
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.fit import training_on
 from reelcache.train.trained import TrainedRun
+
+logger = logging.getLogger(__name__)
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
 _LOGITS_AT_ONCE = 2**25  # 128 MB in float32.
@@ -42,42 +49,38 @@ class _Tables:
         return zip(*(table.batches(rows) for table in self._tables), strict=True)
 
 
-def choose_beam(run: TrainedRun, beam: int | None) -> int:
-    if beam is not None and not 1 <= beam <= MAX_BEAM:
-        raise UsageError(f"--beam {beam} must be from 1 to {MAX_BEAM}.")
-    return beam or run.settings.beam
-
-
 def _videos_at_once(run: TrainedRun, device: torch.device, beam: int) -> int:
     """How many videos are searched together. A large vocabulary or a small ``batch_videos`` makes them fewer."""
     hypotheses = min(_HYPOTHESES_AT_ONCE[device.type], _LOGITS_AT_ONCE // len(run.vocabulary))
-    if run.settings.attention or not run.vocabulary.tokens_are_words:
+    if run.settings.model.attention or not run.vocabulary.tokens_are_words:
         hypotheses //= 4  # Each also has its own keys and values.
-    if run.settings.batch_videos is not None:
-        hypotheses = min(hypotheses, _HYPOTHESES_PER_BATCH_VIDEO * run.settings.batch_videos)
+    if run.settings.fit.batch_videos is not None:
+        hypotheses = min(hypotheses, _HYPOTHESES_PER_BATCH_VIDEO * run.settings.fit.batch_videos)
     return max(1, hypotheses // beam)
 
 
 @torch.no_grad()
-def search_table(run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", beam: int) -> list[list[str]]:
-    """The words of each of the table's items."""
-    size = _videos_at_once(run, table.device, beam)
+def search_table(
+    run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", search: SearchSettings
+) -> list[list[str]]:
+    """The words that beam search finds for each of the table's items."""
+    size = _videos_at_once(run, table.device, search.beam)
     captions = []
     for videos in table.batches(in_batches(np.arange(len(table.ids)), size)):
         context = model.encode(videos)
         found = beam_search(
             model,
             context,
-            beam=beam,
-            max_tokens=run.vocabulary.max_tokens(run.settings.max_words),
-            length_penalty=run.settings.length_penalty,
+            beam=search.beam,
+            max_tokens=run.vocabulary.max_tokens(run.settings.model.max_words),
+            length_penalty=search.length_penalty,
         )
         captions += [run.vocabulary.decode(ids) for ids in found.tolist()]
     return captions
 
 
 def predict(
-    run: TrainedRun, store: Store, examples: Sequence[Example], *, beam: int, device: str
+    run: TrainedRun, store: Store, examples: Sequence[Example], *, search: SearchSettings, device: str
 ) -> dict[Example, str]:
     target = choose_device(device)
     with training_on(target, seed=0):
@@ -85,25 +88,41 @@ def predict(
         for member in run.members:
             model, statistics = member.load(target)
             models.append(model)
-            tables.append(VideoTable(store, member.inputs, examples, member.settings, target))
+            tables.append(VideoTable(store, member.inputs, examples, member.settings.model, target))
             tables[-1].standardise(statistics)
         table: VideoTable | _Tables
         model, table = (models[0], tables[0]) if len(models) == 1 else (Ensemble(models), _Tables(tables))
-        found = search_table(run, model, table, beam)
-        if run.settings.candidates:
-            found = _by_consensus(run, model, table, found)
-    # A run of format 1 took text without spaces as it came, and so any spaces in its captions are its own.
-    return dict(zip(examples, map(join_tokens if run.key else " ".join, found), strict=True))
+        found = search_table(run, model, table, search)
+        if search.candidates:
+            found = _by_consensus(run, model, table, found, search.candidates, _frequencies(run, store))
+    return dict(zip(examples, map(" ".join if run.tokens_are_spaced else join_tokens, found), strict=True))
+
+
+def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:
+    """How common each n-gram is in training. For a run that did not keep that, it is counted in a store."""
+    if (kept := run.members[0].read_frequencies()) is not None:
+        return kept
+    places: list[Path | Store] = [*run.local_paths(run.stores), store]
+    for place in places:
+        with contextlib.suppress(ReelcacheError):
+            source = place if isinstance(place, Store) else run.open_store(place)
+            if captions := read_corpus(source, item_annotations(source), run.features, "train").captions:
+                return DocumentFrequencies.of_documents(captions)
+    logger.warning("The training captions of %s are not at hand, so the consensus weighs all n-grams alike", run.folder)
+    return DocumentFrequencies.of_phrases(documents=2, counts={})
 
 
 @torch.no_grad()
 def _by_consensus(
-    run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", searched: list[list[str]]
+    run: TrainedRun,
+    model: Captioner,
+    table: "VideoTable | _Tables",
+    searched: list[list[str]],
+    count: int,
+    frequencies: DocumentFrequencies,
 ) -> list[list[str]]:
     """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
-    with reading(run.folder / NGRAMS):
-        consensus = Consensus(**json.loads(run.members[0].file(NGRAMS)))
-    count, max_tokens = run.settings.candidates, run.vocabulary.max_tokens(run.settings.max_words)
+    max_tokens = run.vocabulary.max_tokens(run.settings.model.max_words)
 
     def draw(context: Context, count: int, temperature: float) -> list[list[str]]:
         drawn = draw_captions(
@@ -115,7 +134,7 @@ def _by_consensus(
     for best, video in zip(searched, table.batches(in_batches(np.arange(len(searched)), 1)), strict=True):
         with training_on(table.device, seed=0):
             context = model.encode(video)
-            references = draw(context, count, 1.0)
-            candidates = [best, *draw(context, -(-count // _COOL_SHARE), _COOL_TEMPERATURE), *references]
-        chosen.append(candidates[consensus.agreements(candidates, references or [best]).argmax()])
+            samples = draw(context, count, 1.0)
+            candidates = [best, *draw(context, math.ceil(count / _COOL_SHARE), _COOL_TEMPERATURE), *samples]
+        chosen.append(choose_by_consensus(candidates, samples or [best], frequencies))
     return chosen

@@ -7,18 +7,16 @@ import sysconfig
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
-from reelcache.models.registry import build_captioner, captioner_class, foreign_keys, is_own_class
-from reelcache.models.settings.graphs import RELEASED_GRAPH_VALUES
-from reelcache.models.settings.training import CaptionerSettings
+from reelcache.models.registry import build_captioner, captioner_class, is_own_class
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.code import module_places, require_trusted
 from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, MEMBERS, MODEL_SOURCE, WEIGHTS, Run, reading
+from reelcache.runs.settings import ModelSettings, RunSettings
 from reelcache.seals import digest
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
@@ -44,6 +42,11 @@ class TrainedRun(Run):
         run.trust_code = trust_code
         return run
 
+    def require_code(self) -> None:
+        """Raise now, before any long work, if a captioner's code is missing or may not be imported."""
+        for member in self.members:
+            captioner_class(member.code)
+
     @cached_property
     def members(self) -> list["TrainedRun"]:
         """The runs that an ensemble is made of. Any other run is its own only member."""
@@ -67,7 +70,7 @@ class TrainedRun(Run):
         if self.model == ENSEMBLE:
             return self.members[0].code
         module, _, name = self.model.partition(":")
-        if not is_own_class(self.model) and not (name and MODEL_SOURCE in self.files):
+        if not is_own_class(self.model):
             return self.model
         if self.trust_code and MODEL_SOURCE in self.files:
             carried = ModuleType(f"reelcache_carried_{self.files[MODEL_SOURCE]}")
@@ -91,20 +94,22 @@ class TrainedRun(Run):
         return self.model
 
     @cached_property
-    def settings(self) -> CaptionerSettings:
-        cls = captioner_class(self.code).Settings
+    def settings(self) -> RunSettings:
+        """Those of an ensemble are its first member's."""
+        if self.model == ENSEMBLE:
+            return self.members[0].settings
+        model_class = captioner_class(self.code).Settings
         with reading(self.folder / DESCRIPTION):
-            saved: dict[str, Any] = RELEASED_GRAPH_VALUES | self.saved_settings
-            return cls(**{key: value for key, value in saved.items() if key not in foreign_keys(cls)})
+            return RunSettings.from_json(model_class, self.saved_settings)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return captioner_class(self.code).Vocabulary(self.read_tokens())
 
-    def build(self, settings: CaptionerSettings | None = None) -> Captioner:
-        return build_captioner(self.code, self.inputs, settings or self.settings, self.vocabulary)
+    def build(self, settings: ModelSettings | None = None) -> Captioner:
+        return build_captioner(self.code, self.inputs, settings or self.settings.model, self.vocabulary)
 
-    def load(self, device: torch.device, settings: CaptionerSettings | None = None) -> tuple[Captioner, Statistics]:
+    def load(self, device: torch.device, settings: ModelSettings | None = None) -> tuple[Captioner, Statistics]:
         """The best epoch's model, ready to caption, and the statistics that standardise its inputs."""
         groups, _ = load_tensors(self.weights)
         model = self.build(settings)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from reelcache.cache_schema.examples import Example, coarseness_warnings, whole_items
 from reelcache.cache_schema.records import Annotation
@@ -20,8 +21,9 @@ from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
 from reelcache.runs.code import require_trusted
 from reelcache.runs.folder import FEATURE_WEIGHTS
+from reelcache.runs.settings import resolve_search
 from reelcache.train.data.corpus import usable_ids
-from reelcache.train.predict import choose_beam, predict
+from reelcache.train.predict import predict
 from reelcache.train.trained import TrainedRun
 from reelcache.workflows.caption_output import SUBTITLES, Cue, check_output, write_captions
 from reelcache.workflows.pieces import check_every, for_each_piece, pieces_of
@@ -49,6 +51,7 @@ def caption_files(
     every: float | None = None,
     out: str | os.PathLike[str] | None = None,
     beam: int | None = None,
+    settings: Mapping[str, Any] | None = None,
     category: str | None = None,
     weights: Mapping[str, str | os.PathLike[str]] | None = None,
     device: str = "auto",
@@ -60,7 +63,7 @@ def caption_files(
     ``every`` captions each piece of that many seconds, from one decode. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or
     ``.json`` file to write. ``weights`` locates the weights of features that were extracted from a local file; they
     must be the same ones. ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that
-    came with the run.
+    came with the run. ``settings`` and ``beam`` change the search, as in ``evaluate_run``.
     """
     check_every(every)
     sources = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
@@ -69,7 +72,8 @@ def caption_files(
         check_output(Path(out), sources, clips)
     timed = every is not None or Path(out or "").suffix.lower() in SUBTITLES
     trained = TrainedRun.open(run, trust_code=trust_code)
-    beam = choose_beam(trained, beam)
+    trained.require_code()
+    search = resolve_search(trained.search, settings, beam)
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
     annotated = [name for name, made in trained.provenances.items() if not (made.reader or made.derived_from)]
     if annotated and category is None:
@@ -89,7 +93,7 @@ def caption_files(
         for warning in coarseness_warnings([store[name] for name in trained.features], examples if every else ()):
             logger.warning("%s", warning)
         asked = examples if every else whole_items(example.item for example in examples)
-        found = predict(trained, store, asked, beam=beam, device=device) if examples else {}
+        found = predict(trained, store, asked, search=search, device=device) if examples else {}
     texts = {example: found[key] for example, key in zip(examples, asked, strict=True)}
     cues = [Cue(names[key.item], *key.span, text) for key, text in texts.items() if key.span]
     if every:
@@ -162,8 +166,8 @@ def _pieces(store: Store, clips: Mapping[str, Clip], every: float | None, failur
 
 
 def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:
-    for name in weights.keys() - run.provenances.keys():
-        raise UsageError("--weights: " + unknown("feature", name, run.provenances))
+    if strangers := weights.keys() - run.provenances.keys():
+        raise UsageError("--weights: " + unknown("feature", min(strangers), run.provenances))
     for made in run.provenances.values():
         if ":" in made.kind and made.kind.partition(":")[0] + ":" not in kinds():
             require_trusted(run, made.kind, trust_code=run.trust_code)

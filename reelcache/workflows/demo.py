@@ -23,8 +23,17 @@ logger = logging.getLogger(__name__)
 MAPS = "r18=timm:resnet18.a1_in1k,keyframes=2,output=maps,fit=whole"
 _CLIPS = 200
 # Small networks and high rates, to suit a vocabulary of twenty words and two cores.
-CONCEPT_SETTINGS = {"hidden": 64, "dropout": 0.1, "frames": 2, "attention_rate": 3e-3, "attention_epochs": 60}
-CONCEPT_SETTINGS |= {"localizer_width": 64, "localizer_rate": 3e-3, "localizer_epochs": 12}
+CONCEPT_SETTINGS = {
+    "mask_source": "attention",
+    "hidden": 64,
+    "dropout": 0.1,
+    "frames": 2,
+    "attention_rate": 3e-3,
+    "attention_epochs": 60,
+    "localizer_width": 64,
+    "localizer_rate": 3e-3,
+    "localizer_epochs": 12,
+}
 _CMG_SETTINGS = {"hidden": 128, "dropout": 0.2, "learning_rate": 5e-3, "batch_videos": 10, "epochs": 15}
 
 

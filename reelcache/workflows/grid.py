@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class
+from reelcache.runs.settings import setting_classes
 
 MAX_VARIANTS = 1000
 
@@ -34,7 +35,8 @@ def grid_of(table: dict[str, Any], what: str) -> Iterator[tuple[dict[str, str], 
         if not isinstance(settings, dict) or not isinstance(model := point.get("model", "lstm"), str):
             yield named, point
             continue
-        types = typing.get_type_hints(captioner_class(model).Settings)
+        parts = setting_classes(captioner_class(model).Settings)
+        types = {key: type for part in parts for key, type in typing.get_type_hints(part).items()}
         lists = {key: value for key, value in sorted(settings.items()) if isinstance(value, list)}
         varied = {key: values for key, values in lists.items() if key not in types or not _is_valid(values, types[key])}
         for more, inner in _combinations(varied, math.prod(map(len, axes.values())), what):
@@ -42,8 +44,8 @@ def grid_of(table: dict[str, Any], what: str) -> Iterator[tuple[dict[str, str], 
 
 
 def _combinations(axes: dict[str, list], times: int, what: str) -> Iterator[tuple[dict[str, str], dict[str, Any]]]:
-    for key in (key for key, values in axes.items() if not values):
-        raise UsageError(f"{what}: {key} is an empty list. Give one value or more.")
+    if empty := [key for key, values in axes.items() if not values]:
+        raise UsageError(f"{what}: {empty[0]} is an empty list. Give one value or more.")
     require_few(times * math.prod(map(len, axes.values())), what)
     for values in itertools.product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))

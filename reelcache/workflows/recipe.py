@@ -1,10 +1,9 @@
 """``run_recipe``: carries out the steps of a TOML file, from extraction to a table of scores."""
 
-import contextlib
 import json
 import logging
 import os
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,15 @@ from reelcache.errors import ReelcacheError
 from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.extract.extraction import ExtractionSummary, extract_features
+from reelcache.models.registry import captioner_class
 from reelcache.progress import Progress, silent
+from reelcache.runs.folder import DESCRIPTION, WEIGHTS, Run
 from reelcache.runs.results import split_digest
+from reelcache.runs.settings import resolve, resolve_search
 from reelcache.seals import digest, sealed, unsealed
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
-from reelcache.train.trained import TrainedRun
-from reelcache.workflows.recipe_file import Steps, folder_name, read_recipe
+from reelcache.workflows.recipe_file import Steps, Variant, folder_name, read_recipe
 from reelcache.workflows.training import train_captioner
 
 logger = logging.getLogger(__name__)
@@ -31,10 +32,14 @@ _SCORED = "scored.json"
 
 @dataclass
 class RecipeRow:
-    """One variant at one beam. ``scores`` has a fraction for each seed, and is empty for a split without references."""
+    """One variant at one beam, with its whole ``search`` in words.
+
+    ``scores`` has a fraction for each seed, and is empty for a split without references.
+    """
 
     variant: str
     beam: int
+    search: str
     items: int
     split_items: int
     scores: dict[str, list[float]] = field(default_factory=dict)
@@ -61,6 +66,7 @@ def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: 
         for seed in steps.seeds:
             run = _run_folder(steps, name, seed)
             logger.info("Variant %s, seed %d, in %s", name, seed, run)
+            _require_unchanged(steps, variant, run)
             train_captioner(
                 steps.store,
                 run,
@@ -71,8 +77,10 @@ def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: 
                 **common,
             )
             result.runs.append(run)
-            for beam, scored in _scores(steps, TrainedRun.read(run), device).items():
-                row = rows.setdefault(beam, RecipeRow(name, beam, scored["items"], scored["split_items"]))
+            trained = Run.read(run)
+            for beam, scored in _scores(steps, trained, device).items():
+                search = resolve_search(trained.search, None, beam).describe()
+                row = rows.setdefault(beam, RecipeRow(name, beam, search, scored["items"], scored["split_items"]))
                 for metric in METRIC_LABELS:
                     if metric in scored:
                         row.scores.setdefault(metric, []).append(scored[metric])
@@ -102,7 +110,7 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
             steps.store, labels.files, splits=labels.splits, id_map=labels.id_map, columns=labels.columns
         )
         counts = ", ".join(f"{split} {count}" for split, count in summary.splits_with_features.items())
-        logger.info("Items with captions and features: %s%s", counts, " (a seeded split)" * bool(summary.seeded))
+        logger.info("Items with captions and features: %s%s", counts, " (a seeded split)" if summary.seeded else "")
         for warning in summary.warnings:
             logger.warning("%s", warning)
     extract([], [str(spec) for spec in specs if spec.kind == "category"])
@@ -113,23 +121,60 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
     return done
 
 
-def _scores(steps: Steps, run: TrainedRun, device: str) -> dict[int, dict[str, Any]]:
-    """Each beam's scores, kept in the run until its weights, the store's content or the request changes."""
-    store, wanted, path = open_store(steps.store), steps.evaluate, run.folder / _SCORED
-    inputs = digest([repr(wanted), run.weights.digest, split_digest(store, run, canonical_split(wanted.split))])
-    kept: dict[str, Any] = {}
-    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
-        kept = unsealed(json.loads(path.read_bytes()))
+def _extracted_names(steps: Steps) -> list[str]:
+    names = [spec.name for spec in steps.extract.specs] if steps.extract else []
+    return names if steps.concepts is None else [*names, "concepts"]
+
+
+def _read_scored(folder: Path) -> dict[str, Any]:
+    """What the last ``run`` noted in a run's folder. It is only a cache, so a damaged file counts as none."""
+    try:
+        return unsealed(json.loads((folder / _SCORED).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _require_unchanged(steps: Steps, variant: Variant, folder: Path) -> None:
+    """Refuse a run that ``train`` would go on with, but that the recipe as it is now would not have given."""
+    if not (folder / WEIGHTS).exists() or not (folder / DESCRIPTION).exists():
+        return
+    run, fit = Run.read(folder), resolve(captioner_class(variant.model), variant.settings).fit
+    before = run.saved_settings
+    changed = {
+        # A cosine schedule is spread over all the epochs, so more of them change the early ones too.
+        "epochs": fit.epochs != before["epochs"] if fit.schedule == "cosine" else fit.epochs < len(run.history),
+        "patience": fit.patience < before["patience"],
+        "bfloat16": fit.bfloat16 != before["bfloat16"],
+    }
+    differences = [f"{key} was {before[key]}, now {getattr(fit, key)}" for key in changed if changed[key]]
+    # A variant that names no features reads all of the store's, and those outlast their line in the recipe.
+    dropped = set(_read_scored(folder).get("extracted", ())) - {*_extracted_names(steps), *variant.features}
+    differences += [
+        f"it reads {name}, which the recipe no longer extracts (`reelcache remove` takes it out of the store)"
+        for name in run.features
+        if name in dropped and steps.extract is not None and variant.init is None
+    ]
+    if differences:
+        raise ReelcacheError(
+            f"{folder} holds another run: {'; '.join(differences)}. Rename the variant, or delete its folders."
+        )
+
+
+def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
+    """Each beam's scores, kept in the run until its weights, its search, the store's content or the request changes."""
+    wanted, kept = steps.evaluate, _read_scored(run.folder)
+    data = split_digest(open_store(steps.store), run, canonical_split(wanted.split))
+    inputs = digest([asdict(wanted), asdict(run.search), run.weights.digest, data])
     if kept.get("inputs") != inputs:
-        kept = {"inputs": inputs, "beams": {}}
-        for number, beam in enumerate(wanted.beams or [run.settings.beam]):
+        kept = {"inputs": inputs, "extracted": _extracted_names(steps), "beams": {}}
+        for number, beam in enumerate(wanted.beams or [run.search.beam]):
             # The first beam's files lie in the run itself, where `report` and `compare` look.
             out = run.folder / f"beam{beam}" if number else run.folder
             asked: dict[str, Any] = {"store": steps.store, "split": wanted.split, "meteor": wanted.meteor}
             found = evaluate_run(run.folder, beam=beam, out=out, device=device, **asked)
             counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
             kept["beams"][str(beam)] = found.scores.to_json() if found.scores else counts
-        replace_json(path, sealed(kept))
+        replace_json(run.folder / _SCORED, sealed(kept))
     for warning in dict.fromkeys(warning for scored in kept["beams"].values() for warning in scored["warnings"]):
         logger.warning("%s", warning)
     return {int(beam): scored for beam, scored in kept["beams"].items()}

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.extract.registry import Spec, gather_specs
-from reelcache.models.settings.training import MAX_BEAM
+from reelcache.models.registry import captioner_class
+from reelcache.runs.settings import MAX_BEAM, resolve
 from reelcache.settings import build
-from reelcache.train.captioner import checked_settings
-from reelcache.train.concepts.settings import ConceptSettings
+from reelcache.train.concepts.settings import concept_settings
 from reelcache.workflows.grid import grid_of, require_few
 
 _MAX_NAME_BYTES = 230  # File systems take 255, and the seed follows.
@@ -53,7 +53,7 @@ class ConceptStep:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        build(ConceptSettings, self.settings, what="[concepts] settings")
+        concept_settings(self.settings, what="[concepts] settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ class Variant:
     def __post_init__(self) -> None:
         if "seed" in self.settings:
             raise ValueError("give the seeds at the top of the recipe, as in seeds = [0, 1, 2].")
-        checked_settings(self.model, self.settings)
+        resolve(captioner_class(self.model), self.settings)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ from reelcache.cache_schema.store import open_store
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.registry import build_captioner
 from reelcache.models.search import beam_search, roll_out
-from reelcache.models.settings.training import TrainSettings
 from reelcache.models.vocabulary import END, START, Vocabulary
+from reelcache.runs.settings import TrainSettings
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.roles import choose_inputs

@@ -12,8 +12,8 @@ from reelcache.models.cmg.concept_graph import ConceptEncoder, DynamicGraph, nea
 from reelcache.models.cmg.localizer import Localizer, multi_label_loss, region_vectors, shifted
 from reelcache.models.cmg.scene_graph import GraphAttention
 from reelcache.models.cmg.standardiser import Standardiser
-from reelcache.models.settings.graphs import GraphSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import GraphSettings
 from reelcache.train.concepts.attention import meta_loss
 from reelcache.train.concepts.settings import ConceptSettings
 
@@ -150,7 +150,9 @@ def test_batches_of_any_size_teach_the_moments_of_the_graph_vectors(size):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("heads", "width"), [(8, 8), (1, 256)])
-def test_graph_attention_equals_torch_geometric(heads, width):
+def test_graph_attention_equals_torch_geometric(heads, width, monkeypatch):
+    if not hasattr(torch.jit, "script"):  # torch_geometric compiles some classes on import, and none is used here.
+        monkeypatch.setattr(torch.jit, "script", lambda code: code, raising=False)
     from torch_geometric.nn import GATConv
 
     ours, theirs = GraphAttention(5, heads, width, dropout=0), GATConv(5, width, heads=heads)

@@ -104,9 +104,10 @@ def test_one_file_adds_a_built_in_captioner(toy_store, tmp_path, monkeypatch):
     assert train_captioner(toy_store, tmp_path / "run", model="twin", settings=SMALL | {"epochs": 1}).epochs == 1
 
 
-def test_another_captioners_key_is_checked_and_passed_over(toy_store, tmp_path, caplog):
+def test_another_captioners_key_is_refused(toy_store, tmp_path):
     with pytest.raises(UsageError, match="neighbours=0 must be"):
-        train_captioner(toy_store, tmp_path, settings={"neighbours": 0})
-    train_captioner(toy_store, tmp_path, settings=SMALL | {"epochs": 1, "neighbours": 5})
-    assert "lstm has no use for neighbours" in caplog.text
+        train_captioner(toy_store, tmp_path, model="cmg", settings={"neighbours": 0})
+    with pytest.raises(UsageError, match="neighbours is a setting of cmg's graphs"):
+        train_captioner(toy_store, tmp_path, settings={"neighbours": 5})
+    train_captioner(toy_store, tmp_path, settings=SMALL | {"epochs": 1})
     assert "neighbours" not in json.loads((tmp_path / "run.json").read_text())["settings"]

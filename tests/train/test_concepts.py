@@ -16,7 +16,7 @@ from reelcache.train.concepts.stages import train_concepts
 from reelcache.workflows.training import train_captioner
 
 SETTINGS = {"hidden": 32, "dropout": 0, "attention_rate": 0.01, "attention_epochs": 20, "frames": 2}
-SETTINGS |= {"localizer_width": 16, "localizer_rate": 0.01, "localizer_epochs": 20}
+SETTINGS |= {"mask_source": "attention", "localizer_width": 16, "localizer_rate": 0.01, "localizer_epochs": 20}
 needs_spacy = pytest.mark.skipif(
     not importlib.util.find_spec("en_core_web_sm"), reason="spaCy's model is not installed"
 )

@@ -72,6 +72,7 @@ def test_so_do_the_concept_stages_and_their_localizer_runs_on_the_gpu(tmp_path, 
     store, classes = make_toy_store(tmp_path / "store", items=30), tmp_path / "classes.txt"
     classes.write_text("\n".join(ANIMALS))
     settings = {"hidden": 16, "attention_epochs": 2, "localizer_epochs": 2, "localizer_width": 8, "coverage": 0.1}
+    settings["mask_source"] = "attention"
     runs = replayed_and_eager(lambda out: train_concepts(store, out, classes=classes, settings=settings, device="cuda"))
     assert [weights_gap(*(run / stage for run in runs)) for stage in ("attention", "localizer")] == [0, 0]
     with pretend_gpu():

@@ -1,6 +1,5 @@
 """The transformer, language models and ensembles: against plain computations, and through every command."""
 
-import dataclasses
 import shutil
 from collections import Counter
 from itertools import chain, product
@@ -14,13 +13,15 @@ from toy_store import SMALL, animal_of, make_toy_store
 from reelcache import ReelcacheError, ensemble_runs, evaluate_run, open_store, train_captioner, write_report
 from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation
-from reelcache.eval.consensus import Consensus
+from reelcache.eval.consensus import agreements
 from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.decoders.transformer import DecoderLayer
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.registry import captioner_class
 from reelcache.models.search import beam_search, draw_captions, forbid_specials
+from reelcache.ngrams import DocumentFrequencies
+from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import training_corpora
 from reelcache.train.data.videos import VideoTable
@@ -49,7 +50,7 @@ def loaded(folder, device="cpu"):
     run, device = TrainedRun.read(folder), torch.device(device)
     store, (model, statistics) = run.open_store(None), run.load(device)
     corpus = training_corpora(store, run.features)[0]
-    table, rows = VideoTable(store, run.inputs, corpus.examples, run.settings, device), np.arange(len(corpus.ids))
+    table, rows = VideoTable(store, run.inputs, corpus.examples, run.settings.model, device), np.arange(len(corpus.ids))
     table.standardise(statistics)
     return run, model, next(table.batches([rows])), CaptionTable(corpus, run.vocabulary, 8), rows
 
@@ -164,10 +165,10 @@ def test_what_is_no_plain_causal_language_model_is_refused(toy_store, tmp_path):
             train_captioner(toy_store, tmp_path / "run", model=name, device="cpu")
 
 
-def test_a_users_own_module_called_lm_keeps_its_meaning(tmp_path, monkeypatch):
+def test_lm_means_a_language_model_even_beside_a_module_of_that_name(tmp_path, monkeypatch):
     (tmp_path / "lm.py").write_text("import reelcache\nclass Mine(reelcache.Captioner): pass\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert captioner_class("lm:Mine").__name__ == "Mine"
+    assert captioner_class("lm:Mine").__name__ == "Language"
 
 
 @pytest.fixture(scope="module")
@@ -225,7 +226,8 @@ def test_agreement_is_the_scorers_cider():
     documents[0].append(documents[0][1])
     captions = [*chain.from_iterable(documents), ["new"], list("aaaabbaaaa")]
     expected = References(dict(enumerate(documents))).score_pairs([0] * len(captions), captions).per_item["CIDEr"]
-    np.testing.assert_allclose(Consensus.count(documents).agreements(captions, documents[0]), expected, atol=1e-12)
+    found = agreements(captions, documents[0], DocumentFrequencies.of_documents(documents))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("temperature", "floor"), [(1, 0), (0.5, 0), (1, 0.25), (1, 1)])
@@ -262,7 +264,8 @@ def test_a_caption_chosen_by_consensus_does_not_depend_on_the_other_items(toy_st
     settings = SMALL | {"epochs": 2, "candidates": 6}
     run = TrainedRun.read(train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu").run)
     store, ids = open_store(toy_store), whole_items(f"v{number}" for number in range(6))
-    together = predict(run, store, ids, beam=1, device=device)
-    assert predict(run, store, ids[4:], beam=1, device=device) == {key: together[key] for key in ids[4:]}
-    run.settings = dataclasses.replace(run.settings, candidates=0)
-    assert predict(run, store, ids, beam=1, device=device) != together
+    together = predict(run, store, ids, search=SearchSettings(beam=1, candidates=6), device=device)
+    assert predict(run, store, ids[4:], search=SearchSettings(beam=1, candidates=6), device=device) == {
+        key: together[key] for key in ids[4:]
+    }
+    assert predict(run, store, ids, search=SearchSettings(beam=1), device=device) != together

@@ -1,6 +1,6 @@
 import numpy as np
 
-from reelcache.models.settings.graphs import GraphSettings
+from reelcache.runs.settings import GraphSettings
 from reelcache.train.data.graphs import graph_structure
 
 LEFT, NEAR_LEFT, RIGHT = [0, 0, 0.4, 1], [0.05, 0, 0.45, 1], [0.6, 0, 1, 1]

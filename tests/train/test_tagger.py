@@ -8,7 +8,7 @@ import torch
 from pretend_gpu import pretend_gpu
 from toy_store import ANIMALS, make_map_store, make_toy_store
 
-from reelcache import extract_features, open_store, train_concepts
+from reelcache import ReelcacheError, extract_features, open_store, train_concepts
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 from reelcache.train.concepts.tagging import mean_average_precision
@@ -86,7 +86,11 @@ def test_a_folder_keeps_its_source_of_masks_and_redoes_only_what_changed(tmp_pat
     assert learn(store, tagger_epochs=2) == {"tagger", "pseudo", "localizer"}
     assert learn(store, tagger_epochs=2) == set()
     assert learn(store, tagger_epochs=2, mask_threshold=200) == {"pseudo", "localizer"}
-    assert learn(store, "paper", attention_epochs=1, hidden=8) == {"attention", "pseudo", "localizer"}
+    assert learn(store, "paper", mask_source="attention", attention_epochs=1, hidden=8) == {
+        "attention",
+        "pseudo",
+        "localizer",
+    }
     description = json.loads((tmp_path / "paper" / "localizer.json").read_text())
     assert description["format"] == 1 and "tagger" not in description
 
@@ -96,8 +100,23 @@ def test_a_folder_keeps_its_source_of_masks_and_redoes_only_what_changed(tmp_pat
     def stop(task, *_):
         raise Begun(task)
 
-    with pytest.raises(Begun, match="attention epoch 1"):
+    with pytest.raises(ReelcacheError, match="was trained with mask_source=attention"):
         train_concepts(store, tmp_path / "paper", device="cpu", progress=stop)
+    with pytest.raises(Begun, match="attention epoch 1"):
+        train_concepts(store, tmp_path / "paper", settings={"mask_source": "attention"}, device="cpu", progress=stop)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"hidden": 8}, "no use for hidden.*mask_source=attention"),
+        ({"mask_source": "attention", "folds": 2}, "no use for folds.*mask_source=activations"),
+    ],
+)
+def test_a_setting_of_the_other_source_of_masks_is_refused(toy_store, tmp_path, learn, settings, message):
+    with pytest.raises(ReelcacheError, match=message):
+        learn(toy_store, **settings)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="only the pretend GPU has a CPU's random numbers")

@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import timm
 from clips import tone, write_clip
-from commands import reelcache_command
+from commands import reelcache_command, reelcache_in_process
 from toy_store import SMALL
 
 import reelcache
@@ -29,7 +29,13 @@ def folder(tmp_path_factory):
     store, maps = folder / "store", f"maps=timm:test_resnet,keyframes=2,output=maps,weights={folder}/mine.safetensors"
     reelcache.extract_features(folder / "videos", store, [maps, "mfcc"])
     reelcache.annotate(store, [folder / "captions.csv"])
-    brief = {"hidden": 16, "attention_epochs": 1, "localizer_epochs": 1, "localizer_width": 8}
+    brief = {
+        "mask_source": "attention",
+        "hidden": 16,
+        "attention_epochs": 1,
+        "localizer_epochs": 1,
+        "localizer_width": 8,
+    }
     reelcache.train_concepts(store, folder / "concepts", classes=folder / "classes.txt", settings=brief)
     reelcache.extract_features([], store, "concepts,threshold=0.01", weights={"concepts": folder / "concepts"})
     settings = SMALL | {"epochs": 8, "frame_graph": False, "video_graph": False}
@@ -49,6 +55,12 @@ def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails
     assert "failed: broken.mp4" in done.stderr
 
 
+def test_a_run_without_its_store_captions_by_consensus(folder):
+    options = {"weights": {"maps": folder / "mine.safetensors"}, "settings": {"candidates": 16}}
+    found = reelcache.caption_files(folder / "run", folder / "videos/11.mp4", **options)
+    assert list(found.captions.values()) == ["a bird calls"]
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [(None, "Say where they are with --weights maps=PATH"), ("other.safetensors", "fingerprint|the same weights")],
@@ -62,15 +74,15 @@ def test_other_weights_than_the_runs_are_refused(folder, weights, message):
 def test_real_msvd_clips_go_through_the_main_job(real_data, tmp_path, format):
     msvd, store, run = real_data / "msvd", tmp_path / "store", tmp_path / "run"
     feature = "r18=timm:resnet18.a1_in1k,frames=2"
-    reelcache_command("extract", msvd / "videos", "--store", store, "--feature", feature, "--format", format)
-    reelcache_command("annotate", store, *msvd.glob("sents_*"), "--id-map", msvd / "youtube_mapping.txt")
-    reelcache_command("train", store, "--model", "lstm", "--out", run, "--epochs", 5)
-    scores = json.loads(reelcache_command("evaluate", run, "--json", "--no-meteor").stdout)
+    reelcache_in_process("extract", msvd / "videos", "--store", store, "--feature", feature, "--format", format)
+    reelcache_in_process("annotate", store, *msvd.glob("sents_*"), "--id-map", msvd / "youtube_mapping.txt")
+    reelcache_in_process("train", store, "--model", "lstm", "--out", run, "--epochs", 5)
+    scores = json.loads(reelcache_in_process("evaluate", run, "--json", "--no-meteor").stdout)
     assert 0 < scores["items"] < scores["split_items"] == 670
     assert scores["Bleu_1"] > 0.3
     first = json.loads((run / "predictions-test.json").read_text())[0]
     clip = msvd / "videos" / f"{first['image_id']}.avi"
-    assert json.loads(reelcache_command("caption", run, clip, "--json").stdout) == {str(clip): first["caption"]}
+    assert json.loads(reelcache_in_process("caption", run, clip, "--json").stdout) == {str(clip): first["caption"]}
 
 
 def test_features_that_stand_for_a_whole_video_are_named_when_it_is_cut_into_pieces(folder, caplog):

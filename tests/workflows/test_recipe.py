@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import statistics
 import subprocess
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from commands import reelcache_command
+from commands import reelcache_in_process
 from toy_store import ANIMALS, make_toy_store
 
 from reelcache import Captioner, ReelcacheError, TrainSettings, annotate, open_store, run_recipe
 from reelcache.workflows.recipe_file import read_recipe
+from reelcache.workflows.shapes import render_clips
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 RECIPE = """
@@ -46,7 +48,7 @@ def recipe(tmp_path, monkeypatch):
     return tmp_path / "recipe.toml"
 
 
-def test_variants_and_seeds_give_a_table_and_only_what_changed_is_redone(recipe):
+def test_variants_and_seeds_give_a_table_and_only_what_changed_is_redone(recipe, caplog):
     make_toy_store("store")
     rows = run_recipe(recipe, device="cpu").rows
     assert [(row.variant, row.beam) for row in rows] == [(v, b) for v in ("BL", "All, tuned", "RL") for b in (1, 2)]
@@ -57,15 +59,65 @@ def test_variants_and_seeds_give_a_table_and_only_what_changed_is_redone(recipe)
 
     predictions = Path("runs/bl-seed0/predictions-test.json")
     written = predictions.stat().st_mtime_ns
-    done = reelcache_command("run", recipe, "--device", "cpu")
-    assert "epoch 1:" not in done.stderr
+    with caplog.at_level(logging.INFO):
+        done = reelcache_in_process("run", recipe, "--device", "cpu")
+    assert "is finished after epoch" in caplog.text and "epoch 1:" not in caplog.text
     assert predictions.stat().st_mtime_ns == written
     cider = f"{100 * statistics.mean(saved):.1f} ± {100 * statistics.stdev(saved):.1f}"
-    assert re.search(rf"^BL +1 .* {cider} +8 of 8$", done.stdout, re.MULTILINE)
+    assert re.search(rf"^BL +beam 1 .* {cider} +8 of 8$", done.stdout, re.MULTILINE)
 
     Path("fixed.csv").write_text("id,caption,split\nv4,nothing of the kind,test\n")
     annotate("store", ["fixed.csv"])
     assert run_recipe(recipe, device="cpu").rows[0].scores["CIDEr"] != saved
+
+
+ONE_RUN = """
+store = "store"
+out = "runs"
+[train]
+model = "cmg"
+features = ["look"]
+settings = { graph_dropout = 0.5, hidden = 8, epochs = 2, patience = 4, concepts = "off", frame_graph = false }
+[evaluate]
+meteor = false
+"""
+
+
+def test_a_changed_recipe_never_reports_the_old_runs_score(recipe):
+    def run(old="", new=""):
+        recipe.write_text(ONE_RUN.replace(old, new))
+        return run_recipe(recipe, device="cpu")
+
+    make_toy_store("store", items=10)
+    (folder,) = run().runs
+    for old, new, message in [
+        ("graph_dropout = 0.5, ", "", "graph_dropout was 0.5, now 0.0"),
+        ("epochs = 2", "epochs = 1", "epochs was 2, now 1"),
+        ("patience = 4", "patience = 1", "patience was 4, now 1"),
+        ("hidden", "bfloat16 = true, hidden", "bfloat16 was False, now True"),
+    ]:
+        with pytest.raises(ReelcacheError, match=f"holds another run: {message}"):
+            run(old, new)
+    metrics = (folder / "metrics.jsonl").read_text()
+    (row,) = run("hidden", "candidates = 4, hidden").rows
+    assert row.search == "consensus of 4" and (folder / "metrics.jsonl").read_text() == metrics
+    assert row.scores["CIDEr"] == [json.loads((folder / "scores-test@beam5-candidates4.json").read_text())["CIDEr"]]
+    run("epochs = 2", "epochs = 3")
+    assert len((folder / "metrics.jsonl").read_text().splitlines()) == 3
+
+
+def test_a_feature_that_leaves_a_recipe_does_not_stay_in_its_scores(recipe):
+    render_clips(recipe.parent, 10)
+    text = """store = "store"\nout = "runs"
+    [extract]\nsources = ["videos"]\nfeatures = ["mfcc", "again=mfcc"]
+    [annotate]\nfiles = ["captions.csv"]
+    [train]\nsettings = { hidden = 8, epochs = 1 }
+    [evaluate]\nsplit = "all"\nmeteor = false"""
+    recipe.write_text(text)
+    run_recipe(recipe, device="cpu")
+    recipe.write_text(text.replace(', "again=mfcc"', ""))
+    with pytest.raises(ReelcacheError, match="it reads again, which the recipe no longer extracts"):
+        run_recipe(recipe, device="cpu")
 
 
 def test_a_recipe_reads_the_same_as_windows_saves_it(recipe):

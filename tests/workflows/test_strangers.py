@@ -53,7 +53,7 @@ def rewrite(run, change):
 def test_a_module_inside_a_run_is_not_imported(toy_store, monkeypatch, role, within, module):
     run = train(toy_store).absolute()
     (run / "helper.py").write_text(MODEL)
-    where = (lambda saved: saved) if role == "model" else (lambda saved: saved["recipes"]["look"])
+    where = (lambda saved: saved) if role == "model" else (lambda saved: saved["provenances"]["look"])
     rewrite(run, lambda saved: where(saved).update({"model" if role == "model" else "kind": f"{module}:Encoder"}))
     monkeypatch.chdir(within)
     with pytest.raises(ReelcacheError, match="--trust-code"):
@@ -77,9 +77,9 @@ def test_working_inside_a_run_does_not_put_it_on_the_import_path(toy_store, monk
         (lambda saved: saved.update(model="subprocess:Popen"), "cannot be a model or an extractor"),
         (lambda saved: saved.update(model="pip.__main__:X"), "cannot be a model or an extractor"),
         (lambda saved: saved.update(model="numpy:ndarray"), r"must be a torch\.nn\.Module"),
-        (lambda saved: saved["recipes"]["look"].update(kind="h5py:File"), "is not an extractor"),
-        (lambda saved: saved["recipes"]["look"]["settings"].update(weights="w.pt"), "names a file of weights"),
-        (lambda saved: saved["recipes"].update({"../x": saved["recipes"]["look"]}), "cannot name a feature"),
+        (lambda saved: saved["provenances"]["look"].update(kind="h5py:File"), "is not an extractor"),
+        (lambda saved: saved["provenances"]["look"]["settings"].update(weights="w.pt"), "names a file of weights"),
+        (lambda saved: saved["provenances"].update({"../x": saved["provenances"]["look"]}), "cannot name a feature"),
         (lambda saved: saved["files"].update({"../x": "0"}), "cannot name a feature or a file"),
     ],
 )

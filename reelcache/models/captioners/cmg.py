@@ -11,9 +11,8 @@ from reelcache.models.cmg.scene_graph import GRAPH_WIDTH, FrameGraphEncoder, Vid
 from reelcache.models.cmg.standardiser import Standardiser
 from reelcache.models.decoders.lstm import Encoded, LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings.graphs import GraphSettings
-from reelcache.models.settings.training import TrainSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import GraphSettings
 
 _STANDARDISED_SCALE = 0.5
 # Left as it is, a graph's vector is much the same for every video, and at full scale that swamps the gates.
@@ -21,11 +20,13 @@ _RAW_SCALE = 0.2
 
 
 class Cmg(LstmCaptioner):
-    def __init__(self, inputs: Sequence[ModelInput], settings: TrainSettings, words: int) -> None:
+    Settings = GraphSettings
+
+    def __init__(self, inputs: Sequence[ModelInput], settings: GraphSettings, words: int) -> None:
         super().__init__(CmgEncoder(inputs, settings), settings, words)
 
     @classmethod
-    def inputs_wanted(cls, settings: TrainSettings) -> dict[str, Wanted]:
+    def inputs_wanted(cls, settings: GraphSettings) -> dict[str, Wanted]:
         return {"context": "all", **{role: "one" if on else "unused" for role, on in settings.graph_roles().items()}}
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from reelcache.models.decoders.lstm import LstmCaptioner
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 
 
 class Lstm(LstmCaptioner):
-    Settings = CaptionerSettings
+    Settings = ModelSettings
 
-    def __init__(self, inputs: Sequence[ModelInput], settings: CaptionerSettings, words: int) -> None:
+    def __init__(self, inputs: Sequence[ModelInput], settings: ModelSettings, words: int) -> None:
         super().__init__(ContextEncoder(inputs, settings), settings, words)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,25 +11,24 @@ from torch.nn import functional
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos, select_rows
 from reelcache.models.decoders.transformer import DecoderLayer
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 from reelcache.settings import require_within
 
 
 class Transformer(Captioner):
     capturable = True
+    default_settings: ClassVar = {"schedule": "cosine", "epochs": 12}
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(CaptionerSettings):
+    class Settings(ModelSettings):
         layers: int = 2
         attention: bool = True
         hidden: int = 256
         dropout: float = 0.4
-        schedule: Literal["constant", "cosine"] = "cosine"
-        epochs: int = 12
 
         def __post_init__(self) -> None:
-            CaptionerSettings.__post_init__(self)
+            super().__post_init__()
             require_within(self, 1, 48, "layers")
 
     def __init__(self, inputs: Sequence[ModelInput], settings: Settings, words: int) -> None:

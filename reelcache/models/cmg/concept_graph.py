@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcache.models.cmg.scene_graph import GRAPH_WIDTH
-from reelcache.models.settings.graphs import GraphSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import GraphSettings
 
 _READING_STEPS = 3
 

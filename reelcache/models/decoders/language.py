@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 import xxhash
@@ -15,8 +15,8 @@ from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos
 from reelcache.models.decoders.pretrained import Pieces, load_language_model
 from reelcache.models.encoders import ContextEncoder
-from reelcache.models.settings.training import CaptionerSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 from reelcache.settings import require_within
 
 _LENGTH_GROUPS = 3
@@ -28,7 +28,7 @@ def language_captioner(name: str) -> type[Captioner]:
 
 
 class _Adapter(nn.Module):
-    """A low-rank addition to a frozen linear layer (Hu et al. 2021), which begins as zero."""
+    """LoRA (Hu et al. 2021): a low-rank addition to a frozen linear layer, which begins as zero."""
 
     def __init__(self, layer: Any, rank: int) -> None:
         super().__init__()
@@ -41,18 +41,17 @@ class _Adapter(nn.Module):
 class _Language(Captioner):
     name: ClassVar[str]
     digest: Tensor
+    # A repeated phrase is so likely that a length penalty would reward it.
+    default_settings: ClassVar = {"schedule": "cosine", "epochs": 5, "length_penalty": 0.0}
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(CaptionerSettings):
+    class Settings(ModelSettings):
         prefix: int = 4
         adapter_rank: int = 8
         dropout: float = 0.3
-        schedule: Literal["constant", "cosine"] = "cosine"
-        epochs: int = 5
-        length_penalty: float = 0.0  # A repeated phrase is so likely that it would raise a caption's mean.
 
         def __post_init__(self) -> None:
-            CaptionerSettings.__post_init__(self)
+            super().__post_init__()
             require_within(self, 1, 100, "prefix")
             require_within(self, 0, 256, "adapter_rank")
             if self.attention:
@@ -124,7 +123,7 @@ class _Language(Captioner):
         return self._logits(torch.cat(states).transpose(0, 1).flatten(0, 1).index_select(0, captions.positions))
 
     def _logits(self, states: Tensor) -> Tensor:
-        """Some models have spare rows."""
+        """The logits of the tokenizer's tokens. Some models pad their output layer with further rows."""
         head = self.frozen.get_output_embeddings()
         if not torch.is_autocast_enabled("cpu"):
             return head(states)[:, : self.words]

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos
 from reelcache.models.decoders.transformer import split_heads
-from reelcache.models.settings.shape import ModelSettings
+from reelcache.runs.settings import ModelSettings
 
 # At full strength the video's vector saturates the gates early on. Beside hints, little of it is needed.
 _VIDEO_BESIDE_HINTS = 0.04

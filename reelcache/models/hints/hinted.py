@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from reelcache.models.captioner import Captioner, Captions, Context, State, Videos, prefixed, unprefixed
 from reelcache.models.hints.retrieval import Retrieval
 from reelcache.models.hints.word_prior import LR_MULTIPLIER, WordPrior
-from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 
 _SHIFT, _FOUND = "hints/shift", "hints/found/"
 _CORRECTION_WIDTH, _CORRECTION_LR_MULTIPLIER = 32, 3

@@ -46,7 +46,7 @@ class WordPrior(Tables):
         self.fill(tokens=tokens, traits=traits, directions=directions, offsets=-directions @ mean)
 
     def forward(self, video: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The shift of each token's logit, (B, V), and the hint features (B, V, NUM_FEATURES) that the correction reads."""
+        """The shift of each token's logit, (B, V), and the hint features (B, V, NUM_FEATURES) for its correction."""
         match = functional.linear(video["vector"], self.directions, self.offsets).float()
         features = torch.cat([match[..., None], self.traits.expand(len(match), -1, -1)], dim=2)
         features = features * video["present"][:, None, None]

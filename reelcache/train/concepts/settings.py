@@ -1,9 +1,19 @@
 """The settings of ``reelcache concepts``. ``docs/cmg.md`` describes each one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from reelcache.settings import require_within
+from reelcache.errors import UsageError
+from reelcache.settings import build, require_within
+
+_KEYS_OF_MASK_SOURCE = {
+    "activations": {"tagger_epochs", "tagger_rate", "folds", "mask_shift"},
+    "attention": {
+        *("attention_epochs", "attention_patience", "attention_batch", "attention_rate", "hidden", "dropout"),
+        *("frames", "grid", "margin", "alignment", "coverage"),
+    },
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +63,15 @@ class ConceptSettings:
         require_within(self, 0, 255, "mask_threshold", "margin", "alignment", "coverage", "positive_weight")
         if self.localizer_width % 4:
             raise ValueError(f"localizer_width={self.localizer_width} must be a multiple of 4.")
+
+
+def concept_settings(given: Mapping[str, Any], *, what: str) -> ConceptSettings:
+    """The checked settings. A key that the chosen source of masks would not use is an error."""
+    settings = build(ConceptSettings, given, what=what)
+    for source, keys in _KEYS_OF_MASK_SOURCE.items():
+        if source != settings.mask_source and (unused := sorted(keys & given.keys())):
+            raise UsageError(
+                f"{what}: mask_source={settings.mask_source} has no use for {', '.join(unused)}. "
+                f"Leave that out, or set mask_source={source}."
+            )
+    return settings

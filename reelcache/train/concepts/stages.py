@@ -25,15 +25,14 @@ from reelcache.models.cmg.concept_attention import ConceptAttention
 from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, TAGGER_PREFIX, WEIGHTS
 from reelcache.models.cmg.tagger import Tagger
-from reelcache.models.settings.training import FitSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.progress import Progress, silent
-from reelcache.settings import build
+from reelcache.runs.settings import FitSettings
 from reelcache.train.concepts import classes as concept_classes
 from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.localizer import localizer_task
-from reelcache.train.concepts.settings import ConceptSettings
+from reelcache.train.concepts.settings import ConceptSettings, concept_settings
 from reelcache.train.concepts.tagging import Examples, activation_masks, new_tagger, tagger_task
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus, training_corpora
@@ -106,13 +105,13 @@ def train_concepts(
 
 
 def _settings(given: Mapping[str, Any], folder: Path) -> ConceptSettings:
-    """A setting of the attention LSTM asks for it, and so does a folder that has no other source of masks."""
-    asked = sorted(given.keys() & {*_ATTENTION_SETTINGS, "attention_epochs", "attention_patience"} - {"seed"})
-    begun = (folder / "attention").is_dir() and not (folder / "tagger").is_dir()
-    chosen = build(ConceptSettings, {"mask_source": "attention", **given} if asked or begun else given, what="--set")
-    others = sorted(given.keys() & {*_TAGGER_SETTINGS, "mask_shift"} - {"seed"})
-    if unused := asked if chosen.mask_source == "activations" else others:
-        logger.warning("mask_source=%s has no use for %s", chosen.mask_source, ", ".join(unused))
+    """Only ``mask_source`` changes the source of masks, so a folder that has used the other one must be told."""
+    chosen = concept_settings(given, what="--set")
+    if "mask_source" not in given and (folder / "attention").is_dir() and not (folder / "tagger").is_dir():
+        raise ReelcacheError(
+            f"{folder} was trained with mask_source=attention. Set that to go on with it, or set "
+            "mask_source=activations to replace its localizer."
+        )
     return chosen
 
 
@@ -179,8 +178,8 @@ class _Stages:
             shutil.rmtree(folder)
         folder.mkdir(exist_ok=True)
         replace_json(folder / _INPUTS, inputs)
-        common = self._chosen(("seed", "cuda_graphs"))
-        return Fit(task, FitSettings(clip_norm=5.0, **common, **settings), folder, self._progress).run()
+        common: dict[str, Any] = {"clip_norm": 5.0, "average_epochs": 0} | self._chosen(("seed", "cuda_graphs"))
+        return Fit(task, FitSettings(**common | settings), folder, self._progress).run()
 
     def tagger(self) -> tuple[Tagger, Feature, Metrics]:
         settings, classes = self._settings, self._classes

@@ -7,8 +7,8 @@ import numpy as np
 
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
-from reelcache.models.settings.graphs import GraphSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import GraphSettings
 from reelcache.train.data.padding import Arrays, padded
 
 

@@ -8,8 +8,8 @@ from reelcache.cache_schema.store import Store
 from reelcache.cache_schema.word_vectors import has_text_side
 from reelcache.errors import ReelcacheError
 from reelcache.models.registry import captioner_class
-from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 
 _HOW_TO_GET = {
     "vectors": "Extract one, such as --feature timm:resnet50.a1_in1k,frames=6.",
@@ -102,4 +102,5 @@ def _context(feature: Feature, settings: ModelSettings) -> ModelInput:
     )
     width = _row_shape(feature, "pooled")[0] if "pooled" in feature.fields else shape[0]
     joint = settings.word_prior and has_text_side(feature.provenance)
-    return ModelInput(name=feature.name, role="context", width=width, attention_width=shape[0] * attend, joint=joint)
+    attention_width = shape[0] if attend else 0
+    return ModelInput(name=feature.name, role="context", width=width, attention_width=attention_width, joint=joint)

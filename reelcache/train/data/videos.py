@@ -10,8 +10,8 @@ from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
-from reelcache.models.settings.shape import ModelSettings
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import ModelSettings
 from reelcache.train.data.graphs import load_concepts, load_graphs
 from reelcache.train.data.maps import MapTable, evenly, to_device
 from reelcache.train.data.padding import Arrays, padded

@@ -18,9 +18,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from reelcache.atomic import replace_file
 from reelcache.devices import float32_as
 from reelcache.errors import ReelcacheError, import_extra
-from reelcache.models.settings.training import FitSettings
 from reelcache.progress import Progress
 from reelcache.runs.folder import CHECKPOINT, METRICS
+from reelcache.runs.settings import FitSettings
 from reelcache.seals import digest
 from reelcache.train.loop.checkpoint import load_tensors, save_tensors
 from reelcache.train.loop.stepper import Batch, Objective, Stepper
@@ -214,7 +214,7 @@ class Fit:
 
     def _restore(self) -> None:
         groups, record = load_tensors(self._folder / CHECKPOINT)
-        self.history = record["history"] if isinstance(record, dict) else record  # Format 1 has the history alone.
+        self.history = record["history"]
         self._task.model.load_state_dict(groups["model"])
         self._best = groups["best"]
         for index, value in enumerate(self._average):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from reelcache.devices import cpu_has_bfloat16
-from reelcache.models.settings.training import FitSettings
+from reelcache.runs.settings import FitSettings
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.search import forbid_specials, mask_through_first_end, roll_out
-from reelcache.models.settings.training import CaptionerSettings
+from reelcache.runs.settings import ObjectiveSettings
 from reelcache.train.objectives.reward import CiderReward
 
 
@@ -22,7 +22,7 @@ def cross_entropy(model: Captioner, batch: dict[str, Any], *, label_smoothing: f
 
 
 def self_critical(
-    model: Captioner, batch: dict[str, Any], *, reward: CiderReward, settings: CaptionerSettings, max_tokens: int
+    model: Captioner, batch: dict[str, Any], *, reward: CiderReward, settings: ObjectiveSettings, max_tokens: int
 ) -> tuple[Tensor, Tensor]:
     """REINFORCE with a baseline (Rennie et al. 2017), and the mean reward of the samples.
 

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from reelcache.eval.cider import CIDER_SCALE, CIDER_SIGMA
 from reelcache.models.search import mask_through_first_end
-from reelcache.ngrams import KEY_BASE, ORDERS
 from reelcache.models.vocabulary import Vocabulary
+from reelcache.ngrams import KEY_BASE, ORDERS
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 

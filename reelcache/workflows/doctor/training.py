@@ -9,9 +9,9 @@ import torch
 from reelcache.cache_schema.examples import whole_items
 from reelcache.devices import choose_device
 from reelcache.models.registry import build_captioner
-from reelcache.models.settings.training import TrainSettings
 from reelcache.models.vocabulary import Vocabulary
 from reelcache.runs.folder import ModelInput
+from reelcache.runs.settings import TrainSettings
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.loop.fit import training_on

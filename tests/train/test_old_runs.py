@@ -1,0 +1,98 @@
+"""The runs that version 0.2 wrote open whole, give the same captions, and resume.
+
+That release's own code made the archive, and noted its results in ``expected.json``. Never make it again.
+"""
+
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from toy_store import animal_of
+
+import reelcache
+from reelcache.runs.folder import RUN_FORMAT, Run
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+ARCHIVE = FIXTURES / "runs-0.2.zip"
+EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_bytes())
+
+
+@pytest.fixture(autouse=True)
+def unpacked(tmp_path, monkeypatch):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def evaluate(run, **options):
+    return reelcache.evaluate_run(run, meteor=False, device="cpu", **options)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_run_gives_the_same_captions_and_its_saved_results_are_current(name):
+    if name == "lm":
+        pytest.importorskip("transformers")
+    assert "Scores on test" in reelcache.write_report([name], "page.html").read_text()
+    found = evaluate(name, split="all", trust_code=name == "own")
+    assert found.captions == EXPECTED[name]["captions"]
+    assert found.scores.corpus == pytest.approx(EXPECTED[name]["scores"])
+
+
+@pytest.mark.parametrize("name", ["lstm", "consensus", "lm"])
+def test_a_run_resumes_into_the_present_format(name):
+    if name == "lm":
+        pytest.importorskip("transformers")
+    call = EXPECTED[name]["call"]
+    longer = call["settings"] | {"epochs": call["settings"]["epochs"] + 2}
+    reelcache.train_captioner("store.h5", name, device="cpu", **call | {"settings": longer})
+    run = Run.read(name)
+    assert run.format == RUN_FORMAT and len(run.history) == longer["epochs"]
+    assert run.history[-1]["loss"] == pytest.approx(EXPECTED[name]["loss_after_two_more_epochs"], rel=1e-3)
+
+
+def test_old_results_are_labelled_by_their_search_and_are_not_replaced_by_another():
+    page = reelcache.write_report(["lstm", "consensus"], "page.html").read_text()
+    assert ">beam 3<" in page and ">consensus of 12<" in page
+    assert evaluate("lstm").predictions.name == "predictions-test@beam2.json"
+    assert evaluate("lstm", beam=3).predictions.name == "predictions-test.json"
+
+
+def test_a_run_that_kept_no_frequencies_counts_them_in_its_store(caplog):
+    options = {"split": "all", "settings": {"candidates": 12}}
+    counted = evaluate("cmg", **options).captions
+    assert "not at hand" not in caplog.text
+    call = EXPECTED["cmg"]["call"]
+    reelcache.train_captioner("store.h5", "today", device="cpu", **call)
+    shutil.copy("today/ngrams.safetensors", "cmg")
+    old = Run.read("cmg")
+    old.write({name: old.file(name) for name in [*old.files, "ngrams.safetensors"]})
+    assert evaluate("cmg", **options).captions == counted
+
+
+def test_such_a_run_has_a_consensus_without_any_training_caption(caplog):
+    reelcache.pack_stores(["store.h5"], "test.h5", splits=["test"])
+    Path("store.h5").unlink()
+    found = evaluate("lstm", store="test.h5", settings={"candidates": 12})
+    assert "weighs all n-grams alike" in caplog.text
+    assert [animal_of(key) in text.split() for key, text in found.captions.items()] == [True] * 4
+
+
+def test_old_and_new_runs_join_in_an_ensemble():
+    reelcache.train_captioner("store.h5", "today", features=["look"], settings={"hidden": 8, "epochs": 1}, device="cpu")
+    found = evaluate(reelcache.ensemble_runs(["consensus", "today"], "both"))
+    assert found.search.candidates == 12 and found.scores.items == 4
+
+
+def test_a_users_module_called_lm_is_found_under_its_new_name(monkeypatch):
+    with pytest.raises(reelcache.ReelcacheError, match=r"my_lm:Encoder.*--trust-code"):
+        evaluate("own")
+    Path("code").mkdir()
+    shutil.copy("own/model.py.txt", "code/my_lm.py")
+    monkeypatch.syspath_prepend("code")
+    try:
+        assert evaluate("own", split="all").captions == EXPECTED["own"]["captions"]
+    finally:
+        sys.modules.pop("my_lm", None)
