@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from toy_store import animal_of
 
@@ -29,6 +30,11 @@ def unpacked(tmp_path, monkeypatch):
 
 def evaluate(run, **options):
     return reelcache.evaluate_run(run, meteor=False, device="cpu", **options)
+
+
+def train_today():
+    settings = {"hidden": 8, "epochs": 1}
+    return reelcache.train_captioner("store.h5", "today", features=["look"], settings=settings, device="cpu").run
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -60,29 +66,29 @@ def test_old_results_are_labelled_by_their_search_and_are_not_replaced_by_anothe
     assert evaluate("lstm", beam=3).predictions.name == "predictions-test.json"
 
 
-def test_a_run_that_kept_no_frequencies_counts_them_in_its_store(caplog):
-    options = {"split": "all", "settings": {"candidates": 12}}
-    counted = evaluate("cmg", **options).captions
-    assert "not at hand" not in caplog.text
-    call = EXPECTED["cmg"]["call"]
-    reelcache.train_captioner("store.h5", "today", device="cpu", **call)
-    shutil.copy("today/ngrams.safetensors", "cmg")
-    old = Run.read("cmg")
-    old.write({name: old.file(name) for name in [*old.files, "ngrams.safetensors"]})
-    assert evaluate("cmg", **options).captions == counted
+@pytest.mark.parametrize("name", ["consensus", "lstm"], ids=["from its phrases", "from its store"])
+def test_a_consensus_gets_the_frequencies_that_a_new_run_keeps(name, monkeypatch):
+    used = []
+
+    def note_frequencies(candidates, samples, frequencies):
+        used.append(frequencies)
+        return candidates[0]
+
+    monkeypatch.setattr("reelcache.train.predict.choose_by_consensus", note_frequencies)
+    evaluate(name, settings={"candidates": 2})
+    np.testing.assert_equal(vars(used[0]), vars(Run.read(train_today()).read_frequencies()))
 
 
 def test_such_a_run_has_a_consensus_without_any_training_caption(caplog):
     reelcache.pack_stores(["store.h5"], "test.h5", splits=["test"])
     Path("store.h5").unlink()
-    found = evaluate("lstm", store="test.h5", settings={"candidates": 12})
+    found = evaluate("lstm", store="test.h5", settings={"candidates": 256})
     assert "weighs all n-grams alike" in caplog.text
     assert [animal_of(key) in text.split() for key, text in found.captions.items()] == [True] * 4
 
 
 def test_old_and_new_runs_join_in_an_ensemble():
-    reelcache.train_captioner("store.h5", "today", features=["look"], settings={"hidden": 8, "epochs": 1}, device="cpu")
-    found = evaluate(reelcache.ensemble_runs(["consensus", "today"], "both"))
+    found = evaluate(reelcache.ensemble_runs(["consensus", train_today()], "both"))
     assert found.search.candidates == 12 and found.scores.items == 4
 
 

@@ -76,7 +76,7 @@ def test_real_msvd_clips_go_through_the_main_job(real_data, tmp_path, format):
     feature = "r18=timm:resnet18.a1_in1k,frames=2"
     reelcache_in_process("extract", msvd / "videos", "--store", store, "--feature", feature, "--format", format)
     reelcache_in_process("annotate", store, *msvd.glob("sents_*"), "--id-map", msvd / "youtube_mapping.txt")
-    reelcache_in_process("train", store, "--model", "lstm", "--out", run, "--epochs", 5)
+    reelcache_in_process("train", store, "--model", "lstm", "--out", run, "--epochs", 5, "--set", "hidden=128")
     scores = json.loads(reelcache_in_process("evaluate", run, "--json", "--no-meteor").stdout)
     assert 0 < scores["items"] < scores["split_items"] == 670
     assert scores["Bleu_1"] > 0.3
