@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import platform
 import re
 import warnings
 from collections.abc import Iterator
@@ -56,6 +57,8 @@ def choose_device(name: str) -> "torch.device":
 
     index = int(name.partition(":")[2] or 0)
     count = 0 if name == "cpu" else _gpu_count()
+    if name == "auto" and not count and torch.backends.mps.is_available():
+        _warn_once("reelcache runs on NVIDIA GPUs and not on Apple's, so the CPU is used.")
     if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
     if index >= count:
@@ -86,6 +89,18 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
+def hardware_name(device: "torch.device") -> str:
+    """Tells apart devices on which another form of a network may be the fastest."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    described = ""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        described = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    return f"{described or platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
+
+
 def cpu_has_bfloat16() -> bool:
     """Without instructions for it, bfloat16 is many times slower than float32."""
     import torch
@@ -97,7 +112,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Told by the words, since TorchScript rewraps errors and each CUDA library has its own."""
+    """Told by the words, since each CUDA library has its own error."""
     return bool(_OUT_OF_MEMORY.search(str(error)))
 
 

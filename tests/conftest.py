@@ -1,5 +1,6 @@
 import contextlib
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Teams of threads that share cores spin, and take many times as long.
     os.environ["OMP_NUM_THREADS"] = "1"
+
+# Commands that the tests start share this one, and no test touches the user's own.
+_CACHE = tempfile.TemporaryDirectory(prefix="reelcache-tests-")
+os.environ["REELCACHE_CACHE"] = _CACHE.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -19,6 +24,14 @@ def real_data():
     if not folder:
         pytest.skip("REELCACHE_TEST_DATA does not name the folder of real clips and captions")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch):
+    """Many tests break a part of the code on purpose, which a remembered result would hide."""
+    folder = Path(tempfile.mkdtemp(dir=_CACHE.name))
+    monkeypatch.setenv("REELCACHE_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(autouse=True)

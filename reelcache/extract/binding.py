@@ -4,7 +4,6 @@ import importlib.util
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,15 +15,13 @@ from reelcache.extract.extractor import Extractor, defines, fingerprinted_option
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
 from reelcache.extract.kinds.hf.image import HfImage
 from reelcache.extract.kinds.hf.text import HfText
+from reelcache.extract.machine_cache import library_versions
 from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec, extractor_class
 from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
 from reelcache.settings import option_names
-from reelcache.version import VERSION
 
 T = TypeVar("T")
-
-_LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "librosa", "numpy")
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,7 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
         raise UsageError(f"{spec.kind} needs prepare(), to turn an annotation into rows of numbers for its network.")
     settings = fingerprinted_options(extractor)
     shown = dict(spec.options)
-    notes: dict[str, Any] = {"versions": _library_versions()}
+    notes: dict[str, Any] = {"versions": dict(library_versions())}
     if spec.model_folder:
         notes |= {"model_folder": spec.model_folder, "weights_file": Path(spec.model_folder).absolute().name}
     if location := settings.pop("weights", None):
@@ -173,13 +170,3 @@ def _input_fingerprint(name: str, wanted: Stored, provenances: Mapping[str, Prov
 def _as_json(value: Any) -> Any:
     """Tuples become lists and paths text, as they will be when read back from a store."""
     return json.loads(json.dumps(value, default=str))
-
-
-def _library_versions() -> dict[str, str]:
-    versions = {"reelcache": VERSION}
-    for library in _LIBRARIES:
-        try:
-            versions[library] = version(library)
-        except PackageNotFoundError:
-            continue
-    return versions

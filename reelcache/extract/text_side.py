@@ -2,33 +2,61 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from reelcache.cache_schema.store import Store
-from reelcache.devices import cpu_has_bfloat16
+from reelcache.devices import choose_device, float32_as
 from reelcache.errors import ReelcacheError
-from reelcache.extract.backends.rows import each
-from reelcache.extract.binding import spec_of
-from reelcache.extract.faults import refusing
-from reelcache.extract.kinds.hf.text import HfText
+from reelcache.extract.backends.probe import probed_step
+from reelcache.extract.binding import bind_features, spec_of
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import digest_weights, locate_weights
 
-_BATCH_TEXTS = 32
+_PROMPTS = {"Audio": "the sound of {}.", "Windows": "a video of {}."}
+_USUAL_PROMPT = "a photo of {}."
+
+
+class _TextSide:
+    """Runs the ``text:`` feature of the same model, through the same checks and fast forms as an extraction."""
+
+    def __init__(self, spec: Spec, device: str, bfloat16: bool) -> None:
+        options = {key: spec.options[key] for key in ("layer", "weights") if spec.options.get(key) is not None}
+        of_text = Spec(spec.name, f"text:{spec.kind.partition(':')[2]}", options)
+        (feature,) = bind_features([of_text], reader="pyav", stored={})
+        self._prepare = feature.extractor.prepare
+        self._step = probed_step(feature, choose_device(device), bfloat16=bfloat16, work_left=self._work_left)
+        self._texts_done = self._texts_left = 0
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        rows, size = [], self._step.batch_rows
+        with float32_as("ieee"):
+            for start in range(0, len(texts), size):
+                some = texts[start : start + size]
+                self._texts_done += len(some)
+                self._texts_left = len(texts) - start - len(some)
+                rows.append(self._step([self._prepare(some)])["values"])
+        return np.concatenate(rows)
+
+    def _work_left(self) -> float:
+        return self._texts_left / self._texts_done
 
 
 def embed_texts(
-    store: Store, name: str, texts: Sequence[str], *, weights: str | os.PathLike[str] | None = None, device: str = "cpu"
+    store: Store,
+    name: str,
+    texts: Sequence[str],
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    device: str = "cpu",
+    bfloat16: bool = False,
 ) -> np.ndarray:
     """A row for each text. ``weights`` is the model's folder, if it came from one. The model stays loaded."""
     provenance = store[name].provenance
     spec = spec_of(name, provenance, None if weights is None else os.fspath(weights))
-    embed = _text_side(spec.name, spec.kind, tuple(spec.options.items()), provenance.identity["weights"], device)
-    return np.concatenate([embed(texts[at : at + _BATCH_TEXTS]) for at in range(0, len(texts), _BATCH_TEXTS)])
+    options = tuple(spec.options.items())
+    return _text_side(spec.name, spec.kind, options, provenance.identity["weights"], device, bfloat16).embed(texts)
 
 
 def embed_words(store: Store, name: str, words: Sequence[str], *, device: str, bfloat16: bool) -> np.ndarray:
@@ -36,18 +64,15 @@ def embed_words(store: Store, name: str, words: Sequence[str], *, device: str, b
     provenance = store[name].provenance
     if provenance.has_random_weights:
         raise ReelcacheError(f"{name!r} has random weights, so a word prior would mean nothing.")
-    frame = {"Audio": "the sound of {}.", "Windows": "a video of {}."}.get(
-        (provenance.media_input or {}).get("type", ""), "a photo of {}."
-    )
+    prompt = _PROMPTS.get((provenance.media_input or {}).get("type", ""), _USUAL_PROMPT)
     try:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16 and device == "cpu" and cpu_has_bfloat16()):
-            return embed_texts(store, name, list(map(frame.format, words)), device=device)
+        return embed_texts(store, name, list(map(prompt.format, words)), device=device, bfloat16=bfloat16)
     finally:
         _text_side.cache_clear()
 
 
 @functools.lru_cache(maxsize=1)
-def _text_side(name: str, kind: str, options: tuple, digest: str, device: str) -> Callable[[Sequence[str]], np.ndarray]:
+def _text_side(name: str, kind: str, options: tuple, digest: str, device: str, bfloat16: bool) -> _TextSide:
     spec = Spec(name, kind, dict(options))
     given, origin = spec.options.get("weights"), spec.extractor().origin()
     if digest_weights(locate_weights(name, given, origin), origin) != digest:
@@ -55,18 +80,4 @@ def _text_side(name: str, kind: str, options: tuple, digest: str, device: str) -
             f"{name!r} was extracted with other weights than those of {given or kind} now. "
             f"Say where they are with --weights {name}=PATH, or extract it again."
         )
-    extractor = HfText(model=kind.partition(":")[2], layer=spec.options.get("layer"))
-    extractor = replace(extractor, weights=locate_weights(name, given, extractor.origin()))
-    with refusing(f"The text side of {kind} is refused", always=True):
-        network = extractor.network().to(device)
-
-    @torch.no_grad()
-    def embed(texts: Sequence[str]) -> np.ndarray:
-        return (
-            network(each(extractor.prepare(texts), lambda tokens: torch.from_numpy(tokens).to(device)))["values"]
-            .float()
-            .cpu()
-            .numpy()
-        )
-
-    return embed
+    return _TextSide(spec, device, bfloat16)

@@ -5,7 +5,7 @@ import contextlib
 import pickle
 import struct
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.machine_cache import remembered_of_files
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -94,14 +95,18 @@ def digest_weights(location: str, origin: Origin | None) -> str:
     files = [path]
     if path.is_dir():
         files = origin.files(path) if origin else sorted(path.rglob("*"))
+    if missing := [file for file in files if not file.exists()]:
+        raise ReelcacheError(f"The weights folder {location} has no {missing[0].name}.")
+    files = [file for file in files if file.is_file()]
+    return remembered_of_files("digests", files, lambda: _digest(files), str)
+
+
+def _digest(files: Sequence[Path]) -> str:
     digest = xxhash.xxh3_128()
     for file in files:
-        if not file.exists():
-            raise ReelcacheError(f"The weights folder {location} has no {file.name}.")
-        if file.is_file():
-            with file.open("rb") as stream:
-                while block := stream.read(1 << 22):
-                    digest.update(block)
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 22):
+                digest.update(block)
     return digest.hexdigest()
 
 

@@ -15,7 +15,8 @@ from PIL import Image
 
 from reelcache import ReelcacheError, extract_features, open_store
 from reelcache.extract.binding import bind_features
-from reelcache.extract.kinds.libraries.timm_models import KNOWN_MODELS, timm_config, timm_preprocessing
+from reelcache.extract.kinds.backbone import Preprocessing
+from reelcache.extract.kinds.libraries.timm_models import Timm
 from reelcache.extract.registry import PRESETS, Spec
 
 
@@ -121,10 +122,24 @@ def test_local_weights_are_used_and_identified_by_content(picture, tmp_path, nam
     assert not (tmp_path / "other" / "store").exists() or not open_store(tmp_path / "other" / "store").features
 
 
-@pytest.mark.parametrize("model", KNOWN_MODELS)
-def test_the_figures_kept_for_the_papers_models_are_timms(model):
-    assert KNOWN_MODELS[model] == (timm_preprocessing(model), timm_config(model).license)
-    assert timm_config(model).hf_hub_id == f"timm/{model}"
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop": (224, 224)}
+PAPERS_MODELS = {
+    "inception_resnet_v2.tf_in1k": (
+        Preprocessing(resize=333, crop=(299, 299), interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3),
+        "apache-2.0",
+    ),
+    "resnext101_64x4d.tv_in1k": (Preprocessing(resize=256, interpolation="bilinear", **IMAGENET), "bsd-3-clause"),
+    "resnet101.tv_in1k": (Preprocessing(resize=256, interpolation="bilinear", **IMAGENET), "bsd-3-clause"),
+    "resnet50.a1_in1k": (Preprocessing(resize=235, interpolation="bicubic", **IMAGENET), "apache-2.0"),
+}
+
+
+@pytest.mark.parametrize("model", PAPERS_MODELS)
+def test_the_papers_models_are_fed_as_in_released_stores(model):
+    for _ in ("asking timm", "remembered"):
+        extractor = Timm(model=model)
+        assert PAPERS_MODELS[model] == (extractor.preprocessing(), extractor.origin().licence)
+        assert extractor.origin().hub_repo == f"timm/{model}"
 
 
 def test_a_features_values_do_not_depend_on_its_company(tmp_path):

@@ -1,8 +1,12 @@
 """The fast forms of the networks against the plain ones."""
 
+import logging
+import os
 import shutil
+import sys
 from dataclasses import dataclass
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -12,8 +16,9 @@ from torch import nn
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
-from reelcache.extract.backends import chooser, onednn
-from reelcache.extract.backends.precision import half_copy
+from reelcache.extract.backends import chooser, forms
+from reelcache.extract.backends.builders import InductorBuilder, OpenVinoBuilder
+from reelcache.extract.backends.forms import Form, half_copy
 from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.extractor import Extractor
@@ -42,6 +47,23 @@ def step_of(network, device, rows=64, trace=True, **options):
     return BatchStep(BoundExtractor("own", Own(), Frames(fps=1), recipe), torch.device(device), **options)
 
 
+def built_in_step(spec, device="cpu", **options):
+    (feature,) = bind_features([Spec.parse(f"{spec},weights=random")], reader="pyav", stored={})
+    return feature, BatchStep(feature, torch.device(device), **options)
+
+
+def long_job():
+    return float("inf")
+
+
+@pytest.fixture(autouse=True)
+def stopwatch(monkeypatch):
+    """No test depends on a real time. Any form is faster than the one it is timed against, until a test says not."""
+    seconds = [1, 2]
+    monkeypatch.setattr(chooser, "best_seconds", lambda *_: seconds)
+    return seconds
+
+
 ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "eco", "reltr", "detr"]
 
 
@@ -55,15 +77,15 @@ ON_GPU = ["irv2", "resnext", "resnet101", "resnet101,output_stride=8", "c3d", "e
     ],
 )
 def test_the_fast_form_is_used_and_equals_float32(spec, device):
-    (feature,) = bind_features([Spec.parse(f"{spec},weights=random")], reader="pyav", stored={})
-    wanted = feature.input
+    feature, step = built_in_step(spec, device, work_left=long_job if device == "cpu" else lambda: 0)
+    wanted, step.batch_rows = feature.input, 3
     length = wanted.length if isinstance(wanted, Windows) else 1
     rows = pictures(3 * length, *(wanted.crop or wanted.size or (240, 320)))
     rows = rows.reshape(3, length, *rows.shape[1:]) if length > 1 else rows
-    step = BatchStep(feature, torch.device(device))
+    step([rows])
     fast = step([rows[:1], rows[1:]])
     assert step.precisions == {"float16" if device == "cuda" else "float32"}
-    assert form_of(step, rows).name == "frozen"
+    assert form_of(step, rows).name == ("eager" if device == "cuda" else "OpenVINO")
     plain = step([rows], plain=True)
     for key, values in plain.items():
         cosines = torch.cosine_similarity(*(torch.from_numpy(side).flatten(1).double() for side in (fast[key], values)))
@@ -109,20 +131,48 @@ def test_a_variance_beyond_float16_does_no_harm_to_a_video_that_opens_in_black()
     assert form_of(step, frames).precision == "float16"
 
 
-@pytest.mark.filterwarnings("ignore:.*deprecated")
-@torch.no_grad()
-def test_batch_norms_are_folded_in_float32():
-    network, batch = with_a_huge_variance(), torch.from_numpy(pictures(2)).movedim(-1, 1)
-    folded = torch.jit.freeze(torch.jit.trace(half_copy(network), batch, strict=False))
-    assert "batch_norm" not in str(folded.graph)
-    torch.testing.assert_close(folded(batch), network(batch), rtol=0.01, atol=0)
+def test_batch_norms_stay_in_float32():
+    convolution, norm, _ = half_copy(with_a_huge_variance())
+    assert convolution.weight.dtype == torch.float16 and norm.running_var.tolist() == [1e5] * 4
 
 
 @pytest.mark.gpu
-def test_a_weight_beyond_float16_keeps_the_network_in_float32():
+def test_a_weight_beyond_float16_keeps_the_network_out_of_it():
     step = step_of(Pooled(constant_convolution(1e5), nn.Hardtanh(0, 1e9)), "cuda")
     assert_equals_plain(step, pictures(2))
-    assert step.precisions == {"float32"}
+    assert step.precisions == {"bfloat16", "float32"}
+
+
+class WrongIn(nn.Module):
+    def __init__(self, precisions):
+        super().__init__()
+        self.layer, self.precisions = nn.Linear(3, 64), precisions
+
+    def forward(self, frames):
+        values = self.layer(frames.float().mean(dim=(2, 3)).to(self.layer.weight.dtype))
+        in_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        precision = "tf32" if in_tf32 else str(values.dtype).removeprefix("torch.")
+        return {"values": -values if precision in self.precisions else values}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("failing", range(4))
+def test_a_gpu_takes_the_fastest_precision_that_gives_the_right_numbers(failing):
+    ladder = ["float16", "bfloat16", "tf32", "float32"]
+    step, frames = step_of(WrongIn(ladder[:failing]), "cuda"), pictures(4)
+    found = step([frames])["values"]
+    assert step.precisions == {ladder[failing]}
+    plain = step([frames], plain=True)["values"]
+    assert np.linalg.norm(found - plain) < 0.01 * np.linalg.norm(plain)
+
+
+@pytest.mark.gpu
+def test_a_precision_that_the_hardware_only_emulates_is_passed_over(monkeypatch):
+    monkeypatch.setattr(chooser, "_CLEARLY_SLOWER", 1.5)
+    monkeypatch.setattr(chooser, "best_seconds", lambda forms, *_: [1 if forms[0].precision == "tf32" else 9, 2])
+    step = step_of(WrongIn([]), "cuda")
+    step([pictures(4)])
+    assert step.precisions == {"tf32"}
 
 
 class WrongInHalf(nn.Module):
@@ -141,7 +191,7 @@ class WrongInHalf(nn.Module):
 def test_half_precision_is_tried_on_a_textured_frame_even_if_all_real_ones_are_black():
     step, black = step_of(WrongInHalf(10), "cuda"), np.zeros((4, 8, 8, 3), np.uint8)
     step([black])
-    assert step.precisions == {"float32"}
+    assert step.precisions == {"bfloat16"}
 
 
 @pytest.mark.gpu
@@ -152,7 +202,7 @@ def test_a_spot_check_ends_half_precision_when_it_goes_wrong_later(caplog, good_
         step([pictures(4)])
     assert step.precisions == {"float16"}
     assert [step([white])["values"].min() for _ in range(2)] == [255, 255]
-    assert step.precisions == {"float16", "float32"}
+    assert step.precisions == {"float16", "float32", "bfloat16"}
     assert caplog.text.count("not all were checked") == 1
 
 
@@ -202,21 +252,25 @@ def test_a_gpu_that_breaks_is_named():
         step_of(Watching(3, "CUDA error: unspecified launch failure\nMore advice"), "cuda")([pictures(8)])
 
 
-def test_networks_run_without_torchscript(monkeypatch):
-    monkeypatch.delattr(torch.jit, "trace")
-    monkeypatch.delattr(torch.jit, "optimized_execution")
-    step = step_of(with_a_huge_variance(), "cpu")
-    assert_equals_plain(step, pictures(3))
-    assert form_of(step, pictures(3)).name == "plain"
+def test_networks_run_where_nothing_can_be_built(monkeypatch):
+    monkeypatch.delattr(torch.export, "export")
+    step = step_of(with_a_huge_variance(), "cpu", work_left=long_job)
+    for _ in range(2):
+        assert_equals_plain(step, pictures(4))
+    assert form_of(step, pictures(4)) is step.forms.plain
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
-def test_a_compiled_network_gives_the_plain_numbers(real_device):
-    step, frames = step_of(with_a_huge_variance(), real_device), pictures(4)
-    with torch.no_grad():
-        batch = torch.from_numpy(frames).to(real_device).movedim(-1, 1)
-        assert step.forms.checked_compiled(batch).name == "compiled"
+@torch.no_grad()
+def test_a_compiled_network_is_kept_and_gives_the_plain_numbers(real_device, tmp_path):
+    plain = Form("eager", "float32", with_a_huge_variance().to(real_device))
+    batch = torch.from_numpy(pictures(4)).to(real_device).movedim(-1, 1)
+    InductorBuilder().build(plain, batch, tmp_path)
+    torch.compiler.reset()
+    form = InductorBuilder().load(plain, batch, tmp_path)
+    assert form.name == "compiled" and (tmp_path / "kernels").stat().st_size
+    torch.testing.assert_close(form(batch), plain(batch), rtol=1e-3, atol=0)
 
 
 @pytest.mark.gpu
@@ -224,18 +278,21 @@ def test_a_compiled_network_gives_the_plain_numbers(real_device):
     ("compiler", "faster", "used"),
     [("right", True, True), ("right", False, False), ("wrong", True, False), ("missing", True, False)],
 )
-def test_a_long_job_is_compiled_where_that_works_and_is_right_and_faster(monkeypatch, compiler, faster, used):
+def test_a_long_job_is_compiled_where_that_works_and_is_right_and_faster(
+    monkeypatch, stopwatch, compiler, faster, used
+):
     def compile(network, dynamic):
         return network if compiler == "right" else lambda batch: {"values": -network(batch)["values"]}
 
     monkeypatch.setattr(torch, "compile", None if compiler == "missing" else compile)
-    monkeypatch.setattr(chooser.FormChooser, "_seconds", lambda _, form, batch: (form.name == "compiled") != faster)
-    step, frames = step_of(with_a_huge_variance(), "cuda", rows=4), pictures(4)
+    work_left = [0]
+    step, frames = step_of(with_a_huge_variance(), "cuda", rows=4, work_left=lambda: work_left[0]), pictures(4)
     step([frames])
     assert form_of(step, frames).name != "compiled"
-    monkeypatch.setattr(chooser, "COMPILE_AFTER_SECONDS", 0)
+    work_left[0], stopwatch[0] = long_job(), 1 if faster else 3
     step([frames])
     assert (form_of(step, frames).name == "compiled") == used
+    assert form_of(step, frames[:2]).name == "eager"
     assert_equals_plain(step, frames)
 
 
@@ -244,11 +301,93 @@ class BakesItsBatchSize(nn.Module):
         return {"values": frames.float().mean(dim=(2, 3)) * len(frames) / frames.shape[0]}
 
 
-def test_a_trace_that_gives_other_numbers_is_not_used(device):
-    frames = pictures(4)
-    np.testing.assert_allclose(
-        step_of(BakesItsBatchSize(), device)([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5
-    )
+def test_an_export_that_would_hold_for_one_batch_size_is_not_used(device, capfd):
+    step = step_of(BakesItsBatchSize(), device, rows=64 if device == "cpu" else 4, work_left=long_job)
+    for frames in (pictures(4), pictures(4), pictures(3)):
+        np.testing.assert_allclose(step([frames])["values"], frames.mean(axis=(1, 2)), rtol=1e-5)
+    assert capfd.readouterr() == ("", "")
+
+
+class Masked(nn.Module):
+    def forward(self, batch):
+        return {"sum": (batch["rows"] * batch["mask"][..., None]).sum(dim=1), "count": batch["mask"].sum(dim=1)}
+
+
+def test_a_built_form_takes_and_gives_several_tensors():
+    random = np.random.default_rng(0)
+    rows = {"rows": random.normal(size=(4, 5, 6)).astype(np.float32), "mask": random.integers(2, size=(4, 5))}
+    step = step_of(Masked(), "cpu", work_left=long_job)
+    plain, fast = step([rows]), step([rows])
+    assert step.forms.form_for({key: torch.from_numpy(rows[key]) for key in rows}, pixels=False).name == "OpenVINO"
+    np.testing.assert_allclose(fast["sum"], plain["sum"], atol=1e-6)
+    np.testing.assert_array_equal(fast["count"], plain["count"], strict=True)
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """Counts the builds, and runs a job of a small built-in network as a new command would."""
+
+    def job(**options):
+        _, step = built_in_step("timm:test_resnet,size=32", **{"work_left": long_job} | options)
+        frames = pictures(step.batch_rows, 32, 32)
+        plain = step([frames])["values"]
+        np.testing.assert_allclose(step([frames])["values"], plain, atol=1e-4)
+        return form_of(step, frames).name
+
+    def counting(*arguments):
+        job.count += 1
+        return build(*arguments)
+
+    job.count, build = 0, OpenVinoBuilder.build
+    monkeypatch.setattr(OpenVinoBuilder, "build", counting)
+    return job
+
+
+def test_a_short_job_builds_nothing(builds):
+    assert builds(work_left=lambda: 0.1) == "eager" and builds.count == 0
+
+
+def test_a_form_is_built_once_for_all_commands_and_again_if_it_is_damaged(builds, empty_cache):
+    assert [builds(), builds()] == ["OpenVINO"] * 2 and builds.count == 1
+    (weights,) = empty_cache.glob("forms/*/network.bin")
+    size = weights.stat().st_size
+    weights.unlink()
+    weights.write_bytes(bytes(size))
+    assert [builds(), builds()] == ["OpenVINO"] * 2 and builds.count == 2
+
+
+def test_a_form_that_proved_slower_is_neither_used_nor_built_again(builds, stopwatch, empty_cache):
+    stopwatch[0] = 3
+    assert [builds(), builds()] == ["eager"] * 2 and builds.count == 1
+    assert not list(empty_cache.rglob("network.bin"))
+
+
+def test_a_worker_goes_on_while_another_builds_and_old_forms_are_cleared(builds, empty_cache):
+    builds()
+    (folder,) = (path for path in empty_cache.glob("forms/*") if path.is_dir())
+    os.utime(old := folder.rename(folder.with_name("old")), (0, 0))
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        assert builds() == "eager" and builds.count == 1
+    assert builds() == "OpenVINO" and not old.exists()
+
+
+def test_a_cache_that_cannot_be_written_costs_no_speed_within_a_job(builds, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REELCACHE_CACHE", str(tmp_path / "file" / "cache"))
+    assert builds() == "OpenVINO"
+
+
+def test_a_users_network_is_never_kept_as_its_code_may_change(empty_cache):
+    step = step_of(with_a_huge_variance(), "cpu", work_left=long_job)
+    step([pictures(4)])
+    assert form_of(step, pictures(4)).name == "OpenVINO" and not list(empty_cache.iterdir())
+
+
+def test_openvino_sends_no_telemetry():
+    step_of(with_a_huge_variance(), "cpu", work_left=long_job)([pictures(4)])
+    reporters = [module.tm for name, module in sys.modules.items() if "openvino." in name and hasattr(module, "tm")]
+    assert {reporter.__name__ for reporter in reporters} == {"openvino.tools.ovc.telemetry_stub"}
+    assert sys.modules["openvino_telemetry"] is None
 
 
 class Pooling(nn.Module):
@@ -268,7 +407,7 @@ class Pooling(nn.Module):
     ("native", "offset", "precision"), [(True, 0, "bfloat16"), (True, 1000, "float32"), (False, 0, "float32")]
 )
 def test_bfloat16_is_used_where_the_processor_has_it_and_the_numbers_hold(monkeypatch, native, offset, precision):
-    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: native)
+    monkeypatch.setattr(forms, "cpu_has_bfloat16", lambda: native)
     torch.manual_seed(0)
     step, rows = step_of(Pooling(offset), "cpu", bfloat16=True), pictures(4)
     found = step([rows])["values"]
@@ -294,62 +433,22 @@ class Deep(nn.Module):
         return {"values": rows}
 
 
-@pytest.mark.parametrize(
-    ("frail", "bright", "precision", "warning"),
-    [
-        (0, 0, "bfloat16", ""),
-        (0, 0.99, "bfloat16", "goes on with its first layers in float32"),
-        (1, 0, "float32", "other numbers in bfloat16, so it runs in float32"),
-        (1, 0.99, "float32", "goes on in float32"),
-    ],
-)
-def test_bfloat16_spares_the_first_layers_before_it_is_given_up(monkeypatch, caplog, frail, bright, precision, warning):
-    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: True)
+@pytest.mark.parametrize(("bright", "message"), [(0, "so it runs in float32"), (0.99, "goes on in a more exact form")])
+def test_bfloat16_is_given_up_with_a_word_where_it_fails(monkeypatch, caplog, bright, message):
+    monkeypatch.setattr(forms, "cpu_has_bfloat16", lambda: True)
+    caplog.set_level(logging.INFO, "reelcache")
     torch.manual_seed(0)
-    step, white = step_of(Deep(frail, bright), "cpu", bfloat16=True), np.full((2, 8, 8, 3), 255, np.uint8)
+    step, white = step_of(Deep(1, bright), "cpu", bfloat16=True), np.full((2, 8, 8, 3), 255, np.uint8)
     for rows in (pictures(4), white, white, white):
         np.testing.assert_allclose(step([rows])["values"], step([rows], plain=True)["values"], atol=0.02)
-    assert form_of(step, white).precision == precision
-    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+    assert form_of(step, white).precision == "float32" and message in caplog.text
     assert not torch.is_autocast_enabled("cpu")
 
 
-def test_a_batch_that_is_redone_in_float32_does_not_start_a_compilation(monkeypatch):
-    monkeypatch.setattr(chooser, "cpu_has_bfloat16", lambda: True)
-    monkeypatch.setattr(chooser, "COMPILE_AFTER_SECONDS", 0)
-    monkeypatch.setattr(chooser.FormChooser, "checked_compiled", lambda *_: pytest.fail("it compiled"))
+def test_a_job_in_bfloat16_gets_its_built_form_in_bfloat16(monkeypatch):
+    monkeypatch.setattr(forms, "cpu_has_bfloat16", lambda: True)
     torch.manual_seed(0)
-    step, white = step_of(Deep(0, 0.99), "cpu", bfloat16=True), np.full((4, 8, 8, 3), 255, np.uint8)
-    step([pictures(4)])
-    step([white])
-    assert form_of(step, white).name == "late"
-
-
-class Projecting(nn.Module):
-    """Linear layers on rows of several shapes and layouts, one of them with no bias."""
-
-    def __init__(self):
-        super().__init__()
-        self.cells, self.whole = nn.Linear(3, 16), nn.Linear(16, 5, bias=False)
-
-    def forward(self, frames):
-        cells = self.cells(frames.float().permute(0, 3, 2, 1) / 255).flatten(1, 2)
-        return {"cells": cells, "first": self.whole(cells[:, 0]), "turned": self.whole(cells[:, :16].transpose(1, 2))}
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize("trace", [False, True])
-@pytest.mark.parametrize("slow", [False, True])
-def test_onednn_multiplies_where_mkl_is_slow_and_gives_the_same_numbers(monkeypatch, slow, trace):
-    monkeypatch.setattr(onednn, "mkl_is_slow", lambda: slow)
-    torch.manual_seed(0)
-    network, rows = Projecting().requires_grad_(False), pictures(3)
-    expected = network(torch.from_numpy(rows).movedim(-1, 1))
-    step = step_of(network, "cpu", trace=trace)
+    step, rows = step_of(Pooling(0), "cpu", bfloat16=True, work_left=long_job), pictures(4)
     step([rows])
-    with torch.profiler.profile() as profile:
-        found = step([rows])
-    assert form_of(step, rows).name == ("frozen" if trace else "plain")
-    assert any("mkldnn" in event.name for event in profile.events()) == slow
-    for key, values in expected.items():
-        np.testing.assert_allclose(found[key], values, atol=1e-5)
+    np.testing.assert_allclose(step([rows])["values"], step([rows], plain=True)["values"], atol=0.01)
+    assert (form_of(step, rows).name, form_of(step, rows).precision) == ("OpenVINO", "bfloat16")

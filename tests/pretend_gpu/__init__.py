@@ -57,6 +57,7 @@ def pretend_gpu(free_bytes=8 << 30):
     import torch._dynamo  # An optimizer imports it, and it must not see the pretence while it loads.
 
     adam, fork_rng, run = sys.modules["torch.optim.adam"], torch.random.fork_rng, threading.Thread.run
+    autocast = torch.autocast
 
     def run_pretending(self):
         with Calls(), Kernels():
@@ -85,6 +86,8 @@ def pretend_gpu(free_bytes=8 << 30):
         mock.patch.object(adam, "adam", _seeing_the_cpu(adam.adam)),
         mock.patch("torch.export.export", _unavailable),
         mock.patch("torch.compile", _unavailable),
+        mock.patch("torch.autocast", lambda _, *arguments, **options: autocast("cpu", *arguments, **options)),
+        mock.patch("reelcache.extract.backends.chooser._CLEARLY_SLOWER", float("inf")),  # It has no speed to time.
         mock.patch.object(threading.Thread, "run", run_pretending),
         lstm_kernels.installed(),
         Calls(),

@@ -53,11 +53,15 @@ def _check_sides(kernel, arguments, inputs):
         host_waits(str(kernel))
 
 
+def _widened(value):
+    return value.float() if isinstance(value, torch.Tensor) else value
+
+
 def _compute(kernel, arguments, options):
     if kernel.overloadpacket not in _PRODUCTS or arguments[0].dtype != torch.half:
         return kernel(*arguments, **options)
     # Tensor cores sum in float32 too, and most processors are very slow in float16.
     if any(tensor.dtype == torch.float for tensor in tensors_in(arguments)):
         raise RuntimeError(f"Expected all tensors to be float16 in {kernel}")
-    result = kernel(*[one.float() if isinstance(one, torch.Tensor) else one for one in arguments], **options)
+    result = kernel(*map(_widened, arguments), **{name: _widened(option) for name, option in options.items()})
     return result.half() if isinstance(result, torch.Tensor) else (result[0].half(), *result[1:])

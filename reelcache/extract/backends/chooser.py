@@ -1,131 +1,197 @@
-"""Chooses the fastest form of a network that gives the plain form's numbers."""
+"""Chooses the fastest form of a network that gives the plain form's numbers.
 
+The precision is chosen with the first batch. A built form in that precision takes over once the job can repay it.
+"""
+
+import contextlib
 import logging
-import time
+import tempfile
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
-from torch import Tensor
 
-from reelcache.devices import cpu_has_bfloat16, is_device_fault, is_out_of_memory
-from reelcache.extract.backends import forms, onednn
-from reelcache.extract.backends.check import agree, telling_rows
-from reelcache.extract.backends.forms import Form
-from reelcache.extract.backends.precision import bfloat16_copy, half_copy
+from reelcache.devices import hardware_name, is_device_fault, is_out_of_memory
+from reelcache.extract.backends.builders import Builder, builder_for
+from reelcache.extract.backends.check import TIMED_RUNS, agree, best_seconds, telling_rows
+from reelcache.extract.backends.forms import Form, Precision, eager_form, lower_precisions
+from reelcache.extract.backends.kept_forms import KeptForm
 from reelcache.extract.backends.rows import count_of, shape_of, take
-from reelcache.extract.backends.transfer import download
 from reelcache.extract.backends.turns import alone
-from reelcache.extract.extractor import Extractor, defines
+from reelcache.extract.binding import BoundExtractor
+from reelcache.extract.extractor import defines
+from reelcache.extract.faults import is_built_in
+from reelcache.extract.machine_cache import cache_path
 from reelcache.extract.weights import seeded
 
 logger = logging.getLogger(__name__)
 
-# Compiling takes a minute or so, and is tried once that would add little to the time spent already.
-COMPILE_AFTER_SECONDS = 600.0
-# A frozen form holds its own copy of the weights, so only the first few frame shapes get one.
-_MAX_FROZEN_SHAPES = 3
-_TIMED_RUNS = 3
+EXPECTED_GAIN = 0.2  # The share of a network's time that a built form is reckoned to save.
+# Timing noise must not change a job's precision, so only hardware that emulates a lower one loses it.
+_CLEARLY_SLOWER = 1.5
+# A built form holds its own copy of the weights, so only the first few shapes of row get one.
+_MAX_BUILT_SHAPES = 3
+
+
+@dataclass
+class _Choice:
+    """The forms for one shape of row."""
+
+    eager: Form
+    built: Form | None = None
+    built_for_rows: int = 0
+    may_build: bool = True
 
 
 class FormChooser:
-    """An extractor's forms on one device, chosen anew for each shape of row."""
+    """A feature's forms on one device. ``lanes`` is how many threads will run them at once."""
 
-    def __init__(self, name: str, extractor: Extractor, device: torch.device, *, bfloat16: bool = False) -> None:
-        self._name, self._device = name, device
-        self._chosen: dict[tuple, Form] = {}
-        self._compiled: dict[tuple, Form] = {}
-        self._compiling_tried = self._distrusted = False
-        self._traceable = defines(extractor, "network") and extractor.traceable
-        self._mixed: list[Callable[[], Form]] = []
+    def __init__(self, feature: BoundExtractor, device: torch.device, *, bfloat16: bool, lanes: int) -> None:
+        self._feature, self._device, self._lanes = feature, device, lanes
+        self._choices: dict[tuple, _Choice] = {}
+        self._lower: list[Precision] = []  # Those that have not failed.
+        self._lowered: Form | None = None
+        self._builder: Builder | None = None
+        extractor = feature.extractor
         if not defines(extractor, "network"):
-            self.plain = self._eager = Form("plain", "float32", extractor.forward)
+            self.plain = Form("eager", "float32", extractor.forward)
             return
         with alone(), seeded():
-            network = extractor.network().eval().requires_grad_(False).to(device)
-        self.plain = self._eager = Form("plain", "float32", network)
-        if extractor.half_precision and device.type == "cuda" and (half := half_copy(network)) is not None:
-            self._eager = Form("eager", "float16", half)
-        if extractor.half_precision and device.type == "cpu" and bfloat16 and cpu_has_bfloat16():
-            rounded = bfloat16_copy(network)
-            self._mixed = [partial(forms.mixed, rounded, late=late) for late in (False, True)]
-        if device.type == "cpu" and onednn.mkl_is_slow():
-            onednn.use_onednn(network)
+            self._network = extractor.network().eval().requires_grad_(False).to(device)
+        self.plain = Form("eager", "float32", self._network)
+        if extractor.half_precision:
+            self._lower = lower_precisions(device, bfloat16=bfloat16)
+        if extractor.traceable:
+            self._builder = builder_for(self._network, device, lanes=lanes)
 
     @property
     def wants_steady_shapes(self) -> bool:
-        """cuDNN plans each new shape afresh, which costs more than some padding does."""
-        return self._eager.precision == "float16" and not self._distrusted
+        """cuDNN plans each new shape afresh, which in a lower precision costs more than some padding does."""
+        return self._device.type == "cuda" and bool(self._lower)
 
     def form_for(self, batch: Any, *, pixels: bool) -> Form:
-        if self._distrusted:
+        if not (self._lower or self._builder):
             return self.plain
         shape = shape_of(batch)
-        if shape not in self._chosen:
-            with alone():
-                if shape not in self._chosen:
-                    self._chosen[shape] = self._first_choice(telling_rows(batch, pixels=pixels))
-        return self._compiled.get((count_of(batch), shape), self._chosen[shape])
+        if (choice := self._choices.get(shape)) is None:
+            with alone() if self._lower else contextlib.nullcontext():
+                choice = self._choices.get(shape) or _Choice(self._fastest_eager(batch, pixels))
+                choice = self._choices.setdefault(shape, choice)
+        built, builder = choice.built, self._builder
+        if built and builder and (builder.any_batch_size or count_of(batch) == choice.built_for_rows):
+            return built
+        return choice.eager
 
-    def distrust(self, failed: Form) -> str:
-        """Use a more exact form from now on, and describe it."""
-        if failed.precision == "bfloat16" and failed.name == "eager":
-            self._mixed = self._mixed[-1:]
-            late = self._mixed[0]()
-            self._chosen = {shape: late if form is failed else form for shape, form in list(self._chosen.items())}
-            return "with its first layers in float32"
-        self._distrusted = True
-        return "in float32"
-
-    def could_gain_by_compiling(self, current: Form) -> bool:
-        """On a CPU a frozen form is at the processor's limit already, and bfloat16 is beyond it."""
-        at_limit = self._device.type == "cpu" and (current.name == "frozen" or current.precision == "bfloat16")
-        return self._traceable and not (at_limit or self._distrusted)
-
-    def consider_compiling(self, batch: Any, current: Form, *, busy_seconds: float) -> None:
-        if self._compiling_tried or busy_seconds < COMPILE_AFTER_SECONDS or not self.could_gain_by_compiling(current):
-            return
-        self._compiling_tried = True
-        logger.info("%s: compiling the network, as this is a long job", self._name)
+    def distrust(self, failed: Form) -> None:
+        """Stop using a form. For an eager one, the next batch chooses among the more exact precisions."""
         with alone():
-            form = self.checked_compiled(batch)
-            if form is not None and self._seconds(form, batch) < self._seconds(current, batch):
-                self._compiled[count_of(batch), shape_of(batch)] = form
+            if failed.name != "eager":
+                for choice in self._choices.values():
+                    choice.built, choice.may_build = None, False
+            elif failed.precision in self._lower:
+                self._drop_precision()
 
-    def checked_compiled(self, batch: Any) -> Form | None:
-        return self._checked(lambda: forms.compiled(self._eager, batch), batch, self.plain.run(take(batch, slice(2))))
+    def consider_building(self, batch: Any, *, pixels: bool, batch_seconds: float, seconds_left: float) -> None:
+        """Take up a built form for batches like this, if the ``seconds_left`` of this network's work can repay it."""
+        choice, builder = self._choices.get(shape_of(batch)), self._builder
+        if not (builder and choice and choice.may_build) or seconds_left * EXPECTED_GAIN < builder.load_seconds:
+            return
+        kept = self._kept_form(choice.eager.precision, batch)
+        timed_share = 2 / count_of(batch) if builder.any_batch_size else 1
+        trial_seconds = 2 * (TIMED_RUNS + 1) * timed_share * batch_seconds
+        if not (kept and kept.exists) and seconds_left * EXPECTED_GAIN < builder.build_seconds + trial_seconds:
+            return
+        # While another process builds the same form, this one goes on without it and asks again after each batch.
+        with alone(), contextlib.suppress(filelock.Timeout):
+            built_shapes = sum(other.built is not None for other in self._choices.values())
+            if choice.may_build and built_shapes < _MAX_BUILT_SHAPES:
+                trial = telling_rows(batch, pixels=pixels) if builder.any_batch_size else batch
+                choice.built = self._load_or_build(builder, choice.eager, trial, kept)
+                choice.built_for_rows = count_of(batch)
+            choice.may_build = False
 
-    def _first_choice(self, rows: Any) -> Form:
-        builders = list(self._mixed)
-        if self._traceable and len(self._chosen) < _MAX_FROZEN_SHAPES:
-            # Traced at another batch size than it is checked with, since a trace can bake that in.
-            builders.append(lambda: forms.frozen(self._eager, take(rows, slice(1))))
-        if self._eager is not self.plain:
-            builders.append(lambda: self._eager)
-        expected = self.plain.run(rows) if builders else {}
-        form = next(filter(None, (self._checked(build, rows, expected) for build in builders)), self.plain)
-        wanted = "bfloat16" if self._mixed else self._eager.precision
+    def _fastest_eager(self, batch: Any, pixels: bool) -> Form:
+        if not self._lower:
+            return self.plain
+        rows, wanted = telling_rows(batch, pixels=pixels), self._lower[0]
+        while self._lower:
+            is_new = self._lowered is None
+            form = self._checked(lambda: self._lowered or eager_form(self._network, self._lower[0], self._device), rows)
+            if form and not (is_new and self._is_clearly_slower(form, batch if self._device.type == "cuda" else rows)):
+                self._lowered = form
+                break
+            self._drop_precision()
+        form = self._lowered or self.plain
         if form.precision != wanted:
-            logger.warning("%s gives other numbers in %s, so it runs in float32", self._name, wanted)
+            logger.info("%s is inexact or slow in %s, so it runs in %s", self._feature.name, wanted, form.precision)
         return form
 
-    def _checked(self, build: Callable[[], Form], batch: Any, expected: dict[str, Tensor]) -> Form | None:
-        """The form, if it can be built and gives what is ``expected`` of the batch's first two rows."""
+    def _drop_precision(self) -> None:
+        self._lower, self._lowered, self._choices = self._lower[1:], None, {}
+
+    def _is_clearly_slower(self, form: Form, batch: Any) -> bool:
+        seconds, plain_seconds = best_seconds([form, self.plain], batch, self._device)
+        return seconds > _CLEARLY_SLOWER * plain_seconds
+
+    def _kept_form(self, precision: Precision, batch: Any) -> KeptForm | None:
+        """A user's own network is not kept, since its code can change under the same fingerprint."""
+        if not is_built_in(self._feature.extractor):
+            return None
+        threads = [self._lanes, torch.get_num_threads()]
+        size = [count_of(batch), shape_of(batch)]
+        key = [self._feature.provenance.fingerprint, hardware_name(self._device), threads, precision, size]
+        return KeptForm(cache_path("forms", key))
+
+    def _load_or_build(self, builder: Builder, eager: Form, trial: Any, kept: KeptForm | None) -> Form | None:
+        if kept and kept.exists:
+            kept.note_use()
+            if kept.proved_slower:
+                return None
+            if form := self._checked(lambda: builder.load(eager, trial, kept.folder), trial):
+                return form
+            kept.forget()
+        if kept:
+            try:
+                return self._build(builder, eager, trial, kept)
+            except filelock.Timeout:
+                raise
+            except OSError as error:
+                logger.info("%s: its fast form cannot be kept (%s)", self._feature.name, error)
+        with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+            return self._build(builder, eager, trial, KeptForm(Path(folder, "form")))
+
+    def _build(self, builder: Builder, eager: Form, trial: Any, kept: KeptForm) -> Form | None:
+        with kept.drafting() as draft:
+
+            def build_and_load() -> Form:
+                builder.build(eager, trial, draft)
+                return builder.load(eager, trial, draft)
+
+            form = self._checked(build_and_load, trial)
+            if form is None:
+                return None
+            seconds, eager_seconds = best_seconds([form, eager], trial, self._device)
+            if seconds >= eager_seconds:
+                kept.mark_slower(draft)
+                return None
+            kept.keep(draft)
+            return form
+
+    def _checked(self, make: Callable[[], Form], batch: Any) -> Form | None:
+        """The form, if it can be made and gives the plain form's numbers for the batch's first two rows."""
+        expected = self.plain(take(batch, slice(2)))
         try:
-            form = build()
-            found = take(form.run(batch), slice(2))
-        except Exception as error:  # Tracing and compiling fail in many ways, and either may be missing from torch.
+            form = make()
+            right = agree(take(form(batch), slice(2)), expected, form.precision)
+            if form.name == "OpenVINO":  # torch.export takes for granted that a batch has more than one row.
+                right = right and agree(form(take(batch, slice(1))), take(expected, slice(1)), form.precision)
+        except Exception as error:  # Exporting and compiling fail in many ways.
             if is_out_of_memory(error) or is_device_fault(error):
                 raise
-            logger.info("%s does without a fast form: %s", self._name, str(error).strip().partition("\n")[0][:200])
+            cause = str(error).strip().partition("\n")[0][:200]
+            logger.info("%s does without a fast form: %s", self._feature.name, cause)
             return None
-        return form if agree(found, expected) else None
-
-    def _seconds(self, form: Form, batch: Any) -> float:
-        times = []
-        for _ in range(_TIMED_RUNS):
-            started = time.perf_counter()
-            download(form.run(batch), self._device)
-            times.append(time.perf_counter() - started)
-        return min(times)
+        return form if right else None

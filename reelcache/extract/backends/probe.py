@@ -1,36 +1,49 @@
 """Tries a network before its feature's name is claimed, and refuses one whose numbers could not be trusted."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from reelcache.devices import float32_as
+from reelcache.devices import float32_as, hardware_name
 from reelcache.errors import ReelcacheError
 from reelcache.extract.backends.rows import count_of, take
 from reelcache.extract.backends.step import Arrays, BatchStep
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.faults import is_built_in, refusing
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.trials import trial_rows
 
 # Kernels differ with the size of a batch, and round otherwise by about a hundredth of this.
 _MAX_RELATIVE_ERROR = 2e-3
 
 
-def probed_step(feature: BoundExtractor, device: torch.device, *, bfloat16: bool = False) -> BatchStep:
-    """The feature's step, once it has given one input the same numbers twice: alone, and after another input."""
+def probed_step(feature: BoundExtractor, device: torch.device, **options: Any) -> BatchStep:
+    """The feature's step, once it has given one input the same numbers twice: alone, and after another input.
+
+    ``options`` are those of ``BatchStep``. A pass is remembered, except for a user's own code, which may change.
+    """
     refusal = f"{feature.name} ({feature.provenance.kind}) is refused"
     if is_built_in(feature.extractor):
         with refusing(refusal, always=True):
-            step = BatchStep(feature, device, bfloat16=bfloat16)
-            fault = _fault(feature, step)
-    else:
-        step = BatchStep(feature, device, bfloat16=bfloat16)
-        try:
-            fault = _fault(feature, step)
-        except Exception:  # A user's own steps may reject made-up input. A real fault shows with the first item.
-            fault = ""
+            step = BatchStep(feature, device, **options)
+            key = [feature.provenance.fingerprint, hardware_name(device)]
+            remembered("probes", key, lambda: _require_sound(feature, step), bool)
+        return step
+    step = BatchStep(feature, device, **options)
+    try:
+        fault = _fault(feature, step)
+    except Exception:  # A user's own steps may reject made-up input. A real fault shows with the first item.
+        fault = ""
     if fault:
         raise ReelcacheError(f"{refusal}: {fault}.")
     return step
+
+
+def _require_sound(feature: BoundExtractor, step: BatchStep) -> bool:
+    if fault := _fault(feature, step):
+        raise ReelcacheError(f"{fault}.")
+    return True
 
 
 def _fault(feature: BoundExtractor, step: BatchStep) -> str:

@@ -29,3 +29,7 @@ def joined(chunks: Sequence[Any], join: Callable[[list[Any]], Any] = np.concaten
     if isinstance(chunks[0], dict):
         return {key: join([chunk[key] for chunk in chunks]) for key in chunks[0]}
     return join(list(chunks))
+
+
+def parts_of(rows: Any) -> list[Any]:
+    return list(rows.values()) if isinstance(rows, dict) else [rows]

@@ -7,6 +7,12 @@ import torch
 from torch import Tensor
 
 
+def pinned_bytes(size: int, device: torch.device) -> np.ndarray:
+    """Host memory from which that GPU can copy by itself. Pinning for another would start CUDA on that one too."""
+    with torch.cuda.device(device):
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+
+
 def upload(chunks: Sequence[np.ndarray], device: torch.device, *, rows: int, pixels: bool) -> Tensor:
     """Join the chunks, padded to ``rows`` with copies of the first row. Pixels get their channels second."""
     sources = [torch.from_numpy(chunk if chunk.flags.writeable else chunk.copy()) for chunk in chunks]
@@ -24,7 +30,7 @@ def download(outputs: dict[str, Tensor], device: torch.device) -> dict[str, np.n
     host = {key: value.contiguous().to("cpu", non_blocking=True) for key, value in widened.items()}
     if device.type == "cuda":
         done = torch.cuda.Event(blocking=True)  # Sleep rather than spin: the readers need the core.
-        done.record()
+        done.record(torch.cuda.current_stream(device))
         done.synchronize()
     # Copied so that long items do not hold on to pinned memory.
     return {key: value.numpy().copy() for key, value in host.items()}

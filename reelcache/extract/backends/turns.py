@@ -1,4 +1,4 @@
-"""Lets networks run side by side, except while one is traced, compiled or timed, which affects the whole process."""
+"""Lets networks run side by side, except while one is built, timed or run in TF32, which affects the process."""
 
 import contextlib
 import threading

@@ -22,6 +22,7 @@ from reelcache.extract.readers.wire import Allocate, allocate_bytes, receive, se
 _PROGRAM = "import sys; sys.path.append(sys.argv[2]); from reelcache.extract.readers.process import main; main()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # glibc would give each large frame fresh pages, and faulting them in costs more than converting the frame.
+# These win over the environment's, as Dask's nanny sets a threshold that gives every freed frame back at once.
 _KEEP_FREED_FRAMES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 _SOCKET_BYTES = 4 << 20
 # Hashing sends no sign of life, so it is allowed the time that a slow network disk takes.
@@ -92,7 +93,7 @@ class ReaderHandle:
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=_KEEP_FREED_FRAMES | os.environ | _ONE_THREAD,
+                env=os.environ | _KEEP_FREED_FRAMES | _ONE_THREAD,
             )
         try:
             send(self._channel, self._setup)

@@ -35,7 +35,15 @@ def run_derived(
 
     with store.writer(segment_seconds=options.segment_seconds) as writer:
         ready = [item_id for item_id, source in due.items() if source.hash]
-        engine = Engine([feature], writer, device=options.device, cores=options.cores, on_settled=settle)
+        engine = Engine(
+            [feature],
+            writer,
+            device=options.device,
+            cores=options.cores,
+            on_settled=settle,
+            bfloat16=options.bfloat16,
+            expected_items=len(ready),
+        )
         with contextlib.closing(engine), contextlib.suppress(Stopped):
             for item_id in (wordless := due.keys() & wordless_items(store, feature)):
                 writer.absent(name, item_id, due[item_id], "no text")

@@ -1,6 +1,7 @@
 """The back half of the pipeline: rows go in, pass through the networks in batches, and reach the writer as items."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
@@ -50,12 +51,14 @@ class Engine:
         on_settled: OnSettled,
         tried_with: str = "",
         bfloat16: bool = False,
+        expected_items: int | None = None,
     ) -> None:
         self.features = {feature.name: feature for feature in features}
         self.busy_seconds: dict[str, float] = defaultdict(float)
         self.allocate: Allocate = allocate_bytes
         self.lanes = 0
         self._writer, self._on_settled, self._tried_with = writer, on_settled, tried_with
+        self._expected_items, self._opened_items, self._settled_items = expected_items, 0, 0
         self._steps: dict[str, BatchStep] = {}
         self._stopping = threading.Event()
         self._error: BaseException | None = None
@@ -78,26 +81,35 @@ class Engine:
         import torch
 
         from reelcache.extract.backends.probe import probed_step
+        from reelcache.extract.backends.transfer import pinned_bytes
 
         device = self._device = choose_device(device_name)
+        if device.type == "cuda":
+            self._device_name, self.lanes, self._lane_threads = torch.cuda.get_device_name(device), _GPU_LANES, 1
+            self.allocate = functools.partial(pinned_bytes, device=device)
+        else:
+            cores = cores or min(usable_cores(), torch.get_num_threads())
+            self._device_name, self.lanes = "cpu", min(cores, _MAX_CPU_LANES)
+            self._lane_threads = cores // self.lanes
         self._steps = {
-            name: probed_step(feature, device, bfloat16=bfloat16)
+            name: probed_step(feature, device, bfloat16=bfloat16, lanes=self.lanes, work_left=self._work_left)
             for name, feature in self.features.items()
             if feature.batched
         }
         self._restore.callback(torch.set_num_threads, torch.get_num_threads())
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-            self._device_name, self.lanes, self._lane_threads = torch.cuda.get_device_name(device), _GPU_LANES, 1
-            self.allocate = lambda size: torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
-        else:
-            cores = cores or min(usable_cores(), torch.get_num_threads())
-            self._device_name, self.lanes = "cpu", min(cores, _MAX_CPU_LANES)
-            self._lane_threads = cores // self.lanes
+
+    def _work_left(self) -> float:
+        """The items to come, as a multiple of those begun."""
+        if self._expected_items is None:
+            return 1.0
+        return (self._expected_items - self._settled_items) / max(1, self._opened_items)
 
     def open_item(self, item_id: str, names: Sequence[str]) -> dict[str, Assembly]:
         """Start an item. Feed each assembly through ``add``, then close it."""
         outcome, unsettled = Outcome(item_id), set(names)
+        self._opened_items += 1
 
         def on_complete(assembly: Assembly) -> None:
             self._put(self._complete, (assembly, outcome, unsettled))
@@ -197,6 +209,7 @@ class Engine:
                 self._writer.tick()
             unsettled.remove(assembly.feature.name)
             if not unsettled:
+                self._settled_items += 1
                 self._on_settled(outcome)
         self._writer.flush()  # Now, since a lane may need seconds to leave its batch and the job may be killed by then.
 

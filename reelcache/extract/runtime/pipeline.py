@@ -76,6 +76,7 @@ class Pipeline:
             on_settled=on_settled,
             tried_with=reader_versions(options.reader),
             bfloat16=options.bfloat16,
+            expected_items=expected_jobs,
         )
         self._jobs: queue.Queue[Job] = queue.Queue()
         self._closing = threading.Event()

@@ -13,7 +13,19 @@ from reelcache.progress import Progress, silent
 from reelcache.version import VERSION
 from reelcache.workflows.doctor.findings import Check, Findings
 
-_LIBRARIES = ("torch", "timm", "transformers", "av", "pillow", "cykooz.resizer", "librosa", "numpy", "h5py", "dask")
+_LIBRARIES = (
+    "torch",
+    "timm",
+    "transformers",
+    "openvino",
+    "av",
+    "pillow",
+    "cykooz.resizer",
+    "librosa",
+    "numpy",
+    "h5py",
+    "dask",
+)
 _CHECKS = {
     "device": "networks:device",
     "codecs": "media:codecs",

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from reelcache.devices import choose_device, float32_as
+from reelcache.extract.backends.builders import builder_for
 from reelcache.extract.backends.check import agree, texture
-from reelcache.extract.backends.chooser import FormChooser
+from reelcache.extract.backends.forms import Form
 from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.backends.transfer import upload
 from reelcache.extract.binding import bind_features
-from reelcache.extract.extractor import Extractor
 from reelcache.extract.networks.normalise import Normalise
 from reelcache.extract.registry import Spec
 from reelcache.workflows.doctor.findings import Findings, Verdict
@@ -28,16 +28,17 @@ def device(findings: Findings) -> Verdict:
 
 
 def fast_network(findings: Findings) -> Verdict:
+    """ResNet-50 as a short job runs it."""
     chosen = choose_device(findings.device)
     (feature,) = bind_features([Spec.parse("resnet50,weights=random")], reader="pyav", stored={})
     with float32_as("ieee"):
-        step = BatchStep(feature, chosen)
+        step = BatchStep(feature, chosen, work_left=lambda: 0)
         frames = np.stack([texture(224, 224, seed) for seed in range(step.batch_rows)])
         fast = step([frames])["values"]
         rate = findings.time("network", lambda: step([frames]), units=len(frames))
         form = step.forms.form_for(upload([frames], chosen, rows=len(frames), pixels=True), pixels=True)
         plain = step([frames], plain=True)["values"]
-    ok = agree({"values": torch.from_numpy(fast)}, {"values": torch.from_numpy(plain)})
+    ok = agree({"values": torch.from_numpy(fast)}, {"values": torch.from_numpy(plain)}, form.precision)
     verb = "equals" if ok else "differs from"
     return ok, f"ResNet-50 (untrained), {form.name} in {form.precision}, {verb} plain float32; {rate:.0f} frames/s"
 
@@ -50,19 +51,20 @@ class _Small(nn.Sequential):
         return {"values": super().forward(frames).mean(dim=(2, 3))}
 
 
-class _SmallExtractor(Extractor):
-    def network(self) -> nn.Module:
-        return _Small()
-
-
 @torch.no_grad()
 def compiled_network(findings: Findings) -> Verdict:
-    """Only speed depends on it, as a long job goes on without a form that is missing or wrong."""
+    """Only speed depends on it, as a long job goes on without a built form that is missing or wrong."""
     chosen = choose_device(findings.device)
-    forms = FormChooser("a small network", _SmallExtractor(), chosen)
+    network = _Small().eval().requires_grad_(False).to(chosen)
+    builder, plain = builder_for(network, chosen, lanes=1), Form("eager", "float32", network)
     batch = upload([np.stack([texture(32, 32, seed) for seed in range(4)])], chosen, rows=4, pixels=True)
-    with float32_as("ieee"):
-        if not forms.could_gain_by_compiling(forms.form_for(batch, pixels=True)):
-            return True, "not used on a CPU that has TorchScript"
-        works = forms.checked_compiled(batch) is not None
-    return True, "equals plain float32" if works else "torch.compile does not work here, so long jobs do without it"
+    (folder := findings.folder / "form").mkdir()
+    try:
+        with float32_as("ieee"):
+            builder.build(plain, batch, folder)
+            form = builder.load(plain, batch, folder)
+            right = agree(form(batch), plain(batch), "float32")
+    except Exception as error:  # Exporting and compiling fail in many ways.
+        cause = str(error).strip().partition("\n")[0][:200]
+        return True, f"no faster form can be built here, so long jobs do without one: {cause}"
+    return True, f"the {form.name} form " + ("equals plain float32" if right else "is inexact, so jobs do without it")

@@ -1,20 +1,35 @@
 """Loads a transformers model's parts. No code from the model's folder runs, and no missing weight is made up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.extract.faults import refusing
-from reelcache.extract.kinds.hf.files import CONFIG, HubModel
+from reelcache.extract.kinds.hf.files import CONFIG, PROCESSORS, HubModel
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.weights import RANDOM, locate_weights
+from reelcache.pretrained import load_network, load_part
 from reelcache.quiet import quietly
 
+T = TypeVar("T")
 Modality = Literal["image", "video", "sound", "text"]
 
 # These stand in for masked input in pre-training, and are never used here.
 _TRAINING_ONLY = ("mask_token", "masked_spec_embed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a model's configuration says that bears on its features' fingerprints."""
+
+    model_type: str
+    modality: Modality  # For a model with two sides, the one that is not text.
+    clip_frames: int | None  # How many frames a video model takes.
+    has_tokens: bool
+    has_only_patches: bool  # It has neither a pooled output nor a class token.
 
 
 @dataclass(frozen=True)
@@ -52,9 +67,10 @@ class Checkpoint:
 
     def part(self, loader: str, **options: Any) -> Any:
         """What a class of transformers, such as ``AutoTokenizer``, reads from the folder."""
-        transformers, folder = import_extra("transformers", extra="hf"), self.folder
-        with refusing(f"transformers' {loader} cannot load {self.model}"), quietly():
-            return getattr(transformers, loader).from_pretrained(folder, trust_remote_code=False, **options)
+        return load_part(loader, self.folder, refusal=self._refusal(loader), **options)
+
+    def _refusal(self, loader: str) -> str:
+        return f"transformers' {loader} cannot load {self.model}"
 
     @cached_property
     def config(self) -> Any:
@@ -65,19 +81,13 @@ class Checkpoint:
 
         ``changes`` are made to its configuration.
         """
-        import torch
-
         missing: list[str] = []
         if self.weights == RANDOM:
             cls = getattr(import_extra("transformers", extra="hf"), loader)
             with quietly():
                 model = getattr(cls, "from_config", cls)(self.part("AutoConfig", **changes)).float()
         else:
-            # Its kernels are code from the hub.
-            model, report = self.part(
-                loader, dtype=torch.float32, output_loading_info=True, use_kernels=False, **changes
-            )
-            missing = sorted(report["missing_keys"])
+            model, missing = load_network(loader, self.folder, refusal=self._refusal(loader), **changes)
         for name in unused:
             if hasattr(model, name):
                 setattr(model, name, None)
@@ -90,15 +100,35 @@ class Checkpoint:
             model.pooler = None
         return model.eval()
 
-    @property
-    def modality(self) -> Modality:
-        """What the model encodes. For one with two sides, this is the side that is not text."""
+    def remembered(self, topic: str, work: Callable[[], T], kind: type[T]) -> T:
+        """Work that reads only the model's configuration and processor. Doing it again would import transformers."""
+        files = [self.folder / name for name in (CONFIG, *PROCESSORS)]
+        return remembered(topic, [file.exists() and file.read_bytes() for file in files], work, kind)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return self.remembered("traits", self._read_traits, Traits)
+
+    def _read_traits(self) -> Traits:
+        config = self.config
+        tower = getattr(config, "vision_config", config)
+        clip_frames = getattr(tower, "num_frames", None) or getattr(tower, "frames_per_clip", None)
+        has_head = getattr(tower, "use_head", getattr(tower, "vision_use_head", True))
+        return Traits(
+            model_type=config.model_type,
+            modality=self._read_modality(takes_clips=bool(clip_frames)),
+            clip_frames=clip_frames,
+            has_tokens=hasattr(tower, "num_attention_heads") or hasattr(tower, "num_heads"),
+            has_only_patches=config.model_type == "ijepa" or not has_head,
+        )
+
+    def _read_modality(self, *, takes_clips: bool) -> Modality:
         transformers, config = import_extra("transformers", extra="hf"), self.config
         if type(config) not in transformers.MODEL_MAPPING:
             raise ReelcacheError(f"{self.model} is a {config.model_type} model, which has no plain encoder to run.")
         with refusing(f"transformers cannot run {self.model}"):
             takes = getattr(transformers.MODEL_MAPPING[type(config)], "main_input_name", "input_ids")
-        if self.clip_frames:
+        if takes_clips:
             return "video"
         if hasattr(config, "vision_config") or takes == "pixel_values":
             return "image"
@@ -107,9 +137,3 @@ class Checkpoint:
         if takes != "input_ids":
             raise ReelcacheError(f"{self.model} takes {takes}, so it is no encoder of images, video, sound or text.")
         return "text"
-
-    @property
-    def clip_frames(self) -> int | None:
-        """How many frames a video model takes."""
-        config = getattr(self.config, "vision_config", self.config)
-        return getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)

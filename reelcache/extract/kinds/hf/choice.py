@@ -11,4 +11,4 @@ CLASSES: dict[Modality, type[Extractor]] = {"image": HfImage, "video": HfVideo, 
 
 
 def class_for(feature: str, model: str, weights: str | None) -> type[Extractor]:
-    return CLASSES[Checkpoint(model, weights, feature=feature).modality]
+    return CLASSES[Checkpoint(model, weights, feature=feature).traits.modality]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.weights import Origin
 from reelcache.quiet import quietly
 
@@ -40,7 +41,7 @@ class HubModel(Origin):
         if self.processor:
             found.append(_first_present(folder, PROCESSORS))
         if self.tokenizer:
-            found += sorted({path for pattern in _FOR_TEXT for path in folder.glob(pattern)})
+            found += _text_files(folder)
         return found + (weight_files(folder) if self.weights else [])
 
     def cached(self) -> Path | None:
@@ -48,21 +49,34 @@ class HubModel(Origin):
         return folder if folder and all(path.exists() for path in self.files(folder)) else None
 
     def fetch(self) -> Path:
-        from huggingface_hub import snapshot_download
-
         if (local := Path(self.hub_repo).expanduser()).joinpath(CONFIG).exists():
             return local.absolute()
-        # Only the hub knows which of the files for text a model has, so a cache may lack some and look whole.
-        if (cached := self.cached()) and not self.tokenizer:
-            return cached
+        if not (cached := self.cached()):
+            return self._download()
+        if self.tokenizer:
+            # Only the hub knows which of the files for text a model has, so a cache may lack some and look whole.
+            whole = remembered("downloads", str(cached), lambda: _text_files(self._download()), list[Path])
+            if whole != _text_files(cached):
+                return self._download()
+        return cached
+
+    def _download(self) -> Path:
+        from huggingface_hub import snapshot_download
+
         revision = known.name if (known := self._known_folder()) else None
 
         def download(*patterns: str) -> Path:
-            with quietly() if cached else contextlib.nullcontext():
-                return Path(snapshot_download(self.hub_repo, revision=revision, allow_patterns=list(patterns)))
+            return Path(snapshot_download(self.hub_repo, revision=revision, allow_patterns=list(patterns)))
 
-        weights = ("model.safetensors*", "model-*.safetensors") * self.weights
-        folder = download(CONFIG, *PROCESSORS * self.processor, *_FOR_TEXT * self.tokenizer, *weights)
+        patterns = [CONFIG]
+        if self.processor:
+            patterns += PROCESSORS
+        if self.tokenizer:
+            patterns += _FOR_TEXT
+        if self.weights:
+            patterns += ["model.safetensors*", "model-*.safetensors"]
+        with quietly() if self.cached() else contextlib.nullcontext():
+            folder = download(*patterns)
         if self.weights and not all(path.exists() for path in weight_files(folder)):
             return download("pytorch_model*.bin*")
         return folder
@@ -83,6 +97,10 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / name for name in sorted(set(json.loads(first.read_bytes())["weight_map"].values()))]
     except (ValueError, KeyError) as error:
         raise ReelcacheError(f"{first} is not a list of shards ({error!r}). Save or download it again.") from error
+
+
+def _text_files(folder: Path) -> list[Path]:
+    return sorted({path for pattern in _FOR_TEXT for path in folder.glob(pattern)})
 
 
 def _first_present(folder: Path, names: tuple[str, ...]) -> Path:

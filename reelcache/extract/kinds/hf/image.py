@@ -14,12 +14,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-def _has_only_patches(config: Any) -> bool:
-    """Whether the model has neither a pooled output nor a class token."""
-    tower = getattr(config, "vision_config", config)
-    return config.model_type == "ijepa" or not getattr(tower, "use_head", getattr(tower, "vision_use_head", True))
-
-
 @dataclass(frozen=True, kw_only=True)
 class HfImage(FedByProcessor, Backbone):
     """A transformers image encoder, such as hf:facebook/dinov2-small. Needs the hf extra.
@@ -43,14 +37,13 @@ class HfImage(FedByProcessor, Backbone):
         return replace(self._preprocessing, floor_crop=self.floor_crop)
 
     def identity(self) -> dict[str, Any]:
-        config, wanted = self._checkpoint.config, self.input()
-        tower, (height, width) = getattr(config, "vision_config", config), wanted.crop or wanted.size or (0, 0)
-        has_tokens = hasattr(tower, "num_attention_heads") or hasattr(tower, "num_heads")
+        traits, wanted = self._checkpoint.traits, self.input()
+        height, width = wanted.crop or wanted.size or (0, 0)
         applies = {
-            "masking": config.model_type == "vit_mae",
-            "resizing": config.model_type == "levit" and self.fit == "crop",
-            "class token": _has_only_patches(config) and self.pool in ("model", "both"),
-            "grid": has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")),
+            "masking": traits.model_type == "vit_mae",
+            "resizing": traits.model_type == "levit" and self.fit == "crop",
+            "class token": traits.has_only_patches and self.pool in ("model", "both"),
+            "grid": traits.has_tokens and height != width and (self.output == "maps" or self.pool in ("mean", "both")),
         }
         return super().identity() | corrected([fault for fault in applies if applies[fault]])
 
@@ -64,7 +57,7 @@ class HfImage(FedByProcessor, Backbone):
         model = self._checkpoint.load(loader, unused=("text_model",), **unmasked)
         if self.pool != "joint":
             model = getattr(model, "vision_model", model)
-        elif _has_only_patches(config) or not (
+        elif self._checkpoint.traits.has_only_patches or not (
             hasattr(model, "get_text_features") or loader != "AutoModel" or config.model_type == "siglip_vision_model"
         ):
             raise UsageError(f"{self.model} shares no embedding with text. Leave pool=joint out.")
@@ -74,5 +67,5 @@ class HfImage(FedByProcessor, Backbone):
             layer=self.layer,
             maps=self.output == "maps",
             resized=self.size is not None,
-            may_average=_has_only_patches(config),
+            may_average=self._checkpoint.traits.has_only_patches,
         )

@@ -33,7 +33,8 @@ class FedByProcessor:
 
     @cached_property
     def _preprocessing(self) -> Preprocessing:
-        return _checked_preprocessing(self._checkpoint)
+        checkpoint = self._checkpoint
+        return checkpoint.remembered("preprocessing", lambda: _checked_preprocessing(checkpoint), Preprocessing)
 
     def origin(self) -> Origin:
         return self._checkpoint.origin
@@ -43,7 +44,7 @@ class FedByProcessor:
 
 
 def _checked_preprocessing(checkpoint: Checkpoint) -> Preprocessing:
-    takes_clips = bool(checkpoint.clip_frames) and _has_video_processor(checkpoint)
+    takes_clips = bool(checkpoint.traits.clip_frames) and _has_video_processor(checkpoint)
     processor = checkpoint.part("AutoVideoProcessor" if takes_clips else "AutoImageProcessor")
     refusal = f"{checkpoint.model} is not fed by a plain resize, crop and normalisation"
     with refusing(refusal), quietly():

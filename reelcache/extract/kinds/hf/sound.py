@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
@@ -63,8 +63,8 @@ class HfSound(Extractor):
     @cached_property
     def _wanted(self) -> Audio:
         """It travels to the readers with the extractor, so that they need not import transformers."""
-        processor = self._checkpoint().part("AutoFeatureExtractor")
-        rate, longest = processor.sampling_rate, _longest_window(processor)
+        checkpoint = self._checkpoint()
+        rate, longest = checkpoint.remembered("sound", lambda: _rate_and_longest_window(checkpoint), tuple[int, int])
         window = round(self.window_seconds * rate) if self.window_seconds else longest or _OPEN_ENDED_SECONDS * rate
         if longest and window > longest:
             raise UsageError(
@@ -101,8 +101,10 @@ class HfSound(Extractor):
         return {"values": fields["values"][heard], "times": times[heard]}
 
 
-def _longest_window(processor: Any) -> int | None:
-    """The samples beyond which Whisper's, CLAP's and AST's kinds of processor cut the sound off."""
+def _rate_and_longest_window(checkpoint: Checkpoint) -> tuple[int, int]:
+    """Whisper's, CLAP's and AST's kinds of processor cut the sound off after some samples. For others this gives 0."""
+    processor = checkpoint.part("AutoFeatureExtractor")
+    rate = processor.sampling_rate
     if hasattr(processor, "max_length") and hasattr(processor, "num_mel_bins"):
-        return round(processor.max_length * _AST_HOP_SECONDS * processor.sampling_rate)
-    return getattr(processor, "n_samples", None) or getattr(processor, "nb_max_samples", None)
+        return rate, round(processor.max_length * _AST_HOP_SECONDS * rate)
+    return rate, getattr(processor, "n_samples", None) or getattr(processor, "nb_max_samples", None) or 0

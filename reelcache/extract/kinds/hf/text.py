@@ -33,7 +33,6 @@ class HfText(Extractor):
 
     shape: ClassVar[str] = "(texts, D)"
     batch_rows: ClassVar[int] = 256
-    traceable: ClassVar[bool] = False
 
     model: str
     of: str = CAPTIONS
@@ -85,7 +84,7 @@ class HfText(Extractor):
 
         model = self._checkpoint.load(unused=("vision_model", "audio_model", "decoder"))
         pooling, unit = ("joint", False) if hasattr(model, "get_text_features") else self._sentence_pooling()
-        if pooling != "joint" and self._checkpoint.modality != "text":
+        if pooling != "joint" and self._checkpoint.traits.modality != "text":
             raise ReelcacheError(f"{self.model} is no encoder of text. Name a sentence encoder, or a joint model.")
         if self.layer is not None:
             pooling, unit = "mean", False

@@ -12,7 +12,6 @@ from reelcache.extract.inputs import Audio
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
 from reelcache.extract.kinds.hf.sound import padded_rows
 from reelcache.extract.weights import Origin
-from reelcache.quiet import quietly
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,8 +29,7 @@ class Transcript(Extractor):
 
     type: ClassVar[str] = "text"
     shape: ClassVar[str] = "(lines,) of text"
-    batch_rows: ClassVar[int] = 16
-    half_precision: ClassVar[bool] = False  # Words are either equal or not, which no check by closeness can judge.
+    batch_rows: ClassVar[int] = 64
     traceable: ClassVar[bool] = False
 
     model: str = "openai/whisper-small"
@@ -60,10 +58,7 @@ class Transcript(Extractor):
             raise UsageError(f"{self.model} is a {checkpoint.config.model_type} model. Name one of Whisper.")
         model = checkpoint.load("AutoModelForSpeechSeq2Seq")
         model.generation_config = checkpoint.part("GenerationConfig")
-        network = SpeechNetwork(model, checkpoint.part("AutoFeatureExtractor"), language=self.language)
-        with quietly():  # A first word finds an unknown language, and uses up the notices that transformers gives once.
-            network.lines(np.zeros(_SAMPLE_RATE, np.float32), max_new_tokens=1)
-        return network
+        return SpeechNetwork(model, checkpoint.part("AutoFeatureExtractor"), language=self.language)
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -26,13 +26,13 @@ class HfVideo(FedByProcessor, VideoBackbone):
         require_mean_of_layer(self.pool, self.layer)
 
     def own_frames(self) -> int:
-        own = self._checkpoint.clip_frames or 0
-        if self._checkpoint.config.model_type == "xclip" and self.frames not in (None, own):
+        own = self._checkpoint.traits.clip_frames or 0
+        if self._checkpoint.traits.model_type == "xclip" and self.frames not in (None, own):
             raise UsageError(f"{self.model} takes clips of {own} frames only. Leave frames={self.frames} out.")
         return own
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | corrected(["clips"] * (self._checkpoint.config.model_type == "xclip"))
+        return super().identity() | corrected(["clips"] if self._checkpoint.traits.model_type == "xclip" else [])
 
     def trunk(self) -> "nn.Module":
         from reelcache.extract.networks.hf.pixels import VideoTrunk

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reelcache.errors import UsageError, import_extra, unknown
 from reelcache.extract.kinds.backbone import Backbone, Preprocessing
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ class PretrainedModels(Backbone):
     model: str
 
     def _settings(self) -> dict[str, Any]:
+        return remembered("pretrainedmodels", self.model, self._published_settings, dict[str, Any])
+
+    def _published_settings(self) -> dict[str, Any]:
         settings = import_extra("pretrainedmodels", extra="pretrainedmodels").pretrained_settings
         if self.model not in settings:
             raise UsageError(unknown("pretrainedmodels model", self.model, settings))

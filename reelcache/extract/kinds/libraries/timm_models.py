@@ -10,23 +10,11 @@ from reelcache.extract.corrections import corrected
 from reelcache.extract.inputs import FORMERLY
 from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
 from reelcache.extract.kinds.libraries.timm_checkpoints import load_weights, require_joint_tower, saved_config
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.weights import RANDOM, Origin
 
 if TYPE_CHECKING:
     from torch import nn
-
-_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop": (224, 224)}
-
-# timm's own figures for the papers' models. Importing timm takes seconds, which a run with nothing to do can skip.
-KNOWN_MODELS = {
-    "inception_resnet_v2.tf_in1k": (
-        Preprocessing(resize=333, crop=(299, 299), interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3),
-        "apache-2.0",
-    ),
-    "resnext101_64x4d.tv_in1k": (Preprocessing(resize=256, interpolation="bilinear", **_IMAGENET), "bsd-3-clause"),
-    "resnet101.tv_in1k": (Preprocessing(resize=256, interpolation="bilinear", **_IMAGENET), "bsd-3-clause"),
-    "resnet50.a1_in1k": (Preprocessing(resize=235, interpolation="bicubic", **_IMAGENET), "apache-2.0"),
-}
 
 
 def timm_config(model: str) -> Any:
@@ -41,6 +29,14 @@ def timm_config(model: str) -> Any:
     except RuntimeError:
         raise UsageError(unknown("timm model", model, timm.list_pretrained(f"{architecture}.*"))) from None
     return config or timm.models.PretrainedCfg()
+
+
+def timm_origin(model: str) -> Origin:
+    config = timm_config(model)
+    repo, licence = config.hf_hub_id, config.license or "see the model card"
+    if not repo and isinstance(config.url, str) and config.url:
+        return Origin(where=config.url, licence=licence)
+    return Origin(hub_repo=repo, where=f"https://huggingface.co/{repo or 'timm'}", licence=licence)
 
 
 def timm_preprocessing(model: str, config: Any = None) -> Preprocessing:
@@ -92,24 +88,17 @@ class Timm(Backbone):
     def origin(self) -> Origin:
         if self._folder is not None:
             return Origin(where="timm's save_for_hf()", licence="yours", hub_files=("config.json", "model.safetensors"))
-        if self.model in KNOWN_MODELS:
-            repo, licence = f"timm/{self.model}", KNOWN_MODELS[self.model][1]
-        else:
-            config = timm_config(self.model)
-            repo, licence = config.hf_hub_id, config.license or "see the model card"
-            if not repo and isinstance(config.url, str) and config.url:
-                return Origin(where=config.url, licence=licence)
-        return Origin(hub_repo=repo, where=f"https://huggingface.co/{repo or 'timm'}", licence=licence)
+        return remembered("timm-origins", self.model, lambda: timm_origin(self.model), Origin)
 
     def preprocessing(self) -> Preprocessing:
-        if self.model in KNOWN_MODELS and self._folder is None:
-            return KNOWN_MODELS[self.model][0]
-        return timm_preprocessing(self.model, self._config()[1])
+        if self._folder is not None:
+            return timm_preprocessing(self.model, self._config()[1])
+        return remembered("timm-preprocessing", self.model, lambda: timm_preprocessing(self.model), Preprocessing)
 
     def identity(self) -> dict[str, Any]:
         wanted = self.input()
         height, width = wanted.crop or wanted.size or (0, 0)
-        return super().identity() | corrected(["grid"] * (height != width and self.output == "maps"))
+        return super().identity() | corrected(["grid"] if height != width and self.output == "maps" else [])
 
     def trunk(self) -> "nn.Module":
         import timm

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from reelcache.errors import UsageError, unknown
 from reelcache.extract.kinds.backbone import Preprocessing
 from reelcache.extract.kinds.clips import VideoBackbone
+from reelcache.extract.machine_cache import remembered
 from reelcache.extract.weights import RANDOM, Origin, load_strictly, read_checkpoint
 
 if TYPE_CHECKING:
@@ -59,12 +60,16 @@ class Torchvision(VideoBackbone):
         return choices[tag.upper() or "DEFAULT"]
 
     def origin(self) -> Origin:
-        return TorchHubFile(where=self._published().url, hub_repo=self.model, licence="that of its training data")
+        address = remembered("torchvision-origins", self.model, lambda: self._published().url, str)
+        return TorchHubFile(where=address, hub_repo=self.model, licence="that of its training data")
 
     def own_frames(self) -> int:
         return _CLIP_FRAMES.get(self.model.partition(".")[0].partition("_")[0], _USUAL_CLIP_FRAMES)
 
     def preprocessing(self) -> Preprocessing:
+        return remembered("torchvision-preprocessing", self.model, self._published_preprocessing, Preprocessing)
+
+    def _published_preprocessing(self) -> Preprocessing:
         own = self._published().transforms()
         return Preprocessing(
             resize=own.resize_size[0] if len(own.resize_size) == 1 else tuple(own.resize_size),
