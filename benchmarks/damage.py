@@ -171,7 +171,11 @@ def restore(*subjects: str) -> None:
 def kinds_of_file(subject: str) -> dict[str, list[Path]]:
     """Files whose names differ only in their numbers, or in the feature and array that they belong to, are one kind."""
     kinds = defaultdict(list)
-    for file in sorted(file for file in [Path(subject), *Path(subject).rglob("*")] if file.is_file()):
+    for file in sorted(
+        file
+        for file in [Path(subject), *Path(subject).rglob("*")]
+        if file.is_file() and not file.name.endswith(".lock")
+    ):
         name = re.sub(r"\d{10}-\w+|\w+\.\d+(?=\.json)|(?<=^c)[.\d]+", "*", file.name)
         kinds[f"{subject}: {'*/' * (len(file.parts) - 2)}{name}"].append(file)
     return kinds

@@ -183,7 +183,9 @@ class Feature:
         """The feature as it is now, if ``segment`` could not be read because it was merged into another."""
         if self._contents.live:
             if self._successor is None or self._successor._relies_on(segment):
-                self._successor = _reopen(self._contents.reopened().whole(), self.name, self.provenance.fingerprint)
+                self._successor = _reopen(
+                    self._contents.reopened().require_complete(), self.name, self.provenance.fingerprint
+                )
             if not self._successor._relies_on(segment):
                 return self._successor
         raise DamageError(
@@ -202,4 +204,4 @@ def _reopen(contents: Contents, name: str, fingerprint: str) -> Feature:
 
 
 def _unpickle(location: str, name: str, fingerprint: str) -> Feature:
-    return _reopen(Contents(location).whole(), name, fingerprint)
+    return _reopen(Contents(location).require_complete(), name, fingerprint)

@@ -123,7 +123,7 @@ class Writer:
 
     def fail(self, name: str, id: str, source: Source, reason: str, *, tried_with: str = "") -> None:
         """Record a failure, which hides any values that the item had."""
-        stamp = tried_with and TRIED_WITH + tried_with
+        stamp = TRIED_WITH + tried_with if tried_with else ""
         with self._working():
             self._put(name, id, _PendingRecord(FAILED, _source_text(source), _reason_text(reason) + stamp))
 

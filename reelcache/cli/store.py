@@ -67,7 +67,7 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         rows = " to ".join(map(str, dict.fromkeys(field["rows"])))
         return f"{field['dtype']} ({', '.join([rows, *map(str, field['row_shape'])])})"
 
-    provenance, failures = feature["provenance"], list(feature["failures"].items())
+    provenance, partial, failures = feature["provenance"], feature["partial"], list(feature["failures"].items())
     return [
         ("type", provenance["type"]),
         ("fingerprint", feature["fingerprint"]),
@@ -78,9 +78,9 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         ("notes", pairs({key: value for key, value in provenance["notes"].items() if key != "spec"})),
         ("splits", ", ".join(f"{split} {count:,}" for split, count in feature["splits"].items())),
         *(("absent", f"{count:,}: {reason}") for reason, count in list(feature["absent"].items())[:LISTED]),
-        ("partial", ", ".join(feature["partial"][:LISTED]) + ", ..." * (len(feature["partial"]) > LISTED)),
+        ("partial", ", ".join(partial[:LISTED]) + (", ..." if len(partial) > LISTED else "")),
         *(("failed", f"{id}: {reason}") for id, reason in failures[:LISTED]),
-        ("failed", f"and {len(failures) - LISTED:,} more, which --json lists" * (len(failures) > LISTED)),
+        ("failed", f"and {len(failures) - LISTED:,} more, which --json lists" if len(failures) > LISTED else ""),
         ("extend with", feature["extend"] or "nothing: reelcache cannot repeat how it was made"),
     ]
 
@@ -103,7 +103,9 @@ def verify(
         print(f"{damage.feature} {damage.id}: {damage.reason}")
     for problem in result.problems:
         print(problem)
-    faults = f"{len(result.damaged):,} damaged" + f", and {len(result.problems):,} other faults" * bool(result.problems)
+    faults = f"{len(result.damaged):,} damaged"
+    if result.problems:
+        faults += f", and {len(result.problems):,} other faults"
     print(f"Checked {result.checked:,} entries: {'all intact' if result.ok else faults}.")
     if result.damaged:
         recorded = all(damage.recorded for damage in result.damaged)

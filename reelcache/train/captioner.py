@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from reelcache.atomic import alone_in, clear_drafts
+from reelcache.atomic import alone_in, clear_leftovers
 from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.attachments import attached_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
@@ -101,7 +101,7 @@ def train_from_store(
         run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.model.min_count)
     run.folder.mkdir(parents=True, exist_ok=True)
     with alone_in(run.folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
-        clear_drafts(run.folder)
+        clear_leftovers(run.folder)
         if earlier := resumed_run(run, learnt):
             run.vocabulary, run.validation = earlier.vocabulary, earlier.validation
         elif start is not None:

@@ -9,7 +9,7 @@ import pytest
 from store_samples import IDS, add, assert_filled, both_formats, fill, item, segments
 
 from reelcache import annotate, compact_store, describe_store, open_store, pack_stores, remove_feature, verify_store
-from reelcache.cache_schema.container.files import delete
+from reelcache.atomic import delete
 from reelcache.cache_schema.container.live import stems_of
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import create_store
@@ -70,7 +70,7 @@ def test_annotations_at_once_all_take_effect(tmp_path):
         )
         assert all(job.result() for job in jobs)
     assert set(open_store(store).annotations().values()) == {Annotation(("new",), "x")}
-    assert not list(store.glob(".*"))
+    assert [path.name for path in store.glob(".*")] == [".lock"]
 
 
 @both_formats

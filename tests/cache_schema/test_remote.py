@@ -31,6 +31,11 @@ def shared(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0)
+
+
 class Unlisted(Ranged):
     def list_directory(self, path):
         self.send_error(404)
@@ -135,7 +140,7 @@ def test_passing_trouble_is_tried_again_up_to_a_bound(shared, monkeypatch, name)
         def do_HEAD(self):
             self.send_error(503)
 
-    monkeypatch.setattr(remote, "_PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(remote, "_ATTEMPTS", 4)
     with serving(shared, Flaky) as (url, _):
         troubles = (
             itertools.cycle([503, None, 429, "cut", None, None]) if "zarr" in name else itertools.cycle([503, None])

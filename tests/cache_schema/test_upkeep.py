@@ -23,7 +23,7 @@ from store_samples import (
     source,
 )
 
-from reelcache.cache_schema.container.files import delete, temporary_name
+from reelcache.atomic import delete, temporary_name
 from reelcache.cache_schema.maintenance import compact
 from reelcache.cache_schema.maintenance.compact import compact_store
 from reelcache.cache_schema.maintenance.edit import remove_feature

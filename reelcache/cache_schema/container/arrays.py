@@ -41,7 +41,7 @@ def from_utf8(data: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Chunking:
     """An array's type and chunking. A column of text has a dtype of kind ``S``."""
 
     dtype: np.dtype
@@ -50,7 +50,7 @@ class Layout:
     compressed: bool
 
     @classmethod
-    def of_field(cls, dtype: np.dtype, shape: tuple[int, ...]) -> "Layout":
+    def of_field(cls, dtype: np.dtype, shape: tuple[int, ...]) -> "Chunking":
         """Maps and masks are compressed, a row to a chunk where rows are large. Vectors would hardly shrink."""
         row_bytes = dtype.itemsize * math.prod(shape[1:])
         compressed = len(shape) > 2
@@ -58,7 +58,7 @@ class Layout:
         return cls(dtype, shape, max(1, min(rows, shape[0])), compressed)
 
     @classmethod
-    def of_column(cls, dtype: np.dtype, count: int) -> "Layout":
+    def of_column(cls, dtype: np.dtype, count: int) -> "Chunking":
         """Columns are always compressed, which also gives them a checksum."""
         return cls(dtype, (count,), max(1, min(_COLUMN_CHUNK_BYTES // dtype.itemsize, count)), True)
 
@@ -79,41 +79,41 @@ class Layout:
         return -(-self.shape[0] // self.chunk_rows)
 
 
-def _cut(layout: Layout, pieces: Iterable[np.ndarray | bytes]) -> Iterator[np.ndarray | bytes]:
+def _cut(chunking: Chunking, pieces: Iterable[np.ndarray | bytes]) -> Iterator[np.ndarray | bytes]:
     """Regroup runs of rows into whole chunks, padding the last with zeros."""
-    chunk, filled = np.zeros(layout.chunk_shape, layout.dtype), 0
+    chunk, filled = np.zeros(chunking.chunk_shape, chunking.dtype), 0
     for piece in pieces:
         if isinstance(piece, bytes):
             yield piece
             continue
         while len(piece):
-            taken, piece = piece[: layout.chunk_rows - filled], piece[layout.chunk_rows - filled :]
-            if len(taken) == layout.chunk_rows:
+            taken, piece = piece[: chunking.chunk_rows - filled], piece[chunking.chunk_rows - filled :]
+            if len(taken) == chunking.chunk_rows:
                 yield taken
                 continue
             chunk[filled : filled + len(taken)] = taken
             filled += len(taken)
-            if filled == layout.chunk_rows:
+            if filled == chunking.chunk_rows:
                 yield chunk
                 chunk, filled = np.zeros_like(chunk), 0
     if filled:
         yield chunk
 
 
-def encode_chunks(layout: Layout, pieces: Iterable[np.ndarray | bytes], framing: int) -> Iterator[bytes]:
+def encode_chunks(chunking: Chunking, pieces: Iterable[np.ndarray | bytes], framing: int) -> Iterator[bytes]:
     """Turn runs of rows into stored chunks. A piece given as bytes is a finished chunk, and passes through."""
 
     def encode(chunk: np.ndarray | bytes) -> bytes:
         if isinstance(chunk, bytes):
             return chunk
-        return zlib.compress(chunk.tobytes(), 1, framing) if layout.compressed else chunk.tobytes()
+        return zlib.compress(chunk.tobytes(), 1, framing) if chunking.compressed else chunk.tobytes()
 
-    if not layout.compressed or layout.num_chunks < _THREADS:
-        yield from map(encode, _cut(layout, pieces))
+    if not chunking.compressed or chunking.num_chunks < _THREADS:
+        yield from map(encode, _cut(chunking, pieces))
         return
     with ThreadPoolExecutor(_THREADS) as pool:
         waiting: deque[Future[bytes]] = deque()
-        for chunk in _cut(layout, pieces):
+        for chunk in _cut(chunking, pieces):
             waiting.append(pool.submit(encode, chunk))
             if len(waiting) > 4 * _THREADS:
                 yield waiting.popleft().result()
@@ -125,7 +125,7 @@ class StoredArray:
     """An array in either container, read by byte range."""
 
     files: Files
-    layout: Layout
+    chunking: Chunking
     framing: int
     locate: Callable[[int], Extent]
     parse_text: Callable[[Any], list[bytes]]
@@ -134,7 +134,7 @@ class StoredArray:
         """The stored bytes of chunks ``first`` to ``stop``. Neighbours are fetched in one read."""
         runs: list[list[Extent]] = []
         for path, offset, size in map(self.locate, range(first, stop)):
-            if not 0 < size <= (_MOST_TEXT_BYTES if self.layout.is_text else 2 * self.layout.chunk_bytes + 1024):
+            if not 0 < size <= (_MOST_TEXT_BYTES if self.chunking.is_text else 2 * self.chunking.chunk_bytes + 1024):
                 raise DamageError("a chunk is missing")
             if not runs or runs[-1][-1][0] != path or sum(runs[-1][-1][1:]) != offset:
                 runs.append([])
@@ -148,28 +148,28 @@ class StoredArray:
             yield from (data[offset - start : offset - start + size] for _, offset, size in run)
 
     def inflate(self, chunk: memoryview) -> bytes | memoryview:
-        if not self.layout.compressed:
+        if not self.chunking.compressed:
             return chunk
-        return zlib.decompress(chunk, self.framing, max(self.layout.chunk_bytes, 1024))
+        return zlib.decompress(chunk, self.framing, max(self.chunking.chunk_bytes, 1024))
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         """A new array of rows ``start`` to ``stop``."""
-        layout = self.layout
-        rows = np.empty((stop - start, *layout.shape[1:]), layout.dtype)
+        chunking = self.chunking
+        rows = np.empty((stop - start, *chunking.shape[1:]), chunking.dtype)
         if stop > start:
-            first = start // layout.chunk_rows
-            for number, stored in enumerate(self.chunks(first, -(-stop // layout.chunk_rows)), first):
-                chunk = np.frombuffer(self.inflate(stored), layout.dtype).reshape(layout.chunk_shape)
-                at = number * layout.chunk_rows - start
-                rows[max(at, 0) : at + layout.chunk_rows] = chunk[max(-at, 0) : len(rows) - at]
+            first = start // chunking.chunk_rows
+            for number, stored in enumerate(self.chunks(first, -(-stop // chunking.chunk_rows)), first):
+                chunk = np.frombuffer(self.inflate(stored), chunking.dtype).reshape(chunking.chunk_shape)
+                at = number * chunking.chunk_rows - start
+                rows[max(at, 0) : at + chunking.chunk_rows] = chunk[max(-at, 0) : len(rows) - at]
         return rows
 
     def column(self) -> np.ndarray:
         """The whole of a one-dimensional array, with text as ``str`` objects."""
-        count = self.layout.shape[0]
-        if not self.layout.is_text:
+        count = self.chunking.shape[0]
+        if not self.chunking.is_text:
             return self.rows(0, count)
-        chunks = self.chunks(0, self.layout.num_chunks)
+        chunks = self.chunks(0, self.chunking.num_chunks)
         texts = [text for chunk in chunks for text in self.parse_text(self.inflate(chunk))][:count]
         return split_text(b"\0".join(texts), count)
 

@@ -31,7 +31,10 @@ def require_manifest_if_filled(folder: str) -> None:
 
 
 class Contents:
-    """It never changes; ``reopened`` gives a later one. A *group* is a feature, attached weights or the annotations."""
+    """A fixed view of a store's segments and claims. ``reopened`` gives a newer view.
+
+    A *group* is a feature, its attached weights, or the annotations.
+    """
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -98,10 +101,10 @@ class Contents:
             if not self.holders(name):  # A claim of format 1 has no checksum, and this is how its damage shows.
                 raise damaged_claim(f"{self.location}/{CLAIMS}/{name}.{self.snapshot.claims[name].number}.json")
 
-    def whole(self) -> "Contents":
-        """Itself, unless it lacks a file, and so might show older values, captions or splits than it should."""
+    def require_complete(self) -> "Contents":
+        """Raise ``DamageError`` if a listed file is missing, as older values, captions or splits might then show."""
         if lacking := list(self.snapshot.lacking.values()):
-            more = f", and {len(lacking) - 1:,} more files are missing or damaged" * (len(lacking) > 1)
+            more = f", and {len(lacking) - 1:,} more files are missing or damaged" if len(lacking) > 1 else ""
             raise DamageError(
                 f"{self.location} is not whole: {lacking[0]}{more}. Finish copying the store. "
                 "If there is no other copy, `reelcache verify --accept-loss` goes on with what is left."

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.container.arrays import ZLIB, Extent, Layout, StoredArray, encode_chunks, split_text
+from reelcache.cache_schema.container.arrays import ZLIB, Chunking, Extent, StoredArray, encode_chunks, split_text
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.records import DamageError
 from reelcache.seals import SEAL, digest
@@ -84,21 +84,23 @@ class Hdf5Writer:
             dataset = self._root.create_dataset(path, data=np.array(texts, object), dtype=h5py.string_dtype())
             dataset.attrs[SEAL] = digest(b"\0".join(texts))
             return
-        layout = Layout.of_column(np.dtype(f"S{width}"), len(texts))
-        starts = range(0, len(texts), layout.chunk_rows)
-        self.array(path, layout, axis, (np.array(texts[at : at + layout.chunk_rows], layout.dtype) for at in starts))
+        chunking = Chunking.of_column(np.dtype(f"S{width}"), len(texts))
+        starts = range(0, len(texts), chunking.chunk_rows)
+        self.array(
+            path, chunking, axis, (np.array(texts[at : at + chunking.chunk_rows], chunking.dtype) for at in starts)
+        )
 
-    def array(self, path: str, layout: Layout, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
+    def array(self, path: str, chunking: Chunking, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
         import h5py
 
-        options: dict[str, Any] = {"chunks": layout.chunk_shape} if layout.shape[0] else {}
-        if options and layout.compressed:
+        options: dict[str, Any] = {"chunks": chunking.chunk_shape} if chunking.shape[0] else {}
+        if options and chunking.compressed:
             options |= {"compression": "gzip", "compression_opts": 1}
-        dtype = h5py.string_dtype("utf-8", layout.dtype.itemsize) if layout.is_text else layout.dtype
-        dataset = self._root.create_dataset(path, layout.shape, dtype, **options)
-        corner = (0,) * (len(layout.shape) - 1)
-        for number, chunk in enumerate(encode_chunks(layout, pieces, ZLIB)):
-            dataset.id.write_direct_chunk((number * layout.chunk_rows, *corner), chunk)
+        dtype = h5py.string_dtype("utf-8", chunking.dtype.itemsize) if chunking.is_text else chunking.dtype
+        dataset = self._root.create_dataset(path, chunking.shape, dtype, **options)
+        corner = (0,) * (len(chunking.shape) - 1)
+        for number, chunk in enumerate(encode_chunks(chunking, pieces, ZLIB)):
+            dataset.id.write_direct_chunk((number * chunking.chunk_rows, *corner), chunk)
             self._check_disk()
 
 
@@ -140,8 +142,8 @@ class Hdf5Reader:
 
     def _describe(self, dataset: Any) -> StoredArray:
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1
-        layout = Layout(np.dtype(dataset.dtype.str), dataset.shape, chunk_rows, dataset.compression == "gzip")
-        extents = np.zeros((layout.num_chunks, 2), np.int64)
+        chunking = Chunking(np.dtype(dataset.dtype.str), dataset.shape, chunk_rows, dataset.compression == "gzip")
+        extents = np.zeros((chunking.num_chunks, 2), np.int64)
 
         def note(chunk: Any) -> None:
             extents[chunk.chunk_offset[0] // chunk_rows] = chunk.byte_offset, chunk.size
@@ -152,4 +154,6 @@ class Hdf5Reader:
 
         if dataset.chunks:
             dataset.id.chunk_iter(note)
-        return StoredArray(self._files, layout, ZLIB, locate, lambda data: np.frombuffer(data, layout.dtype).tolist())
+        return StoredArray(
+            self._files, chunking, ZLIB, locate, lambda data: np.frombuffer(data, chunking.dtype).tolist()
+        )

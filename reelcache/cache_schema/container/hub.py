@@ -38,8 +38,9 @@ class HubFiles(RemoteFiles):
             raise UsageError(f"{path}: {error}") from None
 
     def _hint(self, error: BaseException) -> str:
-        denied = getattr(error, "status", None) in (401, 403)
-        return " Check its name. If it is private or gated, run `hf auth login` or set HF_TOKEN." * denied
+        if getattr(error, "status", None) in (401, 403):
+            return " Check its name. If it is private or gated, run `hf auth login` or set HF_TOKEN."
+        return ""
 
     def names(self, folder: str) -> list[str]:
         repository, name, options = _parts(folder)

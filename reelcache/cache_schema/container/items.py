@@ -39,7 +39,7 @@ def read_field(segment: Segment, group: str, rows: Sequence[int], name: str) -> 
     offsets, checksums = (segment.column(group, f"{name}_{part}") for part in ("offsets", "checksums"))
     first = offsets.item(rows[0])
     with segment.reading():
-        if (array.layout.dtype, array.layout.shape[1:]) != described:
+        if (array.chunking.dtype, array.chunking.shape[1:]) != described:
             raise DamageError(f"{name!r} has the wrong type or shape")
         block = array.rows(first, offsets.item(rows[-1] + 1))
     data, row_bytes = block.reshape(-1).view(np.uint8).data, block.itemsize * math.prod(block.shape[1:])

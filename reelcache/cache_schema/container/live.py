@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from reelcache.cache_schema.container.files import Files, LocalFiles, create_once
+from reelcache.atomic import create_once
+from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment, write_segment
 from reelcache.cache_schema.container.tables import GroupData, is_safe_name

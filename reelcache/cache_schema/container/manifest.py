@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reelcache.cache_schema.container.files import Files, create_once, publishing
+from reelcache.atomic import create_once, replace_file
+from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
 from reelcache.cache_schema.container.tables import FORMAT_VERSION, require_known_format
 from reelcache.cache_schema.records import DamageError
@@ -38,8 +39,7 @@ class Manifest:
             raise DamageError(f"{root}/{MANIFEST} is damaged. {HOW_TO_RESTORE}") from error
 
     def write(self, root: Path) -> None:
-        with publishing(root / MANIFEST) as temporary:
-            temporary.write_bytes(self._content())
+        replace_file(root / MANIFEST, self._content())
 
     def create(self, root: Path) -> None:
         create_once(root / MANIFEST, self._content())

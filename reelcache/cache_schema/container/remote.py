@@ -4,7 +4,6 @@ import gc
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,6 +12,7 @@ from urllib.parse import unquote
 
 import aiohttp
 import fsspec
+import tenacity
 import yarl
 from fsspec.spec import AbstractBufferedFile
 
@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 _PROTOCOLS = ("http", "https", "s3")
 _BLOCK_BYTES = 16 * 1024
-_PAUSES_SECONDS = (0.25, 0.5, 1, 2, 4)
+_ATTEMPTS = 6
+_FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30
 _HTTP_OPTIONS = {
     # A signature is of the URL exactly as it was spelt, also after a redirect.
@@ -53,6 +54,15 @@ def _may_pass(error: BaseException) -> bool:
         return error.status in (408, 429, 500, 502, 503, 504)
     lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError)
     return lost and not isinstance(error, aiohttp.ClientSSLError)
+
+
+def _pause_seconds(state: tenacity.RetryCallState) -> float:
+    """As long as the server asks for, up to a bound, or else twice as long each time."""
+    error = state.outcome.exception() if state.outcome else None
+    asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    if asked.isdigit():
+        return min(int(asked), _LONGEST_PAUSE_SECONDS)
+    return tenacity.wait_exponential(multiplier=_FIRST_PAUSE_SECONDS)(state)
 
 
 def _is_past_the_end(error: BaseException) -> bool:
@@ -85,23 +95,31 @@ class RemoteFiles:
             self._systems[os.getpid()] = fsspec.filesystem(
                 self._protocol, use_listings_cache=False, skip_instance_cache=True, **self._options
             )
-        pauses = iter(_PAUSES_SECONDS)
-        while True:
-            try:
-                return ask(self._systems[os.getpid()], self._url(path))
-            except ReelcacheError:
-                raise
-            except Exception as raised:  # aiohttp's and botocore's errors share no other base.
-                # fsspec calls a file missing whatever kept it from learning the size.
-                error = raised.__cause__ or raised if self._is_http and type(raised) is FileNotFoundError else raised
-                if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 404:
-                    raise FileNotFoundError(path) from raised
-                if _is_past_the_end(error):
-                    raise DamageError(f"{path} is cut short") from raised
-                if not (self._is_http and _may_pass(error)) or (pause := next(pauses, None)) is None:
-                    raise self._refusal(path, error) from raised
-                asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
-                time.sleep(min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else pause)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: self._is_http and _may_pass(error)),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            wait=_pause_seconds,
+            reraise=True,
+        )
+        try:
+            return retrying(self._ask_once, path, ask)
+        except ReelcacheError:
+            raise
+        except Exception as error:  # aiohttp's and botocore's errors share no other base.
+            if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 404:
+                raise FileNotFoundError(path) from error
+            if _is_past_the_end(error):
+                raise DamageError(f"{path} is cut short") from error
+            raise self._refusal(path, error) from error
+
+    def _ask_once(self, path: str, ask: Callable[[Any, str], T]) -> T:
+        try:
+            return ask(self._systems[os.getpid()], self._url(path))
+        except FileNotFoundError as error:
+            # fsspec calls a file missing whatever kept it from learning the size.
+            if self._is_http and error.__cause__:
+                raise error.__cause__ from None
+            raise
 
     def _refusal(self, path: str, error: BaseException) -> ReelcacheError:
         why = str(error) or type(error).__name__

@@ -17,8 +17,9 @@ from typing import Any, Literal
 import numpy as np
 import xxhash
 
-from reelcache.cache_schema.container.arrays import Layout, StoredArray, split_text, to_utf8
-from reelcache.cache_schema.container.files import Files, publishing
+from reelcache.atomic import publishing, replace_file
+from reelcache.cache_schema.container.arrays import Chunking, StoredArray, split_text, to_utf8
+from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
 from reelcache.cache_schema.container.tables import (
     ABOUT,
@@ -60,10 +61,12 @@ def write_container(
                 if column.dtype == object:
                     container.text(f"{group}/{name}", axis, list(map(to_utf8, column)))
                 else:
-                    container.array(f"{group}/{name}", Layout.of_column(column.dtype, len(column)), axis, [column])
+                    container.array(f"{group}/{name}", Chunking.of_column(column.dtype, len(column)), axis, [column])
             for name, (dtype, shape) in table.fields.items():
-                layout = Layout.of_field(np.dtype(dtype.str), (int(table.columns[f"{name}_offsets"][-1]), *shape))
-                container.array(f"{group}/{name}", layout, f"{name}_row", table.rows(name, layout, container.framing))
+                chunking = Chunking.of_field(np.dtype(dtype.str), (int(table.columns[f"{name}_offsets"][-1]), *shape))
+                container.array(
+                    f"{group}/{name}", chunking, f"{name}_row", table.rows(name, chunking, container.framing)
+                )
         container.group("", {"reelcache_format": FORMAT_VERSION, **(about or {}), SEAL: _seal(groups, about)})
 
 
@@ -79,8 +82,7 @@ def write_segment(folder: Path, format: Format, generation: int, tables: Mapping
     stem = folder / f"{generation:010d}-{uuid.uuid4().hex}"
     index = _index_bytes(tables)
     write_container(stem.with_suffix(SUFFIXES[format]), format, tables.items())
-    with publishing(stem.with_suffix(INDEX_SUFFIX)) as temporary:
-        temporary.write_bytes(index)
+    replace_file(stem.with_suffix(INDEX_SUFFIX), index)
 
 
 def _index_bytes(tables: Mapping[str, GroupData]) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from reelcache.cache_schema.container.arrays import Layout, to_utf8
+from reelcache.cache_schema.container.arrays import Chunking, to_utf8
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.errors import ReelcacheError, UsageError
@@ -52,12 +52,12 @@ FieldTypes = dict[str, tuple[np.dtype, tuple[int, ...]]]
 
 @dataclass(frozen=True)
 class GroupData:
-    """A group to be written. ``rows(field, layout, framing)`` gives a field's rows, as ``encode_chunks`` takes them."""
+    """A group to be written. ``rows(field, chunking, framing)`` gives a field's rows for ``encode_chunks``."""
 
     attributes: dict[str, Any]
     columns: dict[str, np.ndarray]
     fields: FieldTypes = field(default_factory=dict)
-    rows: Callable[[str, Layout, int], Iterable[np.ndarray | bytes]] = lambda *_: ()
+    rows: Callable[[str, Chunking, int], Iterable[np.ndarray | bytes]] = lambda *_: ()
 
 
 def require_feature_name(name: str) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.container.arrays import GZIP, Extent, Layout, StoredArray, encode_chunks
+from reelcache.cache_schema.container.arrays import GZIP, Chunking, Extent, StoredArray, encode_chunks
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.records import DamageError
 
@@ -42,8 +42,8 @@ def _unpack_text(data: bytes) -> list[bytes]:
     return texts
 
 
-def _shard_name(number: int, layout: Layout) -> str:
-    return f"c.{number}" + ".0" * (len(layout.shape) - 1)
+def _shard_name(number: int, chunking: Chunking) -> str:
+    return f"c.{number}" + ".0" * (len(chunking.shape) - 1)
 
 
 def _group(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,34 +84,34 @@ class ZarrWriter:
     def text(self, path: str, axis: str, texts: list[bytes]) -> None:
         rows = max(1, min(_TEXTS_IN_A_CHUNK, len(texts)))
         chunks = (_pack_text(texts[at : at + rows], rows) for at in range(0, len(texts), rows))
-        self.array(path, Layout(np.dtype("S1"), (len(texts),), rows, True), axis, chunks)
+        self.array(path, Chunking(np.dtype("S1"), (len(texts),), rows, True), axis, chunks)
 
-    def array(self, path: str, layout: Layout, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
-        per_shard = max(1, min(_SHARD_BYTES // layout.chunk_bytes, layout.num_chunks))
+    def array(self, path: str, chunking: Chunking, axis: str, pieces: Iterable[np.ndarray | bytes]) -> None:
+        per_shard = max(1, min(_SHARD_BYTES // chunking.chunk_bytes, chunking.num_chunks))
         sharding = {
-            "chunk_shape": layout.chunk_shape,
-            "codecs": [_TEXT if layout.is_text else _BYTES, *([_GZIP] if layout.compressed else [])],
+            "chunk_shape": chunking.chunk_shape,
+            "codecs": [_TEXT if chunking.is_text else _BYTES, *([_GZIP] if chunking.compressed else [])],
             "index_codecs": [_BYTES],
             "index_location": "start",
         }
-        shard_shape = [per_shard * layout.chunk_rows, *layout.shape[1:]]
+        shard_shape = [per_shard * chunking.chunk_rows, *chunking.shape[1:]]
         metadata = {
             "zarr_format": 3,
             "node_type": "array",
-            "shape": layout.shape,
-            "data_type": "string" if layout.is_text else layout.dtype.name,
+            "shape": chunking.shape,
+            "data_type": "string" if chunking.is_text else chunking.dtype.name,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": "" if layout.is_text else layout.dtype.type(0).item(),
+            "fill_value": "" if chunking.is_text else chunking.dtype.type(0).item(),
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "attributes": {},
-            "dimension_names": [axis, *(f"{Path(path).name}_axis{n}" for n in range(1, len(layout.shape)))],
+            "dimension_names": [axis, *(f"{Path(path).name}_axis{n}" for n in range(1, len(chunking.shape)))],
         }
         self._node(path, metadata)
-        chunks = encode_chunks(layout, pieces, GZIP)
+        chunks = encode_chunks(chunking, pieces, GZIP)
         for number, first in enumerate(chunks):
             index = np.full((per_shard, 2), _NO_CHUNK, "<u8")
-            with (self._root / path / _shard_name(number, layout)).open("wb") as file:
+            with (self._root / path / _shard_name(number, chunking)).open("wb") as file:
                 file.seek(index.nbytes)
                 for slot, chunk in enumerate(itertools.chain([first], itertools.islice(chunks, per_shard - 1))):
                     index[slot] = file.tell(), len(chunk)
@@ -159,12 +159,12 @@ class ZarrReader:
         node = self._nodes[path]
         sharding = node["codecs"][0]["configuration"]
         dtype = np.dtype("S1" if node["data_type"] == "string" else node["data_type"])
-        layout = Layout(dtype, tuple(node["shape"]), sharding["chunk_shape"][0], len(sharding["codecs"]) > 1)
-        per_shard = node["chunk_grid"]["configuration"]["chunk_shape"][0] // layout.chunk_rows
+        chunking = Chunking(dtype, tuple(node["shape"]), sharding["chunk_shape"][0], len(sharding["codecs"]) > 1)
+        per_shard = node["chunk_grid"]["configuration"]["chunk_shape"][0] // chunking.chunk_rows
 
         @cache
         def shard(number: int) -> tuple[str, np.ndarray]:
-            file = f"{self._path}/{path}/{_shard_name(number, layout)}"
+            file = f"{self._path}/{path}/{_shard_name(number, chunking)}"
             return file, np.frombuffer(self._files.read(file, 0, 16 * per_shard), "<u8").reshape(per_shard, 2)
 
         def locate(number: int) -> Extent:
@@ -174,4 +174,4 @@ class ZarrReader:
                 raise DamageError("a chunk is missing")
             return file, offset, size
 
-        return StoredArray(self._files, layout, GZIP, locate, _unpack_text)
+        return StoredArray(self._files, chunking, GZIP, locate, _unpack_text)

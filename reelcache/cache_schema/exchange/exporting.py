@@ -11,9 +11,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from reelcache.atomic import publishing
 from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.arrays import to_utf8
-from reelcache.cache_schema.container.files import publishing
 from reelcache.cache_schema.container.hdf5 import new_hdf5
 from reelcache.cache_schema.exchange.foreign import KEYS_ATTRIBUTE
 from reelcache.cache_schema.feature import Feature
@@ -78,7 +78,8 @@ def export_features(
     if field in source.fields and source.fields[field][0].kind == "T":
         raise ReelcacheError(f"{field!r} is text, and these layouts hold numbers. Read it with reelcache.open_store.")
     if not (ids := [id for id in source.ids if id in wanted]):
-        raise ReelcacheError(f"{feature!r} has no items to export{' in ' * bool(splits)}{', '.join(splits)}.")
+        where = f" in {', '.join(splits)}" if splits else ""
+        raise ReelcacheError(f"{feature!r} has no items to export{where}.")
     keys, unmatched = _keys(ids, id_map, bare_numbers, suffix)
 
     def arrays() -> Iterator[tuple[str, np.ndarray]]:
@@ -111,8 +112,8 @@ def export_features(
 def _members(notes: Mapping[str, Annotation], splits: Sequence[str]) -> set[str]:
     known = {note.split for note in notes.values() if note.split}
     names = {SPLIT_NAMES.get(split.lower(), split) for split in splits}
-    for name in sorted(names - known):
-        raise ReelcacheError(unknown("split", name, known))
+    if missing := names - known:
+        raise ReelcacheError(unknown("split", min(missing), known))
     return {id for id, note in notes.items() if note.split in names}
 
 

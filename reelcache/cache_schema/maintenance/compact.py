@@ -12,9 +12,10 @@ from functools import partial
 
 import numpy as np
 
+from reelcache.atomic import clear_leftovers, discard
 from reelcache.cache_schema.container import live
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import clear_leftovers, discard, disk_usage
+from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.items import item_sizes
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Segment

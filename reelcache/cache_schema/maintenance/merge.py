@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from reelcache.cache_schema.container import tables
-from reelcache.cache_schema.container.arrays import Layout, StoredArray
+from reelcache.cache_schema.container.arrays import Chunking, StoredArray
 from reelcache.cache_schema.container.items import batches, read_field
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.provenance import Provenance
@@ -62,13 +62,13 @@ def merged_feature(
         columns[f"{field}_checksums"] = joined(f"{field}_checksums", "u8")
     done, total = 0, len(fields) * sum(len(rows) for _, rows in stored)
 
-    def rows_of(field: str, layout: Layout, framing: int) -> Iterator[np.ndarray | bytes]:
+    def rows_of(field: str, chunking: Chunking, framing: int) -> Iterator[np.ndarray | bytes]:
         nonlocal done
         for segment, rows in stored:
             array = segment.arrays(name, fields)[list(fields).index(field)]
-            alike = array.framing == framing and array.layout.chunk_shape == layout.chunk_shape
+            alike = array.framing == framing and array.chunking.chunk_shape == chunking.chunk_shape
             for batch in batches(segment, name, rows, [field]):
-                if alike and layout.compressed and layout.chunk_rows == 1:
+                if alike and chunking.compressed and chunking.chunk_rows == 1:
                     for row in batch:
                         yield from _checked_chunks(segment, name, field, array, row)
                 else:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from reelcache.atomic import clear_leftovers, publishing
 from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.container.files import clear_leftovers, disk_usage, publishing
+from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.live import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
 from reelcache.cache_schema.container.tables import (

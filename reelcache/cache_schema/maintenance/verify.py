@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reelcache.atomic import discard
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import LocalFiles, discard
+from reelcache.cache_schema.container.files import LocalFiles
 from reelcache.cache_schema.container.live import SEGMENTS, note_files, read_snapshot, segment_files
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.tables import ANNOTATIONS
