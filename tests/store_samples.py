@@ -1,11 +1,12 @@
 """Small stores whose right content is known. The format-1 fixtures were written by ``fill``, and
-those of format 2 by ``fill_second_format``.
+those of formats 2 and 3 by ``fill_second_format``.
 """
 
 import numpy as np
 import pytest
 
 from reelcache import compact_store, remove_items
+from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
@@ -96,6 +97,15 @@ def assert_filled(store):
     assert (records["broken"].status, records["broken"].reason) == ("failed", "no video stream")
     assert (records["silent"].status, records["silent"].reason) == ("absent", "no audio")
     assert store.annotations() == ANNOTATIONS
+
+
+def add_items(store, sources):
+    """Give each id one row of the feature ``f``, as a command that adds items does."""
+    store.refresh()
+    with adding_items(store, sources), store.writer() as writer:
+        writer.declare("f", Provenance(kind="imported", type="vectors", settings={}, identity={}))
+        for id, source in sources.items():
+            writer.add("f", id, {"values": np.ones((1, 2), np.float32)}, source)
 
 
 def segments(path):

@@ -1,35 +1,25 @@
 """Puts captions, splits and categories into a store."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, zip_longest
+from itertools import zip_longest
 from os import PathLike
 
-from reelcache.atomic import alone_in
-from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.identity import Items, items_of_files, items_of_list, source_aliases, tie, without_own_cut
+from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
 from reelcache.cache_schema.store import Store, create_store
-from reelcache.captions.beside import find_files, full_ids, lies_beside
+from reelcache.captions.beside import find_files
 from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
 from reelcache.captions.files import holds_only_ids, read_captions, read_id_list
 from reelcache.captions.ids import (
-    apply_id_map,
-    extension_of,
-    id_key,
     likely_shift,
-    match_ids,
-    match_with_aliases,
-    plain_id,
     some,
-    twins_among,
 )
 from reelcache.captions.layouts import parse_columns
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError
-
-_EMPTY = Annotation()
 
 
 @dataclass(frozen=True)
@@ -71,8 +61,7 @@ def annotate(
         [files] if isinstance(files, str | PathLike) else files, splits or {}, parse_columns(columns)
     )
     store = store if isinstance(store, Store) else create_store(store)
-    with alone_in(store.contents.folder()):  # It writes whole annotations, made from those that it has read.
-        store.refresh()
+    with store.locked():
         return _annotate(store, caption_files, lists, id_map)
 
 
@@ -82,31 +71,29 @@ def _annotate(
     lists: Sequence[tuple[str, str, list[str]]],
     id_map: str | PathLike[str] | None,
 ) -> AnnotationSummary:
-    items, featured = _item_ids(store)
-    before = store.annotations()
+    items, before = store.item_sources(), store.annotations()
+    featured = {item for name in store for item in store[name].ids if item in items}
     written = {name for file in caption_files for name in file.entries}.union(*(ids for _, _, ids in lists))
     aliases = {} if id_map is None else read_id_map(id_map, written or set(before), items)
     if not items and aliases and any(file.names_clips and aliases.keys() & file.entries for file in caption_files):
         aliases = {item: alias for alias, item in aliases.items()}
     warnings: list[str] = []
 
-    stored = _attach(before, items, aliases)
+    stored = tie(before, items, aliases)
     fresh = _gather(caption_files, items, aliases, warnings)
     merged = stored | {
-        item: _update(stored.get(item, _EMPTY), _without_own_cut(item, new, items)) for item, new in fresh.items()
+        item: stored.get(item, NO_ANNOTATION).updated_by(without_own_cut(item, new, items))
+        for item, new in fresh.items()
     }
     listed = _listed_splits(lists, merged, items, aliases, warnings)
     captioned = {item for item, annotation in merged.items() if annotation.captions}
     labelled = {item for item, annotation in merged.items() if annotation.category}
     described = captioned or labelled or {*_splits_of(merged), *listed}
-    usable = described & featured or described
+    usable = (described & featured) or described
     assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable)
-    after = {item: replace(merged.get(item, _EMPTY), split=assigned.get(item)) for item in [*merged, *listed]}
+    after = {item: replace(merged.get(item, NO_ANNOTATION), split=assigned.get(item)) for item in [*merged, *listed]}
 
-    with store.writer(segment_seconds=float("inf")) as writer:
-        for item in sorted(before.keys() | after.keys()):
-            if after.get(item, _EMPTY) != before.get(item, _EMPTY):
-                writer.annotate(item, after.get(item, _EMPTY))
+    store.replace_annotations(before, after)
 
     if items and fresh and not items.keys() & fresh.keys():
         warnings.append(
@@ -140,19 +127,6 @@ def _annotate(
     )
 
 
-def item_annotations(store: Store) -> dict[str, Annotation]:
-    """The store's annotations under their items' ids.
-
-    Captions that were added before extracting may lack their item's subfolder, and are paired with it here.
-    """
-    return _attach(store.annotations(), _item_ids(store)[0], {})
-
-
-def source_aliases(annotations: Mapping[str, Annotation]) -> dict[str, str]:
-    """Map the ids that the caption files used to the items' ids."""
-    return {str(value.source_id): item for item, value in annotations.items() if value.source_id is not None}
-
-
 def _read_inputs(
     files: Sequence[str | PathLike[str]], splits: Mapping[str, str | PathLike[str]], columns: Mapping[str, str]
 ) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
@@ -172,74 +146,31 @@ def _read_inputs(
     return caption_files, lists
 
 
-def _item_ids(store: Store) -> tuple[dict[str, Feature], set[str]]:
-    """The items that extraction has seen, each with a feature that has a record of it, and those that have values."""
-    features = sorted((store[name] for name in store.features), key=lambda one: bool(one.provenance.reader))
-    return {item: one for one in features for item in one.records}, {item for one in features for item in one.ids}
-
-
-def _match(names: Collection[str], items: Mapping[str, Feature], *, strict: bool = True) -> dict[str, str]:
-    """Of kite.jpg and kite.png, the item ``kite`` is the one that it was extracted from."""
-    found = match_ids(names, items, strict=strict)
-    if twins := twins_among(name for name in names if name not in found):
-        stems = match_ids(map(plain_id, twins), items, strict=False)
-        for name in twins:
-            item = stems.get(plain_id(name))
-            if item and extension_of(items[item].records[item].source.path) == extension_of(name):
-                found[name] = item
-    return found
-
-
-def _attach(
-    stored: Mapping[str, Annotation], items: Mapping[str, Feature], aliases: Mapping[str, str]
-) -> dict[str, Annotation]:
-    """Move annotations that have no item to the item that they turn out to mean."""
-    kept = {name: annotation for name, annotation in stored.items() if annotation != _EMPTY}
-    targets = set(aliases.values())
-    names = {name: name if name in items or name in targets else aliases.get(name, name) for name in kept}
-    stems = {plain_id(name) for name in kept if name not in items and extension_of(name)}
-    rivals = [str(kept[stem].source_id) for stem in stems & kept.keys()]
-    found = _match([*names.values(), *rivals], items, strict=False)
-    # The extension that was dropped tells which of two files is meant.
-    files = {name: str(kept[name].source_id) for name, alias in names.items() if alias == name and name not in found}
-    files = {name: file for name, file in files.items() if file != name == plain_id(file)}
-    twins = match_ids(files.values(), items, strict=False)
-    found |= {name: twins[file] for name, file in files.items() if file in twins}
-    for name, alias in names.items():
-        if (item := found.get(alias, alias)) != name:
-            moved = kept.pop(name)
-            kept.setdefault(item, replace(moved, source_id=name if moved.source_id is None else moved.source_id))
-    return {item: _without_own_cut(item, annotation, items) for item, annotation in kept.items()}
-
-
-def _without_own_cut(item: str, annotation: Annotation, items: Mapping[str, Feature]) -> Annotation:
-    """Where one table has both cut the clips and captioned them, its times are no spans within those clips."""
-    if item in items and len(set(annotation.spans)) == 1:
-        source = items[item].records[item].source
-        if annotation.spans[0] == (source.start_seconds or 0, source.end_seconds):
-            return replace(annotation, spans=())
-    return annotation
-
-
 def _gather(
-    files: Sequence[CaptionFile], items: Mapping[str, Feature], aliases: Mapping[str, str], warnings: list[str]
+    files: Sequence[CaptionFile], items: Items, aliases: Mapping[str, str], warnings: list[str]
 ) -> dict[str, Annotation]:
     """What the files say, by item. Several files' captions for one item add up."""
     fresh: dict[str, Annotation] = {}
-    for file, ids in zip(files, _items_of(files, items, aliases, warnings), strict=True):
+    paired = list(zip(files, items_of_files(files, items, aliases), strict=True))
+    counts = Counter(item for file, ids in paired if file.subtitles for item in ids.values())
+    if several := [item for item, count in counts.items() if count > 1]:
+        warnings.append(f"{len(several):,} items have several subtitle files, whose captions add up: {some(several)}.")
+    for file, ids in paired:
         named = file.split_by_name()
         for name, entry in file.entries.items():
             item = ids[name]
-            earlier, split = fresh.get(item, _EMPTY), entry.split or named
+            earlier, split = fresh.get(item, NO_ANNOTATION), entry.split or named
             if split and earlier.split not in (None, split):
                 raise ReelcacheError(
                     f"{file.name} puts {name!r} in the {split} split, but it is already in {earlier.split}. Keep one."
                 )
-            source_id = entry.number if entry.number is not None else name if name != item else None
+            source_id: str | int | None = entry.number
+            if source_id is None and name != item:
+                source_id = name
             timed = [*zip_longest(earlier.captions, earlier.spans), *entry.timed()]
             captions, spans = tuple(text for text, _ in timed), tuple(span for _, span in timed)
-            fresh[item] = _update(
-                earlier, Annotation(captions, split, entry.category, source_id, spans if any(spans) else ())
+            fresh[item] = earlier.updated_by(
+                Annotation(captions, split, entry.category, source_id, spans if any(spans) else ())
             )
         warnings += file.warnings
         if blank := sum(entry.captions.count("") for entry in file.entries.values()):
@@ -247,45 +178,6 @@ def _gather(
         if file.not_english:
             warnings.append(f"{file.name}: passed over {file.not_english:,} rows that are not marked English.")
     return fresh
-
-
-def _items_of(
-    files: Sequence[CaptionFile], items: Mapping[str, Feature], aliases: Mapping[str, str], warnings: list[str]
-) -> list[dict[str, str]]:
-    """For each file, the item that each of its ids means, or would become."""
-    by_key = defaultdict(list)
-    for item in items:
-        by_key[id_key(item)].append(item)
-    written = [full_ids(file, by_key) for file in files]
-    mapped = apply_id_map({name for ids in written for name in ids.values()}, aliases)
-    named = [{name: mapped[full] for name, full in ids.items()} for ids in written]
-    twins = twins_among(mapped.values())
-    # There may be a subtitle file for each of many items, so those are matched at once, as are twins.
-    beside = [file.subtitles or lies_beside(file.name) for file in files]
-    together = _match(twins.union(*(names.values() for names in compress(named, beside))), items)
-    results = []
-    for file, names, is_beside in zip(files, named, beside, strict=True):
-        found = together if is_beside else match_ids(set(names.values()) - twins, items)
-        if not found:
-            # Features that were imported may go by COCO's numbers rather than by file names.
-            numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
-            found = {names[name]: number for name, number in numbers.items() if number in items}
-        results.append(
-            {
-                name: together.get(full, full) if full in twins else found.get(full) or plain_id(full)
-                for name, full in names.items()
-            }
-        )
-    counts = Counter(item for file, ids in zip(files, results, strict=True) if file.subtitles for item in ids.values())
-    if several := [item for item, count in counts.items() if count > 1]:
-        warnings.append(f"{len(several):,} items have several subtitle files, whose captions add up: {some(several)}.")
-    return results
-
-
-def _update(old: Annotation, new: Annotation) -> Annotation:
-    source_id = old.source_id if new.source_id is None else new.source_id
-    worded = new if new.captions else old
-    return replace(worded, split=new.split or old.split, category=new.category or old.category, source_id=source_id)
 
 
 def _listed_splits(
@@ -298,14 +190,13 @@ def _listed_splits(
     listed: dict[str, str] = {}
     known, sources = {*annotations, *items}, source_aliases(annotations)
     for split, path, ids in lists:
-        names = apply_id_map(ids, aliases)
-        found = match_with_aliases(set(names.values()), known, sources)
+        found = items_of_list(ids, known, sources, aliases)
         if not found:
             raise ReelcacheError(
                 f"{path}: none of its ids ({some(ids) or 'it is empty'}) has captions or features "
                 f"({some(sorted(known)) or 'the store is empty'}). Give the caption file too, or an --id-map."
             )
-        if strangers := [name for name in names if names[name] not in found]:
+        if strangers := [name for name in dict.fromkeys(ids) if name not in found]:
             warnings.append(f"{path}: {len(strangers):,} ids have neither captions nor features: {some(strangers)}.")
         for item in sorted(found.values()):
             if listed.setdefault(item, split) != split:

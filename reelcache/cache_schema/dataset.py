@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of, read_example
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
@@ -54,7 +53,7 @@ class StoreDataset(torch.utils.data.Dataset):
             for name, one in self._features.items()
             if one.provenance.type in ("vectors", "maps") and "times" in one.fields
         ]
-        self._annotations = item_annotations(store)
+        self._annotations = store.annotations()
         candidates = {id for feature in self._features.values() for id in feature.ids}
         if split is not None:
             splits = {note.split for note in self._annotations.values() if note.split}

@@ -1,10 +1,11 @@
 """What a store knows about an item beside its arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
+from reelcache.seals import digest
 
 Status = Literal["ok", "absent", "failed"]
 STATUSES: tuple[Status, ...] = ("ok", "absent", "failed")
@@ -50,7 +51,7 @@ class Record:
     tried_with: str = ""
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Annotation:
     """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs.
 
@@ -63,7 +64,20 @@ class Annotation:
     source_id: str | int | None = None
     spans: tuple[Span | None, ...] = ()
 
-    def __repr__(self) -> str:
-        # Features made from annotations go stale with this text, so without spans it is that of format 1.
-        shown = (f"{key}={value!r}" for key, value in vars(self).items() if key != "spans" or value)
-        return f"Annotation({', '.join(shown)})"
+    def updated_by(self, newer: "Annotation") -> "Annotation":
+        """Each part that ``newer`` has replaces this one's. Spans go with their captions."""
+        return replace(
+            newer if newer.captions else self,
+            split=newer.split or self.split,
+            category=newer.category or self.category,
+            source_id=self.source_id if newer.source_id is None else newer.source_id,
+        )
+
+    def digest(self) -> str:
+        """A feature that is computed from the annotation stores this, and goes stale when it changes."""
+        spans = [span and [float(seconds) for seconds in span] for span in self.spans]
+        return digest([self.captions, self.split, self.category, self.source_id, spans])
+
+
+NO_ANNOTATION = Annotation()
+"""Storing this under a name deletes its annotation."""

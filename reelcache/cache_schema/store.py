@@ -1,20 +1,50 @@
 """Opens and creates stores."""
 
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from reelcache.atomic import alone_in
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
-from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS
+from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, note_files
 from reelcache.cache_schema.container.manifest import MANIFEST, Manifest
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
-from reelcache.cache_schema.container.tables import ANNOTATIONS, WEIGHTS_SUFFIX, require_feature_name
+from reelcache.cache_schema.container.tables import (
+    ANNOTATIONS,
+    FORMAT_VERSION,
+    WEIGHTS_SUFFIX,
+    annotation_checksum,
+    require_feature_name,
+)
 from reelcache.cache_schema.feature import Feature, MissingKeyError
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, Source
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
+
+
+class _Sources(Mapping[str, Source]):
+    """Each item's source, parsed when it is asked for. A feature that was read from media knows it best."""
+
+    def __init__(self, features: Iterable[Feature]) -> None:
+        media_last = sorted(features, key=lambda feature: bool(feature.provenance.reader))
+        self._holders = {id: feature for feature in media_last for id in feature.records}
+
+    def __getitem__(self, id: str) -> Source:
+        return self._holders[id].records[id].source
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._holders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._holders)
+
+    def __len__(self) -> int:
+        return len(self._holders)
 
 
 class Store:
@@ -26,6 +56,7 @@ class Store:
 
     def __init__(self, location: str) -> None:
         self._show(Contents(location))
+        self._lock_holder: int | None = None
         self.location, self.format, self.live = location, self.contents.format, self.contents.live
 
     def refresh(self) -> None:
@@ -60,12 +91,30 @@ class Store:
         return self._features[name]
 
     def annotations(self) -> dict[str, Annotation]:
-        """Each annotated item's captions, split and category, sorted by id."""
+        """Each item's captions, split and category, by its id. Those that wait for their video are among them."""
+        return old_formats.annotations(
+            self.contents.version, self._stored_annotations(), lambda: _Sources(self[name] for name in self)
+        )
+
+    def _stored_annotations(self) -> dict[str, Annotation]:
         latest = self.contents.latest(ANNOTATIONS)
         found: dict[str, Annotation] = {}
         for segment, rows in latest.by_segment(latest.in_order()):
             found |= segment.annotations(rows)
-        return {id: found[id] for id in sorted(found)}
+        return {id: found[id] for id in sorted(found) if found[id] != NO_ANNOTATION}
+
+    def annotated_ids(self) -> set[str]:
+        """The ids that annotations are stored under, found without reading any captions."""
+        latest = self.contents.latest(ANNOTATIONS)
+        if not latest.positions:
+            return set()
+        positions = latest.in_order()
+        deleted = latest.column("checksums")[positions] == annotation_checksum(NO_ANNOTATION)
+        return set(latest.column("ids")[positions[~deleted]].tolist())
+
+    def item_sources(self) -> Mapping[str, Source]:
+        """The file of each item that was extracted or imported, even if that failed. Annotations make no items."""
+        return _Sources(self[name] for name in self if not self[name].provenance.from_annotations)
 
     def require_compatible(self, name: str, provenance: Provenance) -> None:
         """Refuse a name that is unsafe, or that holds a feature with another fingerprint."""
@@ -75,6 +124,46 @@ class Store:
 
     def writer(self, segment_seconds: float = 30) -> Writer:
         """Start adding to a live store. What was added is published every ``segment_seconds``, and on closing."""
+        self.upgrade()
+        return self._writer(segment_seconds)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Take turns with other jobs that write what follows from what they have read, and see what they wrote.
+
+        The thread that holds the lock may take it again.
+        """
+        if self._lock_holder == threading.get_ident():
+            yield
+            return
+        with alone_in(self.contents.folder()):
+            self._lock_holder = threading.get_ident()
+            try:
+                self.refresh()
+                yield
+            finally:
+                self._lock_holder = None
+
+    def upgrade(self) -> None:
+        """Bring a live store to today's format, as must be done before any write."""
+        if self.contents.version != FORMAT_VERSION:
+            with self.locked():
+                annotations = self.annotations()
+                self.replace_annotations(annotations, annotations)
+
+    def replace_annotations(self, before: Mapping[str, Annotation], after: Mapping[str, Annotation]) -> None:
+        """Write all that differs in one segment. ``before`` is what ``annotations`` gave inside ``locked``."""
+        outdated = self.contents.version != FORMAT_VERSION
+        stored = self._stored_annotations() if outdated else before
+        with self._writer(float("inf")) as writer:
+            for id in sorted(stored.keys() | after.keys()):
+                if after.get(id, NO_ANNOTATION) != stored.get(id, NO_ANNOTATION):
+                    writer.annotate(id, after.get(id, NO_ANNOTATION))
+        if outdated:  # The manifest comes last, as its version says that the annotations need no translation.
+            note_files(self.contents.folder())
+            self.refresh()
+
+    def _writer(self, segment_seconds: float) -> Writer:
         return Writer(lambda: self.contents, segment_seconds, on_closed=self.refresh)
 
     def __enter__(self) -> "Store":

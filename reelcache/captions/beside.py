@@ -4,17 +4,13 @@ Their ids are relative to their own folder, so that ``a/clip.srt`` and ``b/clip.
 """
 
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from reelcache.captions.entries import CaptionFile
-from reelcache.captions.ids import VIDEO_EXTENSIONS, extension_of, id_key, without_extension
 from reelcache.captions.subtitles import EXTENSIONS
 from reelcache.errors import ReelcacheError
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_LANGUAGE = re.compile(r"(?<=.)\.(?:[a-z]{2}|eng)(?:[-_][A-Za-z0-9]{2,4})?$")
 
 
 def lies_beside(path: str) -> bool:
@@ -48,25 +44,3 @@ def _below(folder: Path, above: frozenset[Path]) -> Iterable[str]:
                 yield from _below(path, above | {real})
             elif lies_beside(str(path)):
                 yield str(path)
-
-
-def full_ids(file: CaptionFile, by_key: Mapping[str, list[str]]) -> dict[str, str]:
-    """Each id with as many of the file's folders as an item has, and without a language as in ``clip.en.srt``.
-
-    ``by_key`` lists the items by their ``id_key``. Subtitles are of a video, and not of the thumbnail beside it.
-    """
-    if not (file.subtitles or lies_beside(file.name)):
-        return {name: name for name in file.entries}
-    parts = PurePath(os.path.abspath(file.name)).parts[1:-1]
-    prefixes = [
-        "".join(f"{part}/" for part in parts[start:]) for start in range(len(parts) + 1 - file.prefix.count("/"))
-    ]
-    ids = {}
-    for name in file.entries:
-        bare = _LANGUAGE.sub("", name) if file.subtitles and without_extension(name) == name else name
-        spellings = (prefix + one for one in (name, bare) for prefix in prefixes)
-        ids[name] = next((one for one in spellings if id_key(one) in by_key), file.prefix + bare)
-        videos = [item for item in by_key.get(id_key(ids[name]), ()) if extension_of(item) in VIDEO_EXTENSIONS]
-        if file.subtitles and len(videos) == 1 and not extension_of(name):
-            ids[name] = videos[0]
-    return ids

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from reelcache.cache_schema.annotate import item_annotations, source_aliases
+from reelcache.cache_schema.identity import source_aliases
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.caption_json import read_caption_json
 from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile
@@ -116,7 +116,7 @@ def load_references(source: ReferenceSource, columns: Columns | None = None) -> 
         found = _from_mapping(source, "the references")
     elif isinstance(source, Store) or _is_store(os.fspath(source)):
         store = source if isinstance(source, Store) else open_store(source)
-        annotations = item_annotations(store)
+        annotations = store.annotations()
         entries = {
             item: CaptionEntry(list(value.captions), value.split, spans=list(value.spans))
             for item, value in annotations.items()

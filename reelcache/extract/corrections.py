@@ -1,11 +1,10 @@
 """Numbers that an earlier version stored wrongly, and how a store that holds them is recognised."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Source
 from reelcache.errors import ReelcacheError
 
 logger = logging.getLogger(__name__)
@@ -18,8 +17,6 @@ _FAULTS = {
     "class token": "the first patch was taken for a class token, which the model lacks",
     "grid": "the patches of a picture that is not square were laid out as a square",
 }
-_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
-_WHOLE_PHOTO = "+whole"
 
 
 def corrected(faults: Sequence[str]) -> dict[str, Any]:
@@ -50,22 +47,3 @@ def note_former_crop(name: str) -> None:
         name,
         name,
     )
-
-
-def marked_hash(content_hash: str, label: str) -> str:
-    """The first release stored one tile or the gain map of a HEIF photo. Records of the whole one bear a mark."""
-    return content_hash + _WHOLE_PHOTO * label.lower().endswith(_HEIF_SUFFIXES)
-
-
-def is_misread_photo(source: Source) -> bool:
-    return source.path.lower().endswith(_HEIF_SUFFIXES) and not source.hash.endswith(_WHOLE_PHOTO)
-
-
-def warn_of_misread_photos(sources: Iterable[Source]) -> None:
-    if paths := sorted({source.path for source in sources if is_misread_photo(source)}):
-        logger.warning(
-            "An earlier version may have stored only a tile or the gain map of %d HEIF photos, such as %s. "
-            "Those among the sources are extracted again now; do the same for each feature that holds them.",
-            len(paths),
-            paths[0],
-        )

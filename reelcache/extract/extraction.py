@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, create_store, open_store
@@ -102,7 +103,7 @@ def extract_features(
     if dry_run:
         extraction.estimate(plan, items)
     else:
-        extraction.run(plan, items, format=format, scheduler=scheduler)
+        extraction.run(plan, items, format=format, scheduler=scheduler, all_shards=found)
     extraction.summary.seconds = time.perf_counter() - started
     return extraction.summary
 
@@ -159,9 +160,16 @@ class Extraction:
                 self.summary.due[feature.name] = len(due_now.keys() | {job.item.id for job in plan.jobs})
 
     def run(
-        self, plan: Plan, items: Sequence[Item] | None, *, format: Literal["hdf5", "zarr"] | None, scheduler: str | None
+        self,
+        plan: Plan,
+        items: Sequence[Item] | None,
+        *,
+        format: Literal["hdf5", "zarr"] | None,
+        scheduler: str | None,
+        all_shards: Sequence[Item] = (),
     ) -> None:
-        with create_store(self._path, format=format) as store:
+        arriving = {item.id: item.clip for item in all_shards or items or ()}
+        with create_store(self._path, format=format) as store, adding_items(store, arriving):
             self._copy(store, plan)
             if plan.jobs:
                 self.summary.pace = str(self._decode(store, plan.jobs, scheduler))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
@@ -88,7 +87,7 @@ def _scored_split(origin: ResultsOrigin, parts: dict[str, Any], store: Store | N
     saved, references = parts["scores"], parts.get("references", {})
     predicted = {str(entry["image_id"]): entry["caption"] for entry in parts.get("predictions", ())}
     # Those two files know an item by COCO's number where it has one, and only the store pairs that with its id.
-    annotations = item_annotations(store) if store is not None else {}
+    annotations = store.annotations() if store is not None else {}
     numbers = {key: str(note.source_id) for key, note in annotations.items() if isinstance(note.source_id, int)}
     captioned = {}
     ids, captions, ciders = (saved["per_item"][key] for key in ("ids", "captions", "CIDEr"))

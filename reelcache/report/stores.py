@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.maintenance.describe import describe_store
@@ -50,7 +49,7 @@ def store_section(store: Store, name: str, footage: Footage) -> StoreSection:
     splits = sorted(found["annotations"]["splits"].items(), key=lambda pair: (_SPLIT_ORDER.get(pair[0], 3), pair[0]))
     stored = [store[key] for key in store]
     overlaid = [feature for kind in _OVERLAID for feature in stored if feature.provenance.type == kind]
-    shown, annotations = overlaid[:MAX_OVERLAYS], item_annotations(store)
+    shown, annotations = overlaid[:MAX_OVERLAYS], store.annotations()
     samples = []
     for item_id in _choose(store, stored, shown, footage):
         strips = {feature.name: _strip(store, feature, item_id, footage) for feature in shown if item_id in feature}

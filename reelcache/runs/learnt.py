@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
@@ -38,7 +37,7 @@ def item_prints(
     store: Store, features: Sequence[str], ids: Sequence[str], annotations: Mapping[str, Annotation] | None = None
 ) -> list[ItemPrint]:
     """A print for each of the items ``ids``, once: to have learnt one span of a video is to have seen it."""
-    annotations = item_annotations(store) if annotations is None else annotations
+    annotations = store.annotations() if annotations is None else annotations
     lineage = {key: made for name in features for key, made in sorted(lineage_of(store, name).items())}
     roots = sorted(name for name, made in lineage.items() if not (made.derived_from or made.from_annotations))
     # Imported features tell only their own content, and any one of them may be alike for many items.

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.atomic import replace_json
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
@@ -49,7 +48,7 @@ class ResultsOrigin:
 
 
 def split_members(store: Store, run: Run, split: str) -> list[str]:
-    annotations = item_annotations(store)
+    annotations = store.annotations()
     members = [item_id for item_id, entry in annotations.items() if entry.split == split]
     return sorted({*annotations, *store[run.features[0]].ids}) if split == EVERYTHING and not members else members
 

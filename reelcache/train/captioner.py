@@ -11,7 +11,6 @@ from typing import Any
 import xxhash
 
 from reelcache.atomic import alone_in, clear_leftovers
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.attachments import attached_weights
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.provenance import Provenance
@@ -121,7 +120,7 @@ def train_from_store(
 
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
-    annotations = item_annotations(store)
+    annotations = store.annotations()
     own = {role: item_prints(store, names, part.items, annotations) for role, part in (("train", train), ("val", val))}
     if start is None:
         return own

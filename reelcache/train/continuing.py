@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.store import Store
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError
@@ -31,7 +30,7 @@ def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
     """The items that the run lists. If it lists none, they are the store's, provided that those have its digest."""
     if run.learnt is not None:
         return run.learnt
-    annotations = item_annotations(store)
+    annotations = store.annotations()
     corpora = {split: read_corpus(store, annotations, run.features, split) for split in ("train", "val")}
     if digest("".join(corpus.digest() for corpus in corpora.values()).encode()) != run.data:
         return None

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from reelcache.atomic import alone_in
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError, unknown
@@ -66,7 +65,7 @@ def evaluate_run(
     trained.require_code()
     search, split = resolve_search(trained.search, settings, beam), canonical_split(split)
     source = trained.open_store(store)
-    annotations = item_annotations(source)
+    annotations = source.annotations()
     splits = {entry.split for entry in annotations.values() if entry.split}
     if split not in (*splits, EVERYTHING):
         raise ReelcacheError(unknown("split", split, [*splits, EVERYTHING]))

@@ -82,7 +82,7 @@ def test_a_store_of_format_1_is_read_unchanged_and_can_be_added_to(tmp_path, for
     before = files()
     assert verify_store(store).ok and describe_store(store)["format_version"] == 1 and files() == before
     add(create_store(store), "r18", [7])
-    assert describe_store(store)["format_version"] == 2
+    assert describe_store(store)["format_version"] == 3
     compact_store(store)
     assert open_store(store)["r18"].ids == sorted([*IDS, "video7"])
     assert (open_store(store)["maps"]["video2"]["values"] == item("maps", 2)["values"]).all()

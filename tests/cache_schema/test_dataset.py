@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from store_samples import add, fill, item, recipe, source
+from store_samples import add, add_items, fill, item, recipe, source
 from torch.utils.data import DataLoader
 
 from reelcache.cache_schema.annotate import annotate
@@ -119,9 +119,6 @@ def test_values_without_a_time_each_are_refused_for_spans(tmp_path):
 def test_labels_without_captions_reach_the_samples_though_they_came_first_and_lack_the_subfolder(tmp_path):
     (tmp_path / "labels.csv").write_text("id,category,split\na,cats,train\nb,dogs,test\n")
     annotate(tmp_path / "store", [tmp_path / "labels.csv"])
-    with create_store(tmp_path / "store").writer() as writer:
-        writer.declare("one", recipe())
-        for name in ("cats/a", "dogs/b"):
-            writer.add("one", name, {"values": np.ones((1, 1), "f4")}, source(0))
+    add_items(create_store(tmp_path / "store"), dict.fromkeys(["cats/a", "dogs/b"], source(0)))
     (sample,) = StoreDataset(tmp_path / "store", split="test")
     assert (sample["id"], sample["category"], sample["captions"]) == ("dogs/b", "dogs", [])

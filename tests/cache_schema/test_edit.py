@@ -7,12 +7,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from commands import reelcache_command
-from store_samples import ANNOTATIONS, IDS, SUFFIX, add, assert_filled, assert_same, both_formats, fill, item, recipe
+from store_samples import (
+    IDS,
+    SUFFIX,
+    add,
+    add_items,
+    assert_filled,
+    assert_same,
+    both_formats,
+    fill,
+    item,
+    recipe,
+)
 
 import reelcache
 from reelcache import ReelcacheError, compact_store, open_store, pack_stores, remove_items, rename_feature
 from reelcache.cache_schema.attachments import attach_weights, attached_weights
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.store import create_store
 
 
 def all_bytes(folder):
@@ -49,11 +61,15 @@ def test_a_withdrawn_item_leaves_everything_and_compaction_erases_it(tmp_path, f
     assert "video1" in add(open_store(store), "r18", [1])["r18"]
 
 
-def test_captions_under_another_spelling_leave_with_their_item(tmp_path):
-    with fill(tmp_path, "hdf5").writer() as writer:
-        writer.annotate("clip 3", Annotation(("mine",), "train"))
-    assert remove_items(tmp_path, ["café/clip 3"]).removed == ["café/clip 3"]
-    assert open_store(tmp_path).annotations() == ANNOTATIONS
+def test_captions_that_came_first_leave_with_their_item_and_no_others_do(tmp_path):
+    with create_store(tmp_path).writer() as writer:
+        for name in ("first clip", "second"):
+            writer.annotate(name, Annotation(("the same",), "train"))
+    add_items(open_store(tmp_path), dict.fromkeys(["café/first clip", "café/second"], Source()))
+    assert remove_items(tmp_path, ["café/first clip"]).removed == ["café/first clip"]
+    assert open_store(tmp_path).annotations() == {"café/second": Annotation(("the same",), "train", source_id="second")}
+    compact_store(tmp_path)
+    assert b"first clip" not in all_bytes(tmp_path)
 
 
 @both_formats

@@ -2,7 +2,7 @@
 
 import json
 import tracemalloc
-from dataclasses import replace
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -35,6 +35,13 @@ def test_the_fixtures_open(name):
     assert_second_format(open_store(FIXTURES / name))
 
 
+def test_so_do_those_of_format_3(tmp_path):
+    with zipfile.ZipFile(FIXTURES.with_name("store-v3.zip")) as archive:
+        archive.extractall(tmp_path)
+    for name in ("live-hdf5", "live-zarr", "packed.h5", "packed.zarr"):
+        assert_second_format(open_store(tmp_path / name))
+
+
 @both_formats
 def test_text_and_times_survive_compaction_and_packing(tmp_path, format):
     assert_second_format(store := fill_second_format(tmp_path / "s", format))
@@ -45,11 +52,6 @@ def test_text_and_times_survive_compaction_and_packing(tmp_path, format):
     assert_second_format(open_store(packed))
     with pytest.raises(ReelcacheError, match="'text' is text"):
         export_features(packed, "said", tmp_path / "out", field="text")
-
-
-def test_features_made_from_annotations_of_format_1_stay_current():
-    assert repr(Annotation(("a",), "val")) == "Annotation(captions=('a',), split='val', category=None, source_id=None)"
-    assert repr(TIMED) != repr(replace(TIMED, spans=()))
 
 
 @both_formats

@@ -11,7 +11,7 @@ import huggingface_hub
 import pytest
 import yaml
 from range_server import Ranged, serving
-from store_samples import add, assert_filled, fill
+from store_samples import add_items, assert_filled, fill, source
 from typer.testing import CliRunner
 
 from reelcache import ReelcacheError, annotate, compact_store, describe_store, open_store, pack_stores, unpack_store
@@ -49,9 +49,9 @@ def test_licence_citation_and_description_stay_with_a_store(tmp_path, live, name
 def test_a_packed_split_has_the_items_whose_captions_came_first(tmp_path):
     (tmp_path / "c.csv").write_text("id,caption,split\na,x,test\nb,y,train")
     annotate(tmp_path / "s", [tmp_path / "c.csv"])
-    add(open_store(tmp_path / "s"), "r18", [0, 1], ["sub/a", "sub/b"])
+    add_items(open_store(tmp_path / "s"), {"sub/a": source(0), "sub/b": source(1)})
     pack_stores([tmp_path / "s"], tmp_path / "p.h5", splits=["test"])
-    assert open_store(tmp_path / "p.h5")["r18"].ids == ["sub/a"]
+    assert open_store(tmp_path / "p.h5")["f"].ids == ["sub/a"]
 
 
 def test_a_card_has_the_hubs_form_and_keeps_text_as_text(tmp_path, live):

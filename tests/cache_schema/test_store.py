@@ -176,7 +176,7 @@ def test_opening_says_what_is_wrong(tmp_path):
         create_store(tmp_path / "s", format="zarr")
     with pytest.raises(ReelcacheError, match="packed store"):
         open_store(FIXTURES / "packed.h5").writer()
-    (tmp_path / "s/reelcache.json").write_text(json.dumps({"reelcache_format": 3}))
+    (tmp_path / "s/reelcache.json").write_text(json.dumps({"reelcache_format": 4}))
     with pytest.raises(ReelcacheError, match="Upgrade"):
         open_store(tmp_path / "s")
 

@@ -1,13 +1,12 @@
 import json
 from collections import Counter
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from store_samples import add_items
 
-from reelcache.cache_schema.annotate import annotate, item_annotations
-from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 from reelcache.captions.splits import seeded_split
@@ -31,14 +30,11 @@ def write(tmp_path):
 
 
 def extract(store, ids):
-    with store.writer() as writer:
-        writer.declare("f", Provenance(kind="imported", type="vectors", settings={}, identity={}))
-        for item in ids:
-            writer.add("f", item, {"values": np.ones((1, 2), np.float32)}, Source())
+    add_items(store, dict.fromkeys(ids, Source()))
 
 
 def splits(store):
-    return {item: annotation.split for item, annotation in item_annotations(store).items() if annotation.split}
+    return {item: annotation.split for item, annotation in store.annotations().items() if annotation.split}
 
 
 @pytest.mark.parametrize("format", ["hdf5", "zarr"])
@@ -115,7 +111,7 @@ def test_base_names_find_items_in_subfolders_in_either_order(store, write, extra
         extract(store, ["pets/a"])
     annotate(store, [file])
     extract(store, ["pets/a"])
-    assert item_annotations(store) == {"pets/a": Annotation(("a dog",), "train", source_id="a.jpg")}
+    assert store.annotations() == {"pets/a": Annotation(("a dog",), "train", source_id="a.jpg")}
     assert annotate(store, [file]).captions == 1
 
 
@@ -134,7 +130,7 @@ def test_forgotten_id_map_is_pointed_out_and_leaves_nothing_behind(store, write)
     file = write("sents_train.txt", "vid1\ta cat\n")
     assert "--id-map" in annotate(store, [file]).warnings[0]
     assert annotate(store, [file], id_map=write("map.txt", "vid1,clip")).items == 1
-    assert list(item_annotations(store)) == ["clip"]
+    assert list(store.annotations()) == ["clip"]
 
 
 @pytest.mark.parametrize("item", ["COCO_9", "9"])

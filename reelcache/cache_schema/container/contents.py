@@ -98,7 +98,7 @@ class Contents:
         ledger = LatestRecords(LEDGER, self.holders(LEDGER), {})
         self.withdrawn = {key: ledger.column("generations").item(at) for key, at in ledger.positions.items()}
         for name in {name for segment in self.snapshot.segments for name in self.snapshot.foreign_groups(segment)}:
-            if not self.holders(name):  # A claim of format 1 has no checksum, and this is how its damage shows.
+            if not self.holders(name):  # No segment has the claim's fingerprint, so the claim must have changed.
                 raise damaged_claim(f"{self.location}/{CLAIMS}/{name}.{self.snapshot.claims[name].number}.json")
 
     def require_complete(self) -> "Contents":

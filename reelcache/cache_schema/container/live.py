@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reelcache.atomic import create_once
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment, write_segment
@@ -16,7 +17,7 @@ from reelcache.cache_schema.container.tables import GroupData, is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
-from reelcache.seals import sealed, unsealed
+from reelcache.seals import sealed
 
 CLAIMS, SEGMENTS = "claims", "segments"
 _SEGMENT_FILE = re.compile(r"\d{10}-[0-9a-f]{32}\.(h5|zarr|index)")
@@ -144,7 +145,7 @@ def read_claims(files: Files, root: str) -> dict[str, Claim]:
     for name, number in claim_numbers(files, root).items():
         path = f"{root}/{CLAIMS}/{name}.{number}.json"
         try:
-            provenance = unsealed(json.loads(files.read(path)), first_format={"recipe"})["recipe"]
+            provenance = old_formats.claim_content(json.loads(files.read(path)))["recipe"]
             claims[name] = Claim(number, provenance and Provenance.from_json(provenance))
         except (ValueError, LookupError, TypeError) as error:
             raise damaged_claim(path) from error
@@ -169,8 +170,6 @@ def note_files(root: Path, *, gone: Iterable[str] = ()) -> None:
 
 
 def publish_segment(root: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
-    if Manifest.read(LocalFiles(), str(root)).version == 1:
-        note_files(root)  # Software that knows only that format must refuse the store before it meets this segment.
     (root / SEGMENTS).mkdir(exist_ok=True)
     write_segment(root / SEGMENTS, format, generation, tables)
     note_files(root)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reelcache.atomic import create_once, replace_file
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
 from reelcache.cache_schema.container.tables import FORMAT_VERSION, require_known_format
 from reelcache.cache_schema.records import DamageError
-from reelcache.seals import sealed, unsealed
+from reelcache.seals import sealed
 
 MANIFEST = "reelcache.json"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """``segments`` are stems, and ``claims`` each name's highest number. Format 1 names none."""
+    """``segments`` are stems, and ``claims`` each name's highest number."""
 
     format: Format
     segments: frozenset[str] = frozenset()
@@ -28,11 +29,11 @@ class Manifest:
         data = files.read(f"{root}/{MANIFEST}")
         try:
             require_known_format((saved := json.loads(data))["reelcache_format"], f"{root}/{MANIFEST}")
-            saved = unsealed(saved, first_format={"reelcache_format", "container"})
+            saved = old_formats.manifest_content(saved)
             return cls(
                 {format: format for format in SUFFIXES}[saved["container"]],
-                frozenset(map(str, saved.get("segments", ()))),
-                {name: int(number) for name, number in saved.get("claims", {}).items()},
+                frozenset(map(str, saved["segments"])),
+                {name: int(number) for name, number in saved["claims"].items()},
                 saved["reelcache_format"],
             )
         except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -18,6 +18,7 @@ import numpy as np
 import xxhash
 
 from reelcache.atomic import publishing, replace_file
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.arrays import Chunking, StoredArray, split_text, to_utf8
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
@@ -139,7 +140,7 @@ class Segment:
                 self.groups = self._reader.attributes()
                 root = self.groups.pop("", {})
                 self.version = root.get("reelcache_format")
-                if root not in ({}, {"reelcache_format": 1}) and root.get(SEAL) != _seal(self.groups, _about(root)):
+                if root and old_formats.has_checksum(root) and root.get(SEAL) != _seal(self.groups, _about(root)):
                     raise DamageError("its attributes do not match their checksum")
             self.about = _about(self.groups.get(LEDGER, root))
             for name in self.features:

@@ -16,7 +16,7 @@ from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.errors import ReelcacheError, UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS_SUFFIX = ".weights"  # Ends the name of a group that holds a feature's weights rather than items.
 ANNOTATIONS = "annotations"
 LEDGER = "@ledger"  # A live store's withdrawals, and the segments that compaction has merged away.
@@ -176,6 +176,11 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def annotation_checksum(note: Annotation) -> int:
+    text = json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans])
+    return xxhash.xxh3_64_intdigest(to_utf8(text))
+
+
 def annotation_table(annotations: Mapping[str, Annotation], generations: Sequence[int]) -> GroupData:
     notes = annotations.values()
     texts = {
@@ -185,10 +190,9 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
         "source_ids": ["" if note.source_id is None else json.dumps(note.source_id) for note in notes],
         "captions": [caption for note in notes for caption in note.captions],
     }
-    contents = (json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans]) for note in notes)
     columns = {name: np.array(values, object) for name, values in texts.items()} | {
         "generations": np.array(generations, np.int64),
-        "checksums": np.array([xxhash.xxh3_64_intdigest(to_utf8(text)) for text in contents], np.uint64),
+        "checksums": np.array([annotation_checksum(note) for note in notes], np.uint64),
         "captions_offsets": offsets_of([len(note.captions) for note in notes]),
     }
     if timed := any(note.spans for note in notes):

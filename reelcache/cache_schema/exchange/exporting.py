@@ -12,7 +12,6 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from reelcache.atomic import publishing
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.hdf5 import new_hdf5
 from reelcache.cache_schema.exchange.foreign import KEYS_ATTRIBUTE
@@ -70,7 +69,7 @@ def export_features(
     if captions and beside.exists():
         raise ReelcacheError(f"{beside} already exists. Move it away, or choose another name.")
     opened = open_store(store)
-    source, notes = opened[feature], item_annotations(opened) if splits or captions else {}
+    source, notes = opened[feature], opened.annotations() if splits or captions else {}
     if captions and not notes:
         raise ReelcacheError(f"{store} has no captions or splits. Add them with `reelcache annotate`.")
     wanted = _members(notes, splits) & source.records.keys() if splits else set(source.records)

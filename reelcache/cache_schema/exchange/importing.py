@@ -1,9 +1,7 @@
 """Brings features that other tools made into a live store."""
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,16 +9,17 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from reelcache.cache_schema.annotate import source_aliases
+from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
+from reelcache.cache_schema.identity import items_of_keys, source_aliases
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
-from reelcache.captions.ids import likely_shift, match_ids, shifted, some
+from reelcache.captions.ids import likely_shift, shifted, some
 from reelcache.captions.tables import read_id_map, read_text, split_rows
 from reelcache.errors import ReelcacheError
 from reelcache.progress import Progress, silent
@@ -86,7 +85,7 @@ def import_features(
             )
         stored = target[feature].records if feature in target else {}
         failures = {}
-        with target.writer() as writer:
+        with adding_items(target, dict.fromkeys(items, Source())), target.writer() as writer:
             writer.declare(feature, provenance)
             for done, (id, entry) in enumerate(items.items(), 1):
                 progress("importing", done, len(items))
@@ -116,16 +115,6 @@ def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, st
     return known, source_aliases(annotations)
 
 
-def match_keys(keys: Iterable[str], names: Collection[str]) -> dict[str, str]:
-    """Match a foreign file's keys to names. The bare number "7010" fits "video7010" or "vid7010"."""
-    keys = list(keys)
-    by_number = defaultdict(list)
-    for name in names:
-        if match := re.fullmatch(r"(?:video|vid)(\d+)", name):
-            by_number[match[1]].append(name)
-    return {key: by_number[key][0] for key in keys if len(by_number.get(key, ())) == 1} | match_ids(keys, names)
-
-
 def _shift(
     entries: list[ForeignArray], shift: int | None, known: set[str], aliases: Mapping[str, str]
 ) -> list[ForeignArray]:
@@ -135,7 +124,7 @@ def _shift(
         return [replace(entry, key=key) for entry, key in zip(entries, shifted(keys, shift), strict=True)]
 
     def count_fitting(names: list[str]) -> int:
-        return len(match_keys(names, aliases).keys() | match_keys(names, known).keys())
+        return len(items_of_keys(names, aliases).keys() | items_of_keys(names, known).keys())
 
     if step := likely_shift(keys, len(known or aliases), count_fitting):
         raise ReelcacheError(
@@ -151,8 +140,8 @@ def _assign_ids(
     entries: list[ForeignArray], known: set[str], aliases: Mapping[str, str], *, expected: bool
 ) -> tuple[dict[str, ForeignArray], list[str]]:
     keys = [entry.key for entry in entries]
-    mapped = {key: aliases[alias] for key, alias in match_keys(keys, aliases).items()}
-    found = match_keys((mapped.get(key, key) for key in keys), known)
+    mapped = {key: aliases[alias] for key, alias in items_of_keys(keys, aliases).items()}
+    found = items_of_keys((mapped.get(key, key) for key in keys), known)
     items: dict[str, ForeignArray] = {}
     unmatched = []
     for entry in entries:

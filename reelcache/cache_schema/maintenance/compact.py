@@ -49,6 +49,7 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
     store = open_store(location)
     folder = store.contents.folder()
     files_before, bytes_before = disk_usage(folder)
+    store.upgrade()
     leftovers = sum(clear_leftovers(folder / part) for part in ("", live.CLAIMS, live.SEGMENTS))
     while True:
         try:

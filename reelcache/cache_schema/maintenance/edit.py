@@ -5,17 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from reelcache.atomic import alone_in
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container import live, tables
 from reelcache.cache_schema.container.files import LocalFiles
 from reelcache.cache_schema.container.latest import LatestRecords
-from reelcache.cache_schema.container.tables import LEDGER, WEIGHTS_SUFFIX
+from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, WEIGHTS_SUFFIX
+from reelcache.cache_schema.identity import items_to_withdraw
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.files import read_id_list
-from reelcache.captions.ids import id_key, some
+from reelcache.captions.ids import id_key, match_ids, some
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.progress import Progress, silent
 
@@ -48,24 +47,22 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
     """
     listed = read_id_list(items) if isinstance(items, str | os.PathLike) else list(items)
     store = open_store(location)
-    with alone_in(folder := store.contents.folder()):
-        store.refresh()
-        stored, attached = store.annotations(), item_annotations(store)
-        known = {*stored, *(id for name in store for id in store[name].records)}
-        wanted = {id_key(name) for name in listed if name not in known}
-        removed = known.intersection(listed) | {id for id in known if wanted and id_key(id) in wanted}
+    with store.locked():
+        known = {*store.annotations(), *(id for name in store for id in store[name].records)}
+        removed = items_to_withdraw(listed, known)
         keys = set(map(id_key, removed))
         unknown = [name for name in dict.fromkeys(listed) if id_key(name) not in keys]
         if not removed:
             raise ReelcacheError(
                 f"None of the ids ({some(listed) or 'there are none'}) is in {location} ({some(sorted(known))})."
             )
-        # Captions that came before their video may be stored under another spelling of its id.
-        theirs = {attached[id].captions for id in removed if id in attached}
-        strays = {id for id, note in stored.items() if id not in attached and note.captions in theirs}
+        store.upgrade()
+        # The name that a caption once waited under would otherwise stay in the store for good.
+        deleted = store.contents.latest(ANNOTATIONS).positions.keys() - known
+        former_names = match_ids(deleted, removed, strict=False).keys()
         generation = _next_generation(store)
-        ledger = tables.ledger_table(dict.fromkeys(map(tables.id_digest, sorted(removed | strays)), generation))
-        live.publish_segment(folder, store.format, generation, {LEDGER: ledger})
+        ledger = tables.ledger_table(dict.fromkeys(map(tables.id_digest, sorted(removed | former_names)), generation))
+        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: ledger})
     return Removal(sorted(removed), unknown)
 
 
@@ -75,16 +72,13 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
     if new.lower() == old.lower():
         raise UsageError(f"{new!r} must differ from {old!r} in more than letter case.")
     store = open_store(location)
-    with alone_in(folder := store.contents.folder()):
-        store.refresh()
-        count, before = len(store[old]), store.contents
+    with store.locked():
         _require_free(store, old, new)
+        store.upgrade()
+        count, before, folder = len(store[old]), store.contents, store.contents.folder()
         pairs = {old + end: new + end for end in ("", WEIGHTS_SUFFIX) if old + end in store}
         made = {source: _renamed(store[source].provenance, new) for source in pairs}
-        numbers = {
-            name: claim.number + (claim.provenance is None) if (claim := before.snapshot.claims.get(name)) else 0
-            for name in pairs.values()
-        }
+        numbers = {name: _number_to_claim(before.snapshot.claims.get(name)) for name in pairs.values()}
 
         def copy(records: dict[str, LatestRecords]) -> None:
             groups = {
@@ -111,6 +105,13 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
         if late := [segment for segment in after.holders(old, claim) if segment.name not in seen]:
             copy({old: LatestRecords(old, late, after.withdrawn)})
     return count
+
+
+def _number_to_claim(latest: live.Claim | None) -> int:
+    """A name that is in use keeps its number, and one that was removed gets the next."""
+    if latest is None:
+        return 0
+    return latest.number if latest.provenance else latest.number + 1
 
 
 def _require_free(store: Store, old: str, new: str) -> None:

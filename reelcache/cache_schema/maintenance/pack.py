@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from reelcache.atomic import clear_leftovers, publishing
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.live import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
@@ -24,6 +23,7 @@ from reelcache.cache_schema.container.tables import (
     id_digest,
     ledger_table,
 )
+from reelcache.cache_schema.identity import tie
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError, Record
 from reelcache.cache_schema.store import Store, create_store, open_store
@@ -169,16 +169,16 @@ def _pack(
         newer = store.annotations()
         _warn_of_conflicts("annotations", store, [id for id in newer if annotations.get(id, newer[id]) != newer[id]])
         annotations = {id: note for id, note in annotations.items() if not _withdrew(store, id)} | newer
+    if len(stores) > 1:  # One store's captions may have waited for another's items.
+        annotations = tie(annotations, {id: one for store in stores for id, one in store.item_sources().items()}, {})
     known = {note.split for note in annotations.values() if note.split}
     for split in splits:
         if split not in known:
             raise ReelcacheError(unknown("split", split, known))
     members = None
     if splits:
-        # Captions that came before their video may be stored under another spelling of its id.
-        paired = {id: note for store in stores for id, note in item_annotations(store).items()} | annotations
-        members = {id for id, note in paired.items() if note.split in splits}
         annotations = {id: note for id, note in annotations.items() if note.split in splits}
+        members = set(annotations)
 
     def groups() -> Iterator[tuple[str, GroupData]]:
         for name, sources in holders.items():

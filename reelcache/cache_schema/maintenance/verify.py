@@ -11,6 +11,7 @@ from reelcache.cache_schema.container.live import SEGMENTS, note_files, read_sna
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.tables import ANNOTATIONS
 from reelcache.cache_schema.feature import Records
+from reelcache.cache_schema.identity import tie
 from reelcache.cache_schema.records import DAMAGED, FAILED, DamageError
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
@@ -130,3 +131,8 @@ def _give_up_lacking_files(root: Path) -> None:
             discard(path)
     Manifest(format).write(root)
     note_files(root)
+    # The new manifest is of today's format, whatever the old one was, and so promises that captions are tied.
+    store = open_store(root)
+    with store.locked():
+        annotations = store.annotations()
+        store.replace_annotations(annotations, tie(annotations, store.item_sources(), {}))

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 
-import xxhash
-
-from reelcache.cache_schema.annotate import item_annotations
-from reelcache.cache_schema.records import DAMAGED, Source
+from reelcache.cache_schema import old_formats
+from reelcache.cache_schema.records import DAMAGED, Annotation, Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
@@ -15,16 +13,17 @@ from reelcache.extract.planning.plan import records_of
 
 def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str] | None) -> dict[str, Source]:
     """The items to compute, each with a source whose hash stands for its input, so that it goes stale with it."""
+    annotations: dict[str, Annotation] = {}
     if isinstance(feature.input, Stored):
         stored = records_of(store, feature.input.feature).items()
         # A damaged input may come back as it was, so what was computed from it is left alone.
         inputs = [(item_id, record) for item_id, record in stored if not record.reason.startswith(DAMAGED)]
         hashes = {item_id: record.checksum if record.status == "ok" else "" for item_id, record in inputs}
     else:
-        annotations = item_annotations(store)
+        annotations = store.annotations()
         if not annotations:
             raise ReelcacheError(f"{feature.name} is computed from the annotations. Run `reelcache annotate` first.")
-        hashes = {item_id: xxhash.xxh3_128_hexdigest(repr(entry).encode()) for item_id, entry in annotations.items()}
+        hashes = {item_id: entry.digest() for item_id, entry in annotations.items()}
     records, wordless = records_of(store, feature.name), wordless_items(store, feature)
 
     def is_due(item_id: str, digest: str) -> bool:
@@ -33,7 +32,11 @@ def plan_derived(store: Store, feature: BoundExtractor, item_ids: Collection[str
             return record is None or record.status != "absent"
         if record is None:
             return bool(digest)
-        return record.source.hash != digest or (record.status == "failed" and bool(digest))
+        if record.status == "failed" and digest:
+            return True
+        if record.source.hash == digest:
+            return False
+        return not (item_id in annotations and old_formats.is_former_digest(record.source.hash, annotations[item_id]))
 
     return {
         item_id: Source(hash=digest)

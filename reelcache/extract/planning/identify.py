@@ -6,8 +6,8 @@ import os
 
 import xxhash
 
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.records import Source
-from reelcache.extract.corrections import marked_hash
 from reelcache.extract.planning.sources import Item
 
 
@@ -18,7 +18,7 @@ def identify(item: Item) -> Source:
     return Source(
         size=status.st_size,
         mtime_ns=status.st_mtime_ns,
-        hash=marked_hash(content_hash, item.label),
+        hash=old_formats.hash_to_store(content_hash, item.label),
         path=item.label,
         start_seconds=item.clip.start_seconds,
         end_seconds=item.clip.end_seconds,

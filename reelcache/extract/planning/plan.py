@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store
-from reelcache.extract.corrections import is_misread_photo, warn_of_misread_photos
 from reelcache.extract.planning.identify import identify
 from reelcache.extract.planning.sources import Item
 from reelcache.extract.runtime.outcome import Job, Outcome
@@ -52,7 +52,7 @@ def plan_media(
             sources[name] = store[name].records.sources(parsed)
             failed |= store[name].records.failed_ids()
     sizes = {source.size for source in parsed.values()}
-    warn_of_misread_photos(parsed.values())
+    old_formats.explain_new_extractions(parsed.values())
     plan = Plan()
     doubtful: list[tuple[Item, list[str]]] = []
     for item in items:
@@ -77,9 +77,9 @@ def plan_media(
 
 
 def _looks_like(source: Source | None, looks: tuple) -> bool:
-    if source is not None and is_misread_photo(source):
+    if source is None or old_formats.needs_new_extraction(source):
         return False
-    return source is not None and (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
+    return (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
 
 
 def _content(source: Source) -> tuple:

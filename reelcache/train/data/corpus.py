@@ -9,7 +9,6 @@ from itertools import chain
 
 import xxhash
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
@@ -93,7 +92,7 @@ def read_corpus(store: Store, annotations: Mapping[str, Annotation], names: Sequ
 
 def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus]:
     """The training and validation examples. There may be none of the second."""
-    annotations = item_annotations(store)
+    annotations = store.annotations()
     train, val = (read_corpus(store, annotations, names, split) for split in ("train", "val"))
     if not annotations:
         raise ReelcacheError(f"{store.location} has no captions. Add them with `reelcache annotate`.")

@@ -1,0 +1,51 @@
+"""Ties waiting captions to the items that a command adds to a store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reelcache.cache_schema.container.tables import ANNOTATIONS
+from reelcache.cache_schema.identity import Items, tie
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import Store
+
+
+@contextmanager
+def adding_items(store: Store, arriving: Items) -> Iterator[None]:
+    """Surrounds the writing of ``arriving``, which for a sharded job are the items of all its shards.
+
+    Captions are tied first, so the result depends neither on the order in which items finish nor on a kill. Those that
+    another job writes meanwhile are tied at the end.
+    """
+    seen = _annotated_segments(store)
+    _tie_waiting(store, arriving)
+    yield
+    store.refresh()
+    if _annotated_segments(store) != seen:
+        _tie_waiting(store, arriving)
+
+
+def _annotated_segments(store: Store) -> list[str]:
+    return [segment.name for segment in store.contents.holders(ANNOTATIONS)]
+
+
+def _tie_waiting(store: Store, arriving: Items) -> None:
+    def before_and_after() -> tuple[dict[str, Annotation], dict[str, Annotation]]:
+        annotations, stored = store.annotations(), store.item_sources()
+        items = {**{id: stored[id] for id in stored if id not in arriving}, **arriving}
+        return annotations, tie(annotations, items, {})
+
+    if not _may_change(store, arriving):
+        return
+    before, after = before_and_after()
+    if before != after:  # Only then must jobs take turns, and read again what the last one left.
+        with store.locked():
+            store.replace_annotations(*before_and_after())
+
+
+def _may_change(store: Store, arriving: Items) -> bool:
+    """Tells from the ids alone, as reading all captions would slow down every job."""
+    annotated = store.annotated_ids()
+    if annotated - arriving.keys() and arriving.keys() - annotated:
+        return True
+    timed = any(segment.groups[ANNOTATIONS].get("timed") for segment in store.contents.holders(ANNOTATIONS))
+    return timed and any(source.end_seconds is not None for source in arriving.values())
