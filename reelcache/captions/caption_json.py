@@ -81,7 +81,8 @@ def read_caption_json(
         raise ReelcacheError(f"{name} holds neither a list of records nor a mapping from ids to captions.")
     elif parts := _lists_of_records(data, reader.named):
         # Items must have their own captions, unless the file has another list for them, even an empty one.
-        own = ["caption"] * (sum(isinstance(data[key], list) and column_key(key) in _WRAPPERS for key in data) == 1)
+        lists = [key for key in data if isinstance(data[key], list) and column_key(key) in _WRAPPERS]
+        own = ["caption"] if len(lists) == 1 else []
         if "videos" in parts:
             _read_msrvtt(reader, parts, own)
         elif "images" in parts:
@@ -129,11 +130,12 @@ def _read_records(reader: RecordReader, records: list[Any], what: str) -> None:
 
 
 def _read_mapping(reader: RecordReader, data: dict[str, Any]) -> None:
+    required = ["id", "caption"] if "id" in reader.named else ["caption"]
     for item, value in pairs(data):
         where = f"key {item[:60]!r}"
         if not isinstance(value, dict) or is_numbered(value):
             reader.add(where, item, {"caption": value})
-        elif fields := reader.fields(where, value, *["id"] * ("id" in reader.named), "caption"):
+        elif fields := reader.fields(where, value, *required):
             reader.add(where, fields["id"] if "id" in reader.named else item, fields)
 
 

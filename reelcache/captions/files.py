@@ -13,7 +13,17 @@ from reelcache.captions.caption_tables import read_caption_table
 from reelcache.captions.entries import CaptionFile
 from reelcache.captions.layouts import FIELDS, parse_columns
 from reelcache.captions.subtitles import is_subtitles, read_subtitles
-from reelcache.captions.tables import decode, parse_table, read_text, require_size
+from reelcache.captions.tables import (
+    Row,
+    decode,
+    likely_delimiter,
+    list_delimiters,
+    parse_table,
+    read_text,
+    require_size,
+    split_lines,
+    table_without_header,
+)
 from reelcache.errors import ReelcacheError
 
 
@@ -31,16 +41,43 @@ def read_captions(path: str | PathLike[str], columns: str | Mapping[str, str] | 
 
 
 def read_id_list(path: str | PathLike[str]) -> list[str]:
-    """The ids of a split list: one on each line, the id column of a table, or a JSON list."""
+    """The ids of a split list: one on each line, the id column of a table with a header, or a JSON list."""
     name, text = str(path), read_text(path)
     if _is_json(text, name):
         data = parse_json(text, name)
         if isinstance(data, list) and all(type(item) in (str, int) for item in data):
             return [str(item).strip() for item in data]
         return list(read_caption_json(data, name, ids_suffice=True).entries)
-    table = parse_table(text, name, {"id": FIELDS["id"]}, ["id"])
-    cells = (row.cell(table.columns.get("id", 0)) for row in table.rows)
-    return [cell for cell in cells if cell and not cell.startswith("# ")]
+    delimiters = list_delimiters(name)
+    table = parse_table(
+        text, name, {"id": FIELDS["id"]}, ["id"], could_be_data=_could_hold_an_id, delimiters=delimiters
+    )
+    if table:
+        rows, column = table.rows, table.columns["id"]
+    else:
+        rows, column = _entries(text, name, delimiters), 0
+    return [row.cell(column) for row in rows if row.cell(column) and not row.is_comment]
+
+
+def _could_hold_an_id(row: Row, columns: Mapping[str, int]) -> bool:
+    is_a_title = len(row.cells) == 1 and " " in row.cells[0]
+    return bool(row.cell(columns["id"])) and not is_a_title
+
+
+def _entries(text: str, name: str, delimiters: str) -> list[Row]:
+    """Every line of a list. A title or a lone header is an entry too, which then matches no item."""
+    delimiter = likely_delimiter(text)
+    if not delimiter or delimiter not in delimiters:
+        return split_lines(text)
+    table = table_without_header(text, name)  # A spreadsheet adds empty cells to each row.
+    for row in table.rows:
+        if len(row.cells) > 1 and not row.is_comment:
+            raise table.error(
+                row,
+                "there are several columns, but no header. Add one that calls a column 'id'. "
+                "If each whole line is an id, save the list as a .txt file without tabs.",
+            )
+    return table.rows
 
 
 def holds_only_ids(path: str | PathLike[str]) -> bool:
@@ -50,8 +87,9 @@ def holds_only_ids(path: str | PathLike[str]) -> bool:
     text = read_text(path)
     if _is_json(text, str(path)):
         return False
-    rows = parse_table(text, str(path), {}, ["id"]).rows
-    return all(len(row.cells) == 1 for row in rows) and 2 * sum(" " in row.cells[0] for row in rows) < len(rows)
+    rows = table_without_header(text, str(path)).rows
+    with_spaces = sum(" " in row.cells[0] for row in rows)  # Those may be an id and a caption.
+    return all(len(row.cells) == 1 for row in rows) and with_spaces < len(rows) / 2
 
 
 def _is_json(text: str, name: str) -> bool:

@@ -41,8 +41,9 @@ class RecordReader:
             error.role = role
             return error
         problem = f"the header has no {role} column." if self.what == "columns" else f"there is no {role!r}."
-        labels = role == "caption" and self.roles(tuple(names)).keys() & {"split", "category"}
-        return self.refusal(where, problem + " For labels alone, add --columns caption=." * bool(labels), names)
+        if role == "caption" and self.roles(tuple(names)).keys() & {"split", "category"}:
+            problem += " For labels alone, add --columns caption=."
+        return self.refusal(where, problem, names)
 
     def only_labels(self, names: tuple[str, ...]) -> bool:
         """Whether there surely are labels and no captions: an unknown column might hold captions."""

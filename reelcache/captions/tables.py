@@ -1,11 +1,13 @@
-"""The one place where a delimited text file becomes rows with line numbers."""
+"""The one place where a text file becomes the entries of a list or the rows of a table, with line numbers."""
 
+import csv
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +18,11 @@ from reelcache.errors import ReelcacheError
 DELIMITERS = "\t,;|"
 MAX_FILE_BYTES = 1 << 30
 _HEAD_LINES = 30
+_QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class UnclearHeader(ReelcacheError):
+    """A row looks like a header, but one above it could be data."""
 
 
 class Row(NamedTuple):
@@ -24,6 +31,10 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     raw: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("# ")
 
     def cell(self, index: int | None) -> str:
         return self.cells[index] if index is not None and index < len(self.cells) else ""
@@ -82,38 +93,67 @@ def read_text(path: str | PathLike[str]) -> str:
     return decode(Path(path).read_bytes(), str(path))
 
 
-def split_rows(text: str, delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank. A delimiter of "" keeps each line whole.
+def split_lines(text: str) -> list[Row]:
+    """A list: each line that is not blank is one cell, whatever it holds. A spreadsheet may have quoted it."""
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        quoted = _QUOTED_LINE.fullmatch(line.strip())
+        if entry := (quoted[1].replace('""', '"') if quoted else line).strip():
+            rows.append(Row(number, [entry], [line]))
+    return rows
 
-    A cell is quoted only if its closing quote ends it. The csv module would instead swallow the following rows into a
-    caption that merely begins with a quote, as some in Flickr8k's token file do.
-    """
-    stop = re.escape(delimiter) + r"\n"
-    # A tab on a later line shows that the line is a row of its own.
-    inside = r'(?:[^"\n]|"")*+' + {"\t": r'(?:\n(?:[^"\t]|"")*+)?', "": ""}.get(delimiter, r'(?:[^"]|"")*+')
-    cell = re.compile(rf'[^\S{stop}]*+"({inside})"[^\S{stop}]*+(?![^{stop}])|[^{stop}]*')
-    position, line = 0, 1
-    while position < len(text):
-        end = text.find("\n", position)
-        end = len(text) if end < 0 else end
-        whole, first_line = text[position:end], line
-        if '"' in whole:
-            raw: list[str] = []
-            end = position - 1
-            while not raw or text[end : end + 1] not in "\n":
-                match = cell.match(text, end + 1)
-                assert match
-                raw.append(match[0] if match[1] is None else match[1].replace('""', '"'))
-                end = match.end()
-            line += text.count("\n", position, end)
-        else:
-            raw = whole.split(delimiter) if delimiter else [whole]
+
+def split_rows(text: str, delimiter: str, name: str = "the table") -> Iterator[Row]:
+    """The rows of a table that are not blank."""
+    lines = text.split("\n")
+    at = 1 if lines[0].strip(" ") == f"sep={delimiter}" else 0  # Excel's way to name the delimiter.
+    while at < len(lines):
+        try:
+            raw, line_count = _read_row(lines, at, delimiter)
+        except csv.Error as error:
+            raise ReelcacheError(
+                f"{name}, line {at + 1}: this is not a row of CSV ({error}). "
+                'Put double quotes around a whole cell, and write "" for each one inside it.'
+            ) from None
         cells = [part.strip() for part in raw]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(first_line, cells, raw)
-        position, line = end + 1, line + 1
+            yield Row(at + 1, cells, raw)
+        at += line_count
+
+
+def _read_row(lines: list[str], at: int, delimiter: str) -> tuple[list[str], int]:
+    """The cells of the row that starts at ``lines[at]``, and the number of lines that it takes.
+
+    Captions are often written unquoted though they begin with a quote, as in Flickr8k's token file. Where such a row
+    is not CSV and its cells are plain to see, its quotes are text.
+    """
+    line = lines[at]
+    if '"' in line:
+        try:
+            return _read_quoted_row(lines, at, delimiter)
+        except csv.Error:
+            if delimiter != "\t" and delimiter in line.partition('"')[2]:
+                raise
+    return next(csv.reader([line], delimiter=delimiter, quoting=csv.QUOTE_NONE)), 1
+
+
+def _read_quoted_row(lines: list[str], at: int, delimiter: str) -> tuple[list[str], int]:
+    def read(rest: Iterator[str]) -> tuple[list[str], int]:
+        padded = re.search(rf'(?:^|{re.escape(delimiter)}) +"', lines[at]) is not None
+        reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=padded)
+        return next(reader), reader.line_num
+
+    following = range(at, len(lines))
+    try:
+        raw, line_count = read(lines[number] + "\n" for number in following)
+    except csv.Error:  # csv can skip the spaces before a quoted cell, but not those after it.
+        padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
+        raw, line_count = read(padding.sub("", lines[number]) + "\n" for number in following)
+    if delimiter == "\t" and any("\t" in cell.partition("\n")[2] for cell in raw):
+        raise csv.Error("a quote would take in the next row")
+    return raw, line_count
 
 
 def column_key(name: str) -> str:
@@ -128,29 +168,59 @@ def find_columns(names: Sequence[str], roles: Mapping[str, Sequence[str]]) -> di
     return {role: keys.index(alias) for role, alias in best.items() if alias}
 
 
-def parse_table(text: str, name: str, roles: Mapping[str, Sequence[str]], required: Sequence[str]) -> TextTable:
-    """Find the delimiter, and the header if there is one: the first row that names all ``required`` roles.
+def parse_table(
+    text: str,
+    name: str,
+    roles: Mapping[str, Sequence[str]],
+    required: Sequence[str],
+    *,
+    could_be_data: Callable[[Row, Mapping[str, int]], bool],
+    is_data: Callable[[Row], bool] = lambda row: False,
+    delimiters: str = DELIMITERS,
+) -> TextTable | None:
+    """The rows below the header, or ``None`` if there is none.
 
-    Rows above the header are titles. Without a header, all rows are returned and the caller goes by position.
+    A header has two or more cells, names all ``required`` roles, and comes before any row that ``is_data``. Rows above
+    it are titles. If one of them ``could_be_data``, given the header's columns, ``UnclearHeader`` is raised.
     """
-    head = "\n".join(match[0][:2000] for match in islice(re.finditer(r"(?m)^(?:[,;]|[^\S\n])*+.+", text), _HEAD_LINES))
-    likely = _likely_delimiter(head)
-    candidates = [
-        (len(columns), delimiter == likely, -row.line, delimiter, row.cells, columns)
-        for delimiter in DELIMITERS
-        for row in split_rows(head, delimiter)
-        if (columns := find_columns(row.cells, roles)) and all(role in columns for role in required)
-    ]
+    head = _head(text)
+    likely, candidates = likely_delimiter(text), []
+    for delimiter in delimiters:
+        with suppress(ReelcacheError):  # Quotes make no sense under a wrong delimiter.
+            for row in takewhile(lambda row: not is_data(row), split_rows(head, delimiter)):
+                columns = find_columns(row.cells, roles)
+                if len(row.cells) > 1 and all(role in columns for role in required):
+                    candidates.append(((len(columns), delimiter == likely, -row.line), delimiter, row.cells, columns))
     if not candidates:
-        return TextTable(name, likely, {}, [], list(split_rows(text, likely)))
-    *_, delimiter, names, columns = max(candidates, key=lambda candidate: candidate[:3])
-    rows = list(split_rows(text, delimiter))
+        return None
+    _, delimiter, names, columns = max(candidates, key=lambda candidate: candidate[0])
+    rows = list(split_rows(text, delimiter, name))
     at = next((index for index, row in enumerate(rows) if row.cells == names), None)
     if at is None:
         raise ReelcacheError(f"{name}: a quote above the header is not closed, or the header is too long.")
+    for row in rows[:at]:
+        if not row.is_comment and could_be_data(row, columns):
+            raise UnclearHeader(
+                f"{name}, line {row.line}: this could be data, but line {rows[at].line} below it could be a header. "
+                "Start the file with its header, and remove any title."
+            )
+    # Files that were joined repeat their header.
     table = TextTable(name, delimiter, columns, names, [row for row in rows[at:] if row.cells != names], rows[at].line)
     check_header(table, roles)
     return table
+
+
+def table_without_header(text: str, name: str) -> TextTable:
+    """All rows, for a caller that goes by position. Where no delimiter stands out, each line is one cell."""
+    delimiter = likely_delimiter(text)
+    return TextTable(
+        name, delimiter, {}, [], list(split_rows(text, delimiter, name)) if delimiter else split_lines(text)
+    )
+
+
+def list_delimiters(name: str) -> str:
+    """What may separate columns in a file that can also be a list, whose entries may hold commas and the like."""
+    return DELIMITERS if name.lower().endswith((".csv", ".tsv")) else "\t"
 
 
 def check_header(table: TextTable, roles: Mapping[str, Sequence[str]]) -> None:
@@ -166,9 +236,15 @@ def check_header(table: TextTable, roles: Mapping[str, Sequence[str]]) -> None:
             raise table.error(header, f"unknown column {cell!r}. Did you mean {nearest[0]!r}? If not, rename it.")
 
 
-def _likely_delimiter(head: str) -> str:
+def _head(text: str) -> str:
+    """The starts of the first lines that have more than commas, semicolons and spaces."""
+    lines = re.finditer(r"(?m)^(?:[,;]|[^\S\n])*+.+", text)
+    return "\n".join(line[0][:2000] for line in islice(lines, _HEAD_LINES))
+
+
+def likely_delimiter(text: str) -> str:
     """Tab if half of the lines have one inside, else what most often ends a line's first cell, else ""."""
-    lines = re.sub(r'"[^"\n]*"', "x", head).split("\n")
+    lines = re.sub(r'"[^"\n]*"', "x", _head(text)).split("\n")
     if 2 * sum("\t" in line.strip() for line in lines) >= len(lines):
         return "\t"
     firsts = Counter(match[0] for line in reversed(lines) if (match := re.search("[,;|]", line)))
@@ -183,7 +259,15 @@ def read_id_map(
     The items' column is the one headed ``item``, else the one that holds more of ``item_ids``, else the one that holds
     fewer of ``file_ids``, else the first, as in MSVD's youtube_mapping.txt.
     """
-    table = parse_table(read_text(path), str(path), {"item": ("item", "itemid")}, ["item"])
+    text, roles = read_text(path), {"item": ("item", "itemid"), "alias": ("alias",)}
+    headed = parse_table(text, str(path), roles, ["item"], could_be_data=lambda row, _: len(row.cells) == 2)
+    table = headed or table_without_header(text, str(path))
+    if "alias" in table.columns:  # Both columns are named, so there may be others.
+        pairs = [[row.cell(table.columns[role]) for role in roles] for row in table.rows]
+        rows = [
+            row._replace(cells=[cell for cell in pair if cell]) for row, pair in zip(table.rows, pairs, strict=True)
+        ]
+        table = replace(table, columns={"item": 0}, rows=rows)
     rows = [row if len(row.cells) > 1 else row._replace(cells=row.cells[0].split()) for row in table.rows]
     start = next((index for index, row in enumerate(rows) if len(row.cells) == 2), None)
     if start is None:
@@ -195,16 +279,26 @@ def read_id_map(
     first, second = ([row.cells[index] for row in rows] for index in (0, 1))
     item = table.columns.get("item")
     if item is None:
-        items = [len(match_ids(column, item_ids, strict=False)) for column in (first, second)]
-        files = [len(match_ids(column, file_ids, strict=False)) for column in (first, second)]
-        if items[0] == items[1] and files[0] == files[1] > 0 and first != second:
-            raise ReelcacheError(
-                f"{path}: either column could hold the items' ids. Add the header 'item,alias' or 'alias,item'."
-            )
-        item = int((items[1], files[0]) > (items[0], files[1]))
+        item = _column_of_items(str(path), first, second, file_ids, item_ids)
     mapping: dict[str, str] = {}
     for row in rows:
         alias, target = row.cells[1 - item], row.cells[item]
         if mapping.setdefault(alias, target) != target:
             raise table.error(row, f"{alias!r} maps to both {mapping[alias]!r} and {target!r}. Keep one.")
     return mapping
+
+
+def _column_of_items(
+    name: str, first: list[str], second: list[str], file_ids: Collection[str], item_ids: Collection[str]
+) -> int:
+    items = [len(match_ids(column, item_ids, strict=False)) for column in (first, second)]
+    if items[0] != items[1]:
+        return items.index(max(items))
+    files = [len(match_ids(column, file_ids, strict=False)) for column in (first, second)]
+    if files[0] != files[1]:
+        return files.index(min(files))
+    if files[0] and first != second:
+        raise ReelcacheError(
+            f"{name}: either column could hold the items' ids. Add the header 'item,alias' or 'alias,item'."
+        )
+    return 0

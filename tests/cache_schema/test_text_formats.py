@@ -30,6 +30,7 @@ def entries(tmp_path, content):
         'id,caption\n007,"a dog, running"\n1e5,एक आदमी\n007,a pup',
         "id,caption\n007,a dog, running\n1e5,एक आदमी\n007,a pup",
         "007,a dog, running\n1e5,एक आदमी\n007,a pup\n",
+        "sep=,\n007,a dog, running\n1e5,एक आदमी\n007,a pup\n",
         "007\ta dog, running\n1e5\tएक आदमी\n007\ta pup\n",
         "My captions, March\n\n007\ta dog, running\n1e5\tएक आदमी\n007\ta pup\n",
         "\ufeffsep=;\r\nCaptions;\r\n;\r\n Caption ; Video ID \r\na dog, running;007\r\n\r\n एक आदमी ;1e5\r\na pup;007",
@@ -152,10 +153,44 @@ def test_broken_and_oversized_archives(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "content", ["007\r\n\r\n 1e5 ", "Test set\nnote;Video_ID\nx;007\n;1e5", '# ours\n"007"\n1e5', ["007", "1e5"]]
+    ("name", "content"),
+    [
+        ("a.txt", "007\r\n\r\n 1e5 "),
+        ("a.csv", "Test set\nnote;Video_ID\nx;007\n;1e5"),
+        ("a.txt", "note\tVideo_ID\nx\t007\n\t1e5"),
+        ("a.csv", "007,,\n1e5,,"),
+        ("a.txt", '# ours\n"007"\n1e5'),
+        ("a.txt", ["007", "1e5"]),
+    ],
 )
-def test_split_list_forms(tmp_path, content):
-    assert read_id_list(write(tmp_path, content)) == ["007", "1e5"]
+def test_split_list_forms(tmp_path, name, content):
+    assert read_id_list(write(tmp_path, content, name)) == ["007", "1e5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("a.txt", ["beach", "car", "clip", "dog"]),
+        ("a.csv", ["beach", "car", "clip", "dog"]),
+        ("a.csv", ["video", "name", "video"]),
+        ("a.txt", ["Paris, France"]),
+        ("a.txt", ["clip, take 2", "a;b", "c|d"]),
+    ],
+)
+def test_each_line_of_a_list_is_one_id(tmp_path, name, ids):
+    assert read_id_list(write(tmp_path, "\n".join(ids), name)) == ids
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Paris, France", "line 1: there are several columns, but no header"),
+        ("a,1\nclip,2", "line 1: this could be data"),
+    ],
+)
+def test_a_table_of_ids_needs_a_clear_header(tmp_path, content, message):
+    with pytest.raises(ReelcacheError, match=message):
+        read_id_list(write(tmp_path, content, "a.csv"))
 
 
 def test_split_in_file_name():

@@ -51,6 +51,7 @@ def test_other_encodings_are_refused_with_file_and_line(tmp_path, data, line):
     [
         "-a_1 vid1\r\n007  vid2\r\n",
         "vid1,-a_1\nvid2,007",
+        "alias,note,item\nvid1,x,-a_1\nvid2,,007",
         "\ufeffThe id map\n\nvid1 ; -a_1\n\nvid2;007\n",
         "-a_1\tvid1\n007\tvid2\n",
     ],

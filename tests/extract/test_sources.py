@@ -80,6 +80,13 @@ def test_table_as_people_save_it(tmp_path, text):
     assert listed(tmp_path, text) == [Item("007", Clip(path, 1.5, 75), "a.mp4"), Item("1e5", Clip(path), "a.mp4")]
 
 
+def test_a_row_that_could_be_data_is_never_a_title_or_a_header(tmp_path):
+    touch(tmp_path, "video/c.mp4")
+    assert [item.id for item in listed(tmp_path, "a.mp4\nvideo\nfile, b.mp4", "list.txt")] == ["a", "c", "file, b"]
+    assert [item.id for item in listed(tmp_path, "beach,a.mp4\nvideo,b.mp4")] == ["beach", "video"]
+    assert [item.id for item in listed(tmp_path, "video\na.mp4")] == ["a"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

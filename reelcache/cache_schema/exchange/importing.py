@@ -20,7 +20,7 @@ from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
 from reelcache.captions.ids import likely_shift, shifted, some
-from reelcache.captions.tables import read_id_map, read_text, split_rows
+from reelcache.captions.tables import read_id_map, read_text, split_lines
 from reelcache.errors import ReelcacheError
 from reelcache.progress import Progress, silent
 
@@ -68,7 +68,7 @@ def import_features(
     tables.require_feature_name(feature)
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     known, aliases = _known_ids(store, feature)
-    listed = None if ids is None else [row.cells[0] for row in split_rows(read_text(ids), "")]
+    listed = None if ids is None else [row.cells[0] for row in split_lines(read_text(ids))]
     with ExitStack() as stack:
         entries: list[ForeignArray] = []
         for path in files:

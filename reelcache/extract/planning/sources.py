@@ -6,8 +6,17 @@ from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from os import PathLike
 
-from reelcache.captions.ids import twins_among, without_extension
-from reelcache.captions.tables import Row, TextTable, parse_table, read_text, split_rows
+from reelcache.captions.ids import extension_of, twins_among, without_extension
+from reelcache.captions.tables import (
+    Row,
+    TextTable,
+    find_columns,
+    list_delimiters,
+    parse_table,
+    read_text,
+    split_lines,
+    table_without_header,
+)
 from reelcache.captions.times import TIME_COLUMNS, parse_seconds
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
@@ -95,22 +104,42 @@ def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[I
             yield Item(item_id, Clip(entry.path), label, label[len(item_id) :])
 
 
+def _list_table(source: str, folder: str) -> TextTable:
+    """A table with a header, a table of id,path[,start,end] without one, or a path on each line."""
+    text = read_text(source)
+    headed = parse_table(
+        text,
+        source,
+        _COLUMNS,
+        ["path"],
+        could_be_data=lambda row, columns: _names_media(row.cell(columns["path"]), folder),
+        is_data=lambda row: any(map(extension_of, row.cells)),
+        delimiters=list_delimiters(source),
+    )
+    if headed:
+        return headed
+    if source.lower().endswith(".txt"):
+        table = TextTable(source, "", {"path": 0}, [], split_lines(text))
+    else:
+        table = table_without_header(text, source)
+        if any(len(row.cells) > 1 for row in table.rows):
+            table = replace(table, columns={"id": 0, "path": 1, "start": 2, "end": 3})
+        else:
+            has_header = bool(table.rows) and "path" in find_columns(table.rows[0].cells, _COLUMNS)
+            table = replace(table, columns={"path": 0}, rows=table.rows[1:] if has_header else table.rows)
+    body = list(dropwhile(lambda row: not _names_media(row.cell(table.columns["path"]), folder), table.rows))
+    if table.rows and not body:
+        raise table.error(table.rows[0], "expected a media file on each line, or a .csv with id,path[,start,end].")
+    return replace(table, rows=body)
+
+
 def _list_items(source: str) -> Iterator[Item]:
-    text, folder = read_text(source), os.path.dirname(os.path.abspath(source))
-    table = parse_table(text, source, _COLUMNS, ["path"])
-    columns, rows = table.columns, table.rows
-    if not columns:
-        paths_only = source.lower().endswith(".txt") or all(len(row.cells) == 1 for row in rows)
-        columns = {"path": 0} if paths_only else {"id": 0, "path": 1, "start": 2, "end": 3}
-        if source.lower().endswith(".txt"):
-            rows = list(split_rows(text, ""))
-        body = list(dropwhile(lambda row: not _names_media(row.cell(columns["path"]), folder), rows))
-        if rows and not body:
-            raise table.error(rows[0], "expected a media file on each line, or the columns id,path[,start,end].")
-        rows = body
+    folder = os.path.dirname(os.path.abspath(source))
+    table = _list_table(source, folder)
+    columns = table.columns
     if "duration" in columns and "start" in columns and "end" not in columns:
         raise ReelcacheError(f"{source} gives a start and a duration. Add a column 'end', with their sum.")
-    for row in rows:
+    for row in table.rows:
         written = row.cell(columns["path"])
         if row.cells[0].startswith("#") and not _names_media(written, folder):
             continue
