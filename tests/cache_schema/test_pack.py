@@ -118,7 +118,7 @@ def test_the_manuals_snippets_read_a_packed_store(tmp_path, monkeypatch, library
     add(fill("s", "hdf5"), "r18", [5], ["video7010"])
     for out in ("features.h5", "features.zarr"):
         pack_stores(["s"], out)
-    manual = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reading-stores.md").read_text()
     (snippet,) = re.findall(rf"```python\n(import {library}\b.*?)```", manual, re.DOTALL)
     for name in ("r18", "maps"):
         id, number = ("video7010", 5) if name == "r18" else ("video2", 2)
