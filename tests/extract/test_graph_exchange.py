@@ -36,7 +36,7 @@ LABELS = {"objects": ["__background__", "man", "horse", "hat"], "predicates": ["
 def store(tmp_path):
     with create_store(tmp_path / "store").writer() as writer:
         for item_id in ("a", "b"):
-            writer.annotate(item_id, Annotation())
+            writer.annotate(item_id, Annotation(split="train"))
     return tmp_path / "store"
 
 
