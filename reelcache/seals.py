@@ -1,7 +1,7 @@
 """Checksums that travel inside the small files of stores and runs."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import xxhash
@@ -19,9 +19,9 @@ def sealed(content: Mapping[str, Any]) -> dict[str, Any]:
     return {**content, SEAL: digest(content)}
 
 
-def unsealed(saved: Any, *, first_format: Collection[str] = ()) -> dict[str, Any]:
-    """Check a sealed JSON object. One with just the keys ``first_format`` is from before there were seals."""
+def unsealed(saved: Any) -> dict[str, Any]:
+    """A sealed JSON object without its checksum. Raises ``ValueError`` if the two do not match."""
     content = dict(saved)
-    if (not content or content.keys() != set(first_format)) and content.pop(SEAL, None) != digest(content):
+    if content.pop(SEAL, None) != digest(content):
         raise ValueError("it does not match its checksum")
     return content
