@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
@@ -106,7 +105,7 @@ def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:
     for place in places:
         with contextlib.suppress(ReelcacheError):
             source = place if isinstance(place, Store) else run.open_store(place)
-            if captions := read_corpus(source, item_annotations(source), run.features, "train").captions:
+            if captions := read_corpus(source, source.annotations(), run.features, "train").captions:
                 return DocumentFrequencies.of_documents(captions)
     logger.warning("The training captions of %s are not at hand, so the consensus weighs all n-grams alike", run.folder)
     return DocumentFrequencies.of_phrases(documents=2, counts={})
