@@ -3,7 +3,8 @@
 python benchmarks/feeding.py CLIPS [--dask]
 
 The readers are other processes, and their time does not count. With --dask the process is a worker's, and the client
-and the scheduler are timed too. Each figure is the difference between a large job and a small one, so it leaves out the start.
+and the scheduler are timed too. Each figure is the difference between a large job and a small one, which leaves out
+the start.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from measure import machine
 from PIL import Image
 
 import reelcache
+from reelcache.allocator import collect_garbage_rarely
 from reelcache.extract.planning.sources import find_items
 from reelcache.extract.trials import texture
 
@@ -58,6 +60,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--videos", type=int, default=100)
     options = parser.parse_args()
+    collect_garbage_rarely()  # As the command does.
     print(machine(torch.device("cpu")))
     clips = [Path(item.clip.path).resolve() for item in find_items([options.clips])]
     processes, scheduler = {"main process": psutil.Process()}, None

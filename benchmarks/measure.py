@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from reelcache.cli.allocator import keep_freed_memory
+from reelcache.allocator import keep_freed_memory
 from reelcache.devices import usable_cores
 
 keep_freed_memory()  # As the command does, and for the ceilings and the usual scripts too.

@@ -8,7 +8,7 @@ import pytest
 
 KEPT_MEGABYTES = """
 import sys, psutil
-from reelcache.cli.allocator import keep_freed_memory
+from reelcache.allocator import keep_freed_memory
 keep_freed_memory()
 before = psutil.Process().memory_info().rss
 block = b"x" * (int(sys.argv[1]) << 20)

@@ -4,8 +4,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
@@ -87,7 +86,8 @@ class Writer:
     def declare(self, name: str, provenance: Provenance) -> None:
         """Claim ``name`` for ``provenance``. It is refused if any job has claimed it for another fingerprint."""
         tables.require_safe_name(name)
-        with self._working():
+        with self._lock:
+            self._require_open()
             claim = live.claim_name(self._folder, name, provenance, self._contents().snapshot.claims)
             if name not in self._features or self._features[name].claim != claim.number:
                 stored = self._contents().snapshot.claims.get(name)
@@ -96,35 +96,40 @@ class Writer:
 
     def note(self, name: str, **notes: str) -> None:
         """Say how the items that are added from now on were computed. Each segment keeps its own notes."""
-        with self._working():
+        with self._lock:
+            self._require_open()
             pending = self._declared(name)
             pending.provenance = replace(pending.provenance, notes=pending.provenance.notes | notes)
 
     def add(self, name: str, id: str, arrays: Mapping[str, np.ndarray], source: Source, partial: bool = False) -> None:
         """Store a copy of an item's arrays. All items of a feature share their fields, dtypes and shapes of a row."""
-        with self._working():
+        with self._lock:
+            self._require_open()
             copies = {key: _own_copy(value) for key, value in arrays.items()}
-            fields = tables.fields_of(copies, what=f"Item {id!r} of {name!r}")
             pending = self._declared(name)
-            if pending.fields and not tables.same_fields(fields, pending.fields):
-                raise ReelcacheError(
-                    f"Item {id!r} has {tables.show_fields(fields)}, but the other items of {name!r} have "
-                    f"{tables.show_fields(pending.fields)}. Only the number of rows may differ between items."
-                )
-            pending.fields = fields
+            if not (pending.fields and tables.has_fields(copies, pending.fields)):
+                fields = tables.fields_of(copies, what=f"Item {id!r} of {name!r}")
+                if pending.fields:
+                    raise ReelcacheError(
+                        f"Item {id!r} has {tables.show_fields(fields)}, but the other items of {name!r} have "
+                        f"{tables.show_fields(pending.fields)}. Only the number of rows may differ between items."
+                    )
+                pending.fields = fields
             checksums = {key: tables.field_checksum(value) for key, value in copies.items()}
             checksum = tables.item_checksum(copies, checksums)
             self._put(name, id, _PendingRecord(OK, _source_text(source), "", partial, checksum, copies, checksums))
 
     def absent(self, name: str, id: str, source: Source, reason: str) -> None:
         """Record that the source has nothing for this feature."""
-        with self._working():
+        with self._lock:
+            self._require_open()
             self._put(name, id, _PendingRecord(ABSENT, _source_text(source), _reason_text(reason)))
 
     def fail(self, name: str, id: str, source: Source, reason: str, *, tried_with: str = "") -> None:
         """Record a failure, which hides any values that the item had."""
         stamp = TRIED_WITH + tried_with if tried_with else ""
-        with self._working():
+        with self._lock:
+            self._require_open()
             self._put(name, id, _PendingRecord(FAILED, _source_text(source), _reason_text(reason) + stamp))
 
     def annotate(self, id: str, annotation: Annotation) -> None:
@@ -134,24 +139,28 @@ class Writer:
             raise ReelcacheError(f"The annotation of {id!r} holds a NUL character. Is its file UTF-16, or not text?")
         if annotation.spans and len(annotation.spans) != len(annotation.captions):
             raise ReelcacheError(f"The annotation of {id!r} must have a span, or None, for each of its captions.")
-        with self._working():
+        with self._lock:
+            self._require_open()
             self._annotations[id] = annotation
 
     def remove_feature(self, name: str) -> None:
         """Hide all items of ``name`` at once, and free the name. Compaction frees the space."""
         tables.require_safe_name(name)
-        with self._working():
+        with self._lock:
+            self._require_open()
             live.claim_name(self._folder, name, None, self._contents().snapshot.claims)
             self._features.pop(name, None)
 
     def tick(self) -> None:
         """Publish, if ``segment_seconds`` have passed."""
-        with self._working():
+        with self._lock:
+            self._require_open()
             self._publish_if_due()
 
     def flush(self) -> None:
         """Publish all that was added. If that fails, it is kept for the next try."""
-        with self._working():
+        with self._lock:
+            self._require_open()
             self._publish()
 
     def close(self) -> None:
@@ -174,12 +183,9 @@ class Writer:
             if str(second) != str(error):
                 logger.error("The last items could not be saved: %s", second)
 
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise ReelcacheError("This writer is closed. Take a new one from store.writer().")
-            yield
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ReelcacheError("This writer is closed. Take a new one from store.writer().")
 
     def _declared(self, name: str) -> _Pending:
         if name not in self._features:
@@ -230,8 +236,9 @@ def _require_id(id: str) -> None:
 
 def _source_text(source: Source) -> str:
     # A store is shared, and must not tell where its maker kept things.
-    path = PurePath(source.path)
-    return tables.source_text(replace(source, path=path.name) if path.is_absolute() else source)
+    if source.path.startswith("/"):
+        source = replace(source, path=PurePath(source.path).name)
+    return tables.source_text(source)
 
 
 def _reason_text(reason: str) -> str:

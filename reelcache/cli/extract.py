@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from reelcache.allocator import collect_garbage_rarely
 from reelcache.cli.options import Device, Json, Weights
 from reelcache.cli.printing import note, note_ids, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
@@ -43,6 +44,7 @@ def extract(
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done and how much disk it takes.")] = False,
 ) -> None:
     """Extract the features that a store lacks, decoding each file once."""
+    collect_garbage_rarely()
     from reelcache.extract.extraction import extract_features
 
     with shown_progress() as progress:

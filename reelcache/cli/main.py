@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from reelcache.allocator import keep_freed_memory
 from reelcache.cli import captions, doctor, ensemble, exchange, extract, search, store, train, workflows
-from reelcache.cli.allocator import keep_freed_memory
 from reelcache.cli.printing import note, silence
 from reelcache.cli.progress import show_log
 from reelcache.devices import is_out_of_memory

@@ -43,6 +43,7 @@ ANNOTATION_COLUMNS = (
     "captions_offsets",
 )
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
+_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
 
@@ -127,6 +128,17 @@ def fields_of(arrays: Mapping[str, np.ndarray], *, what: str) -> FieldTypes:
     return {name: (arrays[name].dtype, arrays[name].shape[1:]) for name in sorted(arrays)}
 
 
+def has_fields(arrays: Mapping[str, np.ndarray], fields: FieldTypes) -> bool:
+    """Whether ``fields_of`` would give these fields."""
+    if arrays.keys() != fields.keys():
+        return False
+    for name, (dtype, row_shape) in fields.items():
+        array = arrays[name]
+        if not array.ndim or (array.dtype, array.dtype.metadata, array.shape[1:]) != (dtype, dtype.metadata, row_shape):
+            return False
+    return True
+
+
 def same_fields(ours: FieldTypes, theirs: FieldTypes) -> bool:
     return ours == theirs and all(is_text(ours[name][0]) == is_text(theirs[name][0]) for name in ours)
 
@@ -162,14 +174,20 @@ def field_checksum(array: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(array.reshape(-1).view(np.uint8).data)
 
 
+@lru_cache(64)
+def _dtype_name(dtype: np.dtype) -> str:
+    """NumPy spells it anew each time, which takes longer than hashing a vector."""
+    return dtype.name
+
+
 def item_checksum(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, int]) -> int:
-    parts = [[name, arrays[name].dtype.name, arrays[name].shape, checksums[name]] for name in sorted(arrays)]
-    return xxhash.xxh3_64_intdigest(json.dumps(parts, separators=(",", ":")).encode())
+    parts = [[name, _dtype_name(arrays[name].dtype), arrays[name].shape, checksums[name]] for name in sorted(arrays)]
+    return xxhash.xxh3_64_intdigest(_compact_json(parts).encode())
 
 
 def source_text(source: Source) -> str:
     times = (None if seconds is None else float(seconds) for seconds in (source.start_seconds, source.end_seconds))
-    return json.dumps([int(source.size), int(source.mtime_ns), source.hash, source.path, *times], separators=(",", ":"))
+    return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times])
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

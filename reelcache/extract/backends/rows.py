@@ -14,6 +14,14 @@ def take(rows: Any, index: Any) -> Any:
     return each(rows, lambda part: part[index])
 
 
+def put(rows: Any, index: Any, values: Any) -> None:
+    if isinstance(rows, dict):
+        for key, part in rows.items():
+            part[index] = values[key]
+    else:
+        rows[index] = values
+
+
 def count_of(rows: Any) -> int:
     return len(next(iter(rows.values())) if isinstance(rows, dict) else rows)
 

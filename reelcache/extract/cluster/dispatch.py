@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import pickle
 import subprocess
 import time
 from collections import deque
@@ -18,7 +19,9 @@ from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled
 
 logger = logging.getLogger(__name__)
 
-_MAX_JOBS_PER_TASK = 16
+# A task should last a second or two: a shorter one starves its worker, and a longer one keeps jobs from the others.
+_TASK_SECONDS = 1.0
+_MIN_TASK_JOBS, _MAX_TASK_JOBS = 16, 8192
 SCHEDULER_GONE = "The Dask scheduler has gone. What was finished is stored; run the command again."
 
 
@@ -28,6 +31,7 @@ class Dispatcher:
     def __init__(self, client: Client, name: str, settle: OnSettled, local: Sequence[subprocess.Popen[bytes]]) -> None:
         self._client, self._name, self._settle, self._local = client, name, settle, local
         self._broken: dict[str, DeviceFault] = {}
+        self._task_jobs = _MIN_TASK_JOBS
 
     def hand_out(self, jobs: Sequence[Job]) -> None:
         """Keep two tasks out for each worker, so that one that joins late gets its share."""
@@ -46,9 +50,12 @@ class Dispatcher:
                 logger.info("Waiting for a worker to join")
                 announced = True
             while waiting and len(out) - len(holds) < 2 * max(len(healthy), not self._broken):
-                size = max(1, min(_MAX_JOBS_PER_TASK, len(waiting) // (4 * max(1, len(healthy)))))
+                size = max(1, min(self._task_jobs, len(waiting) // (4 * max(1, len(healthy)))))
                 share, allowed = [waiting.popleft() for _ in range(size)], healthy if self._broken else set()
-                out[self._client.submit(feed, self._name, share, pure=False, workers=list(allowed) or None)] = allowed
+                future = self._client.submit(
+                    feed, self._name, pickle.dumps(share), pure=False, workers=list(allowed) or None
+                )
+                out[future] = allowed
             if not out:  # The only healthy workers are still starting.
                 time.sleep(1 if waiting else 0)
                 continue
@@ -105,7 +112,15 @@ class Dispatcher:
             self._give_up_on(report.address, report.fault)
         for outcome in report.outcomes:
             self._settle(outcome)
+        if report.outcomes:
+            self._resize_tasks(len(report.outcomes), report.seconds)
         return report.address
+
+    def _resize_tasks(self, jobs_done: int, seconds: float) -> None:
+        if seconds < _TASK_SECONDS and 4 * jobs_done >= self._task_jobs:
+            self._task_jobs = min(2 * self._task_jobs, _MAX_TASK_JOBS)
+        elif seconds > 4 * _TASK_SECONDS:
+            self._task_jobs = max(self._task_jobs // 2, _MIN_TASK_JOBS)
 
     def _give_up_on(self, worker: str, fault: DeviceFault) -> None:
         if worker not in self._broken:

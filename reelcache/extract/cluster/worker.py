@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import pickle
 import queue
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any
 
 from distributed import WorkerPlugin, get_worker, secede
 
+from reelcache.allocator import collect_garbage_rarely, keep_freed_memory
 from reelcache.cache_schema.store import open_store
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
@@ -34,6 +36,8 @@ class Assignment:
 
 class _Session:
     def __init__(self, assignment: Assignment, cores: int) -> None:
+        keep_freed_memory()  # Under Dask's nanny, every batch would get fresh pages.
+        collect_garbage_rarely()
         options = replace(assignment.options, cores=cores)
         features = bind_features(assignment.specs, reader=options.reader, stored={})
         for feature in features:
@@ -73,7 +77,7 @@ class _Session:
         for job in jobs:
             self._in_flight.put(None)
             self._pipeline.submit(job)
-        while self._pipeline.backlog > self._pipeline.workers:
+        while self._pipeline.backlog > max(self._pipeline.workers, len(jobs) // 2):
             self._wait()
         return self._collect()
 
@@ -127,19 +131,21 @@ class Report:
     address: str
     outcomes: Sequence[Outcome] = ()
     fault: DeviceFault | None = None
+    seconds: float = 0.0
 
 
 def _reporting(name: str, work: Callable[[_Session], list[Outcome]]) -> Report:
     worker: Any = get_worker()
     try:
-        return Report(worker.address, work(worker.plugins[name].started()))
+        session, started = worker.plugins[name].started(), time.perf_counter()
+        return Report(worker.address, work(session), seconds=time.perf_counter() - started)
     except DeviceFault as fault:
         return Report(worker.address, fault=fault)
 
 
-def feed(name: str, jobs: Sequence[Job]) -> Report:
-    """The task. Running it twice only writes the same values again."""
-    return _reporting(name, lambda session: session.feed(jobs))
+def feed(name: str, pickled_jobs: bytes) -> Report:
+    """The task. Running it twice only writes the same values again. Dask would search a plain list for futures."""
+    return _reporting(name, lambda session: session.feed(pickle.loads(pickled_jobs)))
 
 
 def hold(name: str) -> Report:

@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.media.read import read_clip
 from reelcache.extract.planning.identify import identify
 from reelcache.extract.planning.sources import Item
-from reelcache.extract.readers.wire import receive, send
+from reelcache.extract.readers.wire import Outbox, receive, send
 
 _HEARTBEAT_SECONDS = 0.5
 
@@ -35,33 +35,40 @@ class ReaderSetup:
     threads: int
 
 
-def serve(channel: socket.socket) -> None:
+def serve(channel: socket.socket, outbox: Outbox) -> None:
     setup: ReaderSetup = receive(channel)
     sys.path.extend(folder for folder in setup.import_path if folder not in sys.path)
     preparers = pickle.loads(setup.preparers)
     send(channel, "ready")
     while True:
-        item, names = receive(channel)
-        try:
-            _read(channel, setup, preparers, item, names)
-        except Exception as error:  # Whatever is the file's fault has become a Done by now.
-            send(channel, error if isinstance(error, ReelcacheError) else program_fault(item.id, name_error(error)))
+        orders: list[tuple[Item, tuple[str, ...]]] = receive(channel)
+        for item, names in orders:
+            try:
+                _read(outbox, setup, preparers, item, names, alone=len(orders) == 1)
+            except Exception as error:  # Whatever is the file's fault has become a Done by now.
+                outbox.add(error if isinstance(error, ReelcacheError) else program_fault(item.id, name_error(error)))
+                break
+        outbox.flush()
 
 
-def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: list[str]) -> None:
-    """Send the item's ``Source`` or why it has none, then its events. ``None`` is a sign of life."""
+def _read(
+    outbox: Outbox, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: Sequence[str], *, alone: bool
+) -> None:
+    """Send the item's ``Source`` or why it has none, then its events."""
     try:
-        send(channel, identify(item))
+        outbox.add(identify(item))
     except OSError as error:
-        send(channel, f"cannot read the file: {error.strerror}")
+        outbox.add(f"cannot read the file: {error.strerror}")
         return
+    if alone:  # If the file crashes this process, its failure is recorded under its source.
+        outbox.flush()
     last_beat = time.monotonic()
 
     def heartbeat() -> None:
         nonlocal last_beat
         if (now := time.monotonic()) - last_beat > _HEARTBEAT_SECONDS:
             last_beat = now
-            send(channel, None)
+            outbox.flush()
 
     faults: dict[str, str] = {}
     for event in read_clip(
@@ -84,7 +91,9 @@ def _read(channel: socket.socket, setup: ReaderSetup, preparers: dict[str, Any],
             except Exception as error:
                 faults[event.key] = reason_for(error, preparers[event.key], item.id)
                 continue
-        send(channel, event)
+        outbox.add(event)
+        if alone and isinstance(event, Done):  # A crash in the file's other streams then spares this feature.
+            outbox.flush()
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -99,6 +108,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
-        serve(socket.socket(fileno=int(sys.argv[1])))
+        channel, receipts = (socket.socket(fileno=int(number)) for number in sys.argv[2:4])
+        serve(channel, Outbox(channel, receipts, int(sys.argv[4])))
     except (EOFError, ConnectionError):
         return

@@ -82,7 +82,10 @@ class Assembly:
 
     def joined(self) -> ItemFields:
         slots, self._slots = self._slots, []
-        rows = {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0] if slots else ())}
+        if len(slots) == 1:
+            rows = slots[0]
+        else:
+            rows = {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0] if slots else ())}
         return rows | self._spools | self.for_finish
 
 

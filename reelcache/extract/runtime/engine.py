@@ -15,9 +15,8 @@ from reelcache.devices import choose_device, float32_as, usable_cores
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.faults import reason_for
 from reelcache.extract.media.events import Done
-from reelcache.extract.readers.wire import Allocate, allocate_bytes
 from reelcache.extract.runtime.assembly import Assembly, finish
-from reelcache.extract.runtime.batching import Batcher, RowBatch
+from reelcache.extract.runtime.batching import Allocate, Batcher, RowBatch
 from reelcache.extract.runtime.outcome import OnSettled, Outcome
 
 if TYPE_CHECKING:
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.05
 _STALE_BATCH_SECONDS = 10.0
+_MAX_UNWRITTEN = 256
+_WRITER_POLL_SECONDS = 0.005
 _GPU_LANES = 2
 _MAX_CPU_LANES = 4
 
@@ -55,11 +56,12 @@ class Engine:
     ) -> None:
         self.features = {feature.name: feature for feature in features}
         self.busy_seconds: dict[str, float] = defaultdict(float)
-        self.allocate: Allocate = allocate_bytes
+        self._allocate: Allocate = functools.partial(np.empty, dtype=np.uint8)
         self.lanes = 0
         self._writer, self._on_settled, self._tried_with = writer, on_settled, tried_with
         self._expected_items, self._opened_items, self._settled_items = expected_items, 0, 0
         self._steps: dict[str, BatchStep] = {}
+        self._noted: dict[str, frozenset[str]] = {}  # The precisions that the writer has been told of.
         self._stopping = threading.Event()
         self._error: BaseException | None = None
         self._threads: list[threading.Thread] = []
@@ -70,9 +72,9 @@ class Engine:
             writer.declare(name, feature.provenance)
         if self._steps:
             self._restore.enter_context(float32_as("ieee"))
-        self._batchers = {name: Batcher() for name in self._steps}
+        self._batchers = {name: Batcher(self._allocate) for name in self._steps}
         self._batches: queue.Queue[RowBatch] = queue.Queue(maxsize=4 * self.lanes)
-        self._complete: queue.Queue[tuple[Assembly, Outcome, set[str]]] = queue.Queue(maxsize=256)
+        self._complete: queue.SimpleQueue[tuple[Assembly, Outcome, set[str]]] = queue.SimpleQueue()
         for _ in range(self.lanes):
             self.spawn(self._run_lane)
         self.spawn(self._run_writer)
@@ -86,7 +88,7 @@ class Engine:
         device = self._device = choose_device(device_name)
         if device.type == "cuda":
             self._device_name, self.lanes, self._lane_threads = torch.cuda.get_device_name(device), _GPU_LANES, 1
-            self.allocate = functools.partial(pinned_bytes, device=device)
+            self._allocate = functools.partial(pinned_bytes, device=device)
         else:
             cores = cores or min(usable_cores(), torch.get_num_threads())
             self._device_name, self.lanes = "cpu", min(cores, _MAX_CPU_LANES)
@@ -112,7 +114,10 @@ class Engine:
         self._opened_items += 1
 
         def on_complete(assembly: Assembly) -> None:
-            self._put(self._complete, (assembly, outcome, unsettled))
+            while self._complete.qsize() >= _MAX_UNWRITTEN:
+                if self._stopping.wait(_WRITER_POLL_SECONDS):
+                    raise Stopped
+            self._complete.put((assembly, outcome, unsettled))
 
         return {name: Assembly(item_id, self.features[name], on_complete) for name in names}
 
@@ -193,7 +198,8 @@ class Engine:
         while True:
             batch = self.take(self._batches)
             with self.timing("networks"):
-                outputs = self._steps[batch.feature](batch.chunks)
+                outputs = self._steps[batch.feature]([batch.filled()])
+            self._batchers[batch.feature].recycle(batch)
             batch.hand_back(outputs)
 
     def _run_writer(self) -> None:
@@ -204,9 +210,9 @@ class Engine:
                 with self.timing("writing"):
                     self._writer.tick()
                 continue
-            with self.timing("writing"):
-                self._write(assembly, outcome)
-                self._writer.tick()
+            started = time.perf_counter()
+            self._write(assembly, outcome)
+            self.busy_seconds["writing"] += time.perf_counter() - started
             unsettled.remove(assembly.feature.name)
             if not unsettled:
                 self._settled_items += 1
@@ -227,14 +233,14 @@ class Engine:
             # A file that could not be opened leaves no record, so an unmounted disk hides nothing already stored.
             if source is not None:
                 self._writer.fail(name, item_id, source, done.reason, tried_with=self._tried_with)
+            self._writer.tick()
             return
         assert source is not None
         if arrays is None:
             self._writer.absent(name, item_id, source, done.reason or "nothing to store")
         else:
             outcome.partial |= done.partial
-            if name in self._steps:
-                self._writer.note(
-                    name, device=self._device_name, precision=", ".join(sorted(self._steps[name].precisions))
-                )
+            if name in self._steps and (precisions := self._steps[name].precisions) != self._noted.get(name):
+                self._writer.note(name, device=self._device_name, precision=", ".join(sorted(precisions)))
+                self._noted[name] = precisions
             self._writer.add(name, item_id, arrays, source, partial=done.partial)

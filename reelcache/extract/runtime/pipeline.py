@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 _MAX_DEFAULT_WORKERS = 32
 _MAX_CODEC_THREADS = 8
+# Small items, such as images, go to a reader in groups, since each exchange with it costs as much as several of them.
+_GROUP_SECONDS = 0.2
+_MAX_GROUP_ITEMS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,22 +71,25 @@ class Pipeline:
             accept_partial=options.accept_partial,
             threads=1 if options.workers else max(1, min(cores // workers, _MAX_CODEC_THREADS)),
         )
-        self._engine = engine = Engine(
-            features,
-            writer,
-            device=options.device,
-            cores=options.cores,
-            on_settled=on_settled,
-            tried_with=reader_versions(options.reader),
-            bfloat16=options.bfloat16,
-            expected_items=expected_jobs,
-        )
+        with contextlib.ExitStack() as on_error:
+            self._readers = [
+                on_error.enter_context(contextlib.closing(ReaderHandle(setup, stall_seconds=options.stall_seconds)))
+                for _ in range(workers)
+            ]
+            self._engine = engine = Engine(
+                features,
+                writer,
+                device=options.device,
+                cores=options.cores,
+                on_settled=on_settled,
+                tried_with=reader_versions(options.reader),
+                bfloat16=options.bfloat16,
+                expected_items=expected_jobs,
+            )
+            on_error.pop_all()
         self._jobs: queue.Queue[Job] = queue.Queue()
         self._closing = threading.Event()
         self._started = time.perf_counter()
-        self._readers = [
-            ReaderHandle(setup, stall_seconds=options.stall_seconds, allocate=engine.allocate) for _ in range(workers)
-        ]
         for reader in self._readers:
             engine.spawn(lambda reader=reader: self._run_reader(reader))  # type: ignore[misc]
 
@@ -108,7 +114,7 @@ class Pipeline:
     def pace(self) -> BusyShares:
         seconds, busy = time.perf_counter() - self._started, self._engine.busy_seconds
         return BusyShares(
-            decoding=busy["decoding"] / self.workers / seconds,
+            decoding=sum(reader.busy_seconds for reader in self._readers) / self.workers / seconds,
             networks=busy["networks"] / max(1, self._engine.lanes) / seconds,
             writing=busy["writing"] / seconds,
         )
@@ -127,23 +133,28 @@ class Pipeline:
         self.close()
 
     def _run_reader(self, reader: ReaderHandle) -> None:
+        size = 1
         try:
             while True:
-                self._read(reader, self._engine.take(self._jobs))
-                self._jobs.task_done()
+                jobs = [self._engine.take(self._jobs)]
+                with contextlib.suppress(queue.Empty):
+                    for _ in range(min(size - 1, self.backlog // self.workers)):
+                        jobs.append(self._jobs.get_nowait())
+                started = time.perf_counter()
+                self._read(reader, jobs)
+                quick_enough = int(len(jobs) * _GROUP_SECONDS / (time.perf_counter() - started))
+                size = max(1, min(quick_enough, 2 * size, _MAX_GROUP_ITEMS))
+                for _ in jobs:
+                    self._jobs.task_done()
         finally:
             reader.close()
 
-    def _read(self, reader: ReaderHandle, job: Job) -> None:
-        assemblies = self._engine.open_item(job.item.id, job.features)
-        events = reader.read(job.item, list(job.features))
-        while True:
-            with self._engine.timing("decoding"):
-                event = next(events, None)
+    def _read(self, reader: ReaderHandle, jobs: Sequence[Job]) -> None:
+        opened = [self._engine.open_item(job.item.id, job.features) for job in jobs]
+        for position, event in reader.read([(job.item, job.features) for job in jobs]):
             if self._closing.is_set():  # The reader was killed on purpose, which is no fault of the file's.
                 raise Stopped
-            if event is None:
-                return
+            assemblies = opened[position]
             if isinstance(event, Source):
                 for assembly in assemblies.values():
                     assembly.source = event

@@ -1,11 +1,13 @@
-"""Tunes the C allocator. That affects the whole process, so the command does it and the library does not."""
+"""Tunes how memory is managed. That affects a whole process, so only the command and Dask's workers do it."""
 
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From glibc's malloc.h.
 # An older glibc refuses the second threshold, and keeps the first.
 _OPTIONS = ((_MMAP_THRESHOLD, 1 << 25), (_MMAP_THRESHOLD, 1 << 27), (_TRIM_THRESHOLD, 1 << 30), (_TOP_PAD, 1 << 26))
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def keep_freed_memory() -> None:
@@ -16,3 +18,8 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in _OPTIONS:
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def collect_garbage_rarely() -> None:
+    """Importing torch and planning a job make many objects that last, which Python would search again and again."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
