@@ -211,7 +211,3 @@ def _splits_of(annotations: Mapping[str, Annotation]) -> dict[str, str]:
 def _count(names: list[str]) -> dict[str, int]:
     counts = Counter(names)
     return {name: counts[name] for name in ("train", "val", "test", *sorted(counts)) if name in counts}
-
-
-def item_annotations(store: Store) -> dict[str, Annotation]:
-    return store.annotations()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.annotate import item_annotations
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
 from reelcache.extract.backends.rows import count_of
@@ -75,7 +74,7 @@ def _inputs(store: Store, feature: BoundExtractor, ids: list[str]) -> Iterator[t
                 stored.records[item_id].partial,
             )
     else:
-        annotations = item_annotations(store)
+        annotations = store.annotations()
         yield from ((item_id, [annotations[item_id]], None, False) for item_id in ids)
 
 
