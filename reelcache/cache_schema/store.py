@@ -64,10 +64,8 @@ class Store:
         self._show(self.contents.reopened())
 
     def _show(self, contents: Contents) -> None:
-        self.contents, self._features = (
-            contents.require_complete(),
-            {name: Feature(contents, name) for name in contents.claimed},
-        )
+        self.contents = contents.require_complete()
+        self._features = {name: Feature(contents, name) for name in contents.claimed}
 
     @property
     def features(self) -> list[str]:
