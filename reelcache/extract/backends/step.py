@@ -6,6 +6,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class BatchStep:
         self.batch_rows: int = rows if device.type == "cuda" else max(1, rows // 16)
         self.forms = FormChooser(feature, device, bfloat16=bfloat16, lanes=lanes)
         self.precisions: frozenset[str] = frozenset()
+        self.borrows = False  # Whether the network is known to leave its input as it is, and so needs no copy.
         self._batch_numbers = itertools.count()
         self._busy_seconds: dict[tuple, float] = defaultdict(float)  # For each shape of row.
 
@@ -80,7 +82,7 @@ class BatchStep:
         shape = shape_of(chunks[0])
         pixels = isinstance(self._feature.input, Frames | Windows) and len(shape) > 2 and shape[-1] == 3
         padded = min(limit, 1 << (count - 1).bit_length()) if self.forms.wants_steady_shapes and not plain else count
-        batch = joined(chunks, lambda arrays: upload(arrays, self._device, rows=padded, pixels=pixels))
+        batch = joined(chunks, partial(upload, device=self._device, rows=padded, pixels=pixels, borrow=self.borrows))
         form = self.forms.plain if plain else self.forms.form_for(batch, pixels=pixels)
         outputs, seconds = self._timed_outputs(form, batch, count)
         if form.precision != "float32" and not self._passes_spot_check(form, batch, outputs):

@@ -13,14 +13,22 @@ def pinned_bytes(size: int, device: torch.device) -> np.ndarray:
         return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
-def upload(chunks: Sequence[np.ndarray], device: torch.device, *, rows: int, pixels: bool) -> Tensor:
-    """Join the chunks, padded to ``rows`` with copies of the first row. Pixels get their channels second."""
+def upload(
+    chunks: Sequence[np.ndarray], device: torch.device, *, rows: int, pixels: bool, borrow: bool = False
+) -> Tensor:
+    """Join the chunks, padded to ``rows`` with copies of the first row. Pixels get their channels second.
+
+    With ``borrow``, the result may share a chunk's memory.
+    """
     sources = [torch.from_numpy(chunk if chunk.flags.writeable else chunk.copy()) for chunk in chunks]
     sizes = [len(chunk) for chunk in chunks]
-    batch = torch.empty((rows, *sources[0].shape[1:]), dtype=sources[0].dtype, device=device)
-    for target, source in zip(batch[: sum(sizes)].split(sizes), sources, strict=True):
-        target.copy_(source, non_blocking=True)
-    batch[sum(sizes) :] = batch[0]
+    if borrow and device.type == "cpu" and sizes == [rows]:
+        batch = sources[0].contiguous()
+    else:
+        batch = torch.empty((rows, *sources[0].shape[1:]), dtype=sources[0].dtype, device=device)
+        for target, source in zip(batch[: sum(sizes)].split(sizes), sources, strict=True):
+            target.copy_(source, non_blocking=True)
+        batch[sum(sizes) :] = batch[0]
     return batch.movedim(-1, 1) if pixels else batch
 
 

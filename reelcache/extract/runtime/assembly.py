@@ -106,4 +106,4 @@ def finish(feature: BoundExtractor, fields: ItemFields) -> dict[str, np.ndarray]
 def _all_finite(values: np.ndarray) -> bool:
     if values.dtype == np.float16:  # NumPy emulates float16 slowly; the exponent bits say the same.
         return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7C00)
-    return bool(np.isfinite(values).all())
+    return np.count_nonzero(np.isfinite(values)) == values.size
