@@ -29,7 +29,7 @@ class Transcript(Extractor):
 
     type: ClassVar[str] = "text"
     shape: ClassVar[str] = "(lines,) of text"
-    batch_rows: ClassVar[int] = 64
+    batch_rows: ClassVar[int] = 32
     traceable: ClassVar[bool] = False
 
     model: str = "openai/whisper-small"
