@@ -101,3 +101,15 @@ class OddNumbers(Numbers):
 
     def forward(self, batch):
         return {"values": batch["numbers"] * batch["mask"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gated(Numbers):
+    """Holds each item until the file ``gate`` exists."""
+
+    gate: str
+
+    def prepare(self, frames):
+        while not os.path.exists(self.gate):
+            time.sleep(0.05)
+        return super().prepare(frames)

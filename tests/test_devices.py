@@ -29,6 +29,14 @@ def test_auto_says_once_why_it_takes_the_cpu_and_starts_no_gpu_worker(unusable_g
     assert devices.visible_gpus() == []
 
 
+def test_auto_says_that_apples_gpu_is_not_used(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    devices._warn_once.cache_clear()
+    assert devices.choose_device("cpu").type == "cpu" and not caplog.text
+    assert devices.choose_device("auto").type == "cpu" and "NVIDIA" in caplog.text
+
+
 def test_a_gpu_that_is_not_there_is_refused():
     with pytest.raises(ReelcacheError, match="torch sees"):
         devices.choose_device("cuda:99")

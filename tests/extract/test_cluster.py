@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -104,6 +103,31 @@ def test_several_gpus_get_a_worker_each_and_nothing_listens_beyond_loopback(vide
     assert_same_items(tmp_path / "store", tmp_path / "clean")
 
 
+def test_the_cluster_of_this_machines_gpus_admits_only_the_holder_of_its_key():
+    from distributed import Client, Security
+
+    from reelcache.extract.cluster.local import local_cluster
+
+    with local_cluster([]) as (address, security, _):
+        with Client(address, security=security, set_as_default=False) as client:
+            assert client.status == "running"
+        another_key = Security.temporary()
+        another_key.tls_ca_file = security.tls_ca_file  # The certificate is no secret.
+        for tried, options in ((address, {"security": another_key}), (address.replace("tls:", "tcp:"), {})):
+            with pytest.raises(OSError):
+                Client(tried, timeout=0.5, set_as_default=False, **options)
+
+
+def test_tasks_grow_while_they_are_quick_and_shrink_when_they_are_slow():
+    from reelcache.extract.cluster.dispatch import Dispatcher
+
+    dispatcher, sizes = Dispatcher(None, "", print, []), []
+    for seconds in [0.1] * 8 + [1.5] + [60] * 9:
+        dispatcher._resize_tasks(dispatcher._task_jobs, seconds)
+        sizes.append(dispatcher._task_jobs)
+    assert sizes[7:9] == [4096, 4096] and sizes[-1] == 16
+
+
 def test_a_workers_error_reaches_the_user(cluster, tmp_path, monkeypatch):
     address, start_worker = cluster
     start_worker()
@@ -150,11 +174,14 @@ def test_a_worker_is_never_idle_in_dasks_eyes_while_it_holds_an_item(cluster, tm
     address, start_worker = cluster
     worker, file = start_worker(), write_clip(tmp_path / "a.mp4", range(5))
     with ThreadPoolExecutor(1) as pool, Client(address, set_as_default=False) as client:
-        spec = "n=own_extractors:Numbers,pause_seconds=5"
+        spec = f"n=own_extractors:Gated,gate={tmp_path / 'gate'}"
         run = pool.submit(extract_features, file, tmp_path / "store", spec, scheduler=address)
-        wait_until(lambda: run.done() or psutil.Process(worker.pid).children())
-        idle = []
-        for _ in range(8):
-            time.sleep(0.4)
-            idle += client.sync(client.scheduler.workers_to_close, target=0)
-        assert not run.result(timeout=120).failures and len(idle) <= 1
+
+        def is_held():
+            return any("hold" in str(task) for tasks in client.processing().values() for task in tasks)
+
+        wait_until(lambda: run.done() or (psutil.Process(worker.pid).children() and is_held()))
+        idle = [client.sync(client.scheduler.workers_to_close, target=0) for _ in range(8)]
+        assert not run.done()
+        (tmp_path / "gate").touch()
+        assert not run.result(timeout=120).failures and not any(idle)

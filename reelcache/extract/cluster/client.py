@@ -1,24 +1,23 @@
 """Spreads an extraction over Dask workers. The store, not Dask, is the record of what is done."""
 
 import contextlib
-import logging
 import os
 import subprocess
-import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client, Security
 from distributed.comm import CommClosedError
 
 from reelcache.cache_schema.store import Store
-from reelcache.devices import usable_cores, visible_gpus
+from reelcache.devices import visible_gpus
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.cluster.dispatch import SCHEDULER_GONE, Dispatcher
+from reelcache.extract.cluster.local import local_cluster
 from reelcache.extract.cluster.worker import Assignment, ExtractionPlugin
 from reelcache.extract.planning.plan import plan_media
 from reelcache.extract.registry import Spec
@@ -58,9 +57,10 @@ def extract_on_cluster(
 
     with contextlib.ExitStack() as stack:
         local: list[subprocess.Popen[bytes]] = []
+        security = None
         if scheduler is None:
-            scheduler, local = stack.enter_context(local_cluster(visible_gpus()))
-        client = stack.enter_context(_connect(scheduler))
+            scheduler, security, local = stack.enter_context(local_cluster(visible_gpus()))
+        client = stack.enter_context(_connect(scheduler, security))
         client.register_plugin(ExtractionPlugin(assignment), name=assignment.name)
         stack.callback(_dismiss, client, assignment.name)
         paces: dict[str, BusyShares] = {}
@@ -80,35 +80,9 @@ def extract_on_cluster(
 
 
 @contextlib.contextmanager
-def local_cluster(gpus: Sequence[str]) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
-    """A scheduler and a worker per GPU, all on loopback. Plain subprocesses need no ``__main__`` guard."""
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(
-        n_workers=0, silence_logs=logging.ERROR, scheduler_kwargs={"dashboard": False}, **loopback
-    ) as cluster:
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        command += ["--host", loopback["host"], "--dashboard-address", loopback["dashboard_address"], "--no-dashboard"]
-        command += ["--no-nanny", "--memory-limit", "0", "--nthreads", str(max(1, usable_cores() // len(gpus)))]
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[3])]),
-            "DASK_LOGGING__DISTRIBUTED": "error",
-        }
-        workers = [
-            subprocess.Popen(command, env=environment | {"CUDA_VISIBLE_DEVICES": gpu}, start_new_session=True)
-            for gpu in gpus
-        ]
-        try:
-            yield cluster.scheduler_address, workers
-        finally:
-            for worker in workers:  # They published their items when the plugin was removed.
-                worker.kill()
-                worker.wait()
-
-
-@contextlib.contextmanager
-def _connect(address: str) -> Iterator[Client]:
+def _connect(address: str, security: Security | None) -> Iterator[Client]:
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
     except (OSError, ValueError) as error:
         raise ReelcacheError(f"No Dask scheduler answers at {address}: {error}") from error
     with client:

@@ -1,6 +1,5 @@
 """The program that a reader subprocess runs: decode the items it is sent, and send back their rows."""
 
-import mimetypes
 import os
 import pickle
 import signal
@@ -45,30 +44,26 @@ def serve(channel: socket.socket, outbox: Outbox) -> None:
         orders: list[tuple[Item, tuple[str, ...]]] = receive(channel)
         for item, names in orders:
             try:
-                _read(outbox, setup, preparers, item, names, promptly=len(orders) == 1 or not _is_image(item))
+                _read(outbox, setup, preparers, item, names, alone=len(orders) == 1)
             except Exception as error:  # Whatever is the file's fault has become a Done by now.
                 outbox.add(error if isinstance(error, ReelcacheError) else program_fault(item.id, name_error(error)))
                 break
         outbox.flush()
 
 
-def _is_image(item: Item) -> bool:
-    return (mimetypes.guess_type(item.label)[0] or "").startswith("image/")
-
-
 def _read(
-    outbox: Outbox, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: Sequence[str], *, promptly: bool
+    outbox: Outbox, setup: ReaderSetup, preparers: dict[str, Any], item: Item, names: Sequence[str], *, alone: bool
 ) -> None:
     """Send the item's ``Source`` or why it has none, then its events.
 
-    Unless they go ``promptly``, the messages may wait for those of later items.
+    Unless the item is ``alone``, its messages may wait for those of later items.
     """
     try:
         outbox.add(identify(item))
     except OSError as error:
         outbox.add(f"cannot read the file: {error.strerror}")
         return
-    if promptly:  # If the file crashes this process, its failure is recorded under its source.
+    if alone:  # If the file crashes this process, its failure is recorded under its source.
         outbox.flush()
     last_beat = time.monotonic()
 
@@ -100,7 +95,7 @@ def _read(
                 faults[event.key] = reason_for(error, preparers[event.key], item.id)
                 continue
         outbox.add(event)
-        if promptly and isinstance(event, Done):  # A crash in the file's other streams then spares this feature.
+        if alone and isinstance(event, Done):  # A crash in the file's other streams then spares this feature.
             outbox.flush()
 
 

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 _MAX_DEFAULT_WORKERS = 32
 _MAX_CODEC_THREADS = 8
-# Small items, such as images, go to a reader in groups, since each exchange with it costs as much as several of them.
+# Images go to a reader in groups, since each exchange with it costs as much as several of them.
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".heic")
 _GROUP_SECONDS = 0.2
 _MAX_GROUP_ITEMS = 256
 
@@ -136,18 +137,30 @@ class Pipeline:
         size = 1
         try:
             while True:
-                jobs = [self._engine.take(self._jobs)]
-                with contextlib.suppress(queue.Empty):
-                    for _ in range(min(size - 1, self.backlog // self.workers)):
-                        jobs.append(self._jobs.get_nowait())
-                started = time.perf_counter()
-                self._read(reader, jobs)
-                quick_enough = int(len(jobs) * _GROUP_SECONDS / (time.perf_counter() - started))
-                size = max(1, min(quick_enough, 2 * size, _MAX_GROUP_ITEMS))
-                for _ in jobs:
-                    self._jobs.task_done()
+                images, other = self._take_jobs(size)
+                if images:
+                    started = time.perf_counter()
+                    self._read(reader, images)
+                    quick_enough = int(len(images) * _GROUP_SECONDS / (time.perf_counter() - started))
+                    size = max(1, min(quick_enough, 2 * size, _MAX_GROUP_ITEMS))
+                if other:
+                    self._read(reader, [other])
         finally:
             reader.close()
+
+    def _take_jobs(self, size: int) -> tuple[list[Job], Job | None]:
+        """Up to ``size`` images, and the job of another kind that ended their run. The other readers keep a share."""
+        job, images = self._engine.take(self._jobs), []
+        size = min(size, 1 + self.backlog // self.workers)
+        while job.item.clip.path.lower().endswith(_IMAGE_SUFFIXES):
+            images.append(job)
+            if len(images) == size:
+                return images, None
+            try:
+                job = self._jobs.get_nowait()
+            except queue.Empty:
+                return images, None
+        return images, job
 
     def _read(self, reader: ReaderHandle, jobs: Sequence[Job]) -> None:
         opened = [self._engine.open_item(job.item.id, job.features) for job in jobs]
@@ -164,3 +177,5 @@ class Pipeline:
                 assemblies[event.key] = assemblies[event.key].afresh()
             else:
                 assemblies[event.key].close(event)
+        for _ in jobs:
+            self._jobs.task_done()
