@@ -29,15 +29,22 @@ def is_own_class(model: str) -> bool:
 def captioner_class(model: str) -> type[Captioner]:
     if model.startswith("lm:"):
         return language_captioner(model.removeprefix("lm:"))
-    built_in = [module.name for module in pkgutil.iter_modules(captioners.__path__)]
-    known = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-    known |= {name: f"{captioners.__name__}.{name}:{name.title()}" for name in built_in}
-    if model not in known and ":" not in model:
-        raise UsageError(unknown("model", model, known) + " A language model is lm:NAME, and your own module:Class.")
-    cls = import_class(known.get(model, model))
+    cls = import_class(model if is_own_class(model) else _reference_of(model))
     if not issubclass(cls, nn.Module):
         raise UsageError(f"{model} must be a torch.nn.Module (an encoder) or a reelcache.Captioner.")
     return cls if issubclass(cls, Captioner) else _with_lstm(cls, model)
+
+
+def _reference_of(name: str) -> str:
+    """The ``module:Class`` that a short name stands for. Reading the entry points is slow, so it comes last."""
+    built_in = [module.name for module in pkgutil.iter_modules(captioners.__path__)]
+    if name in built_in:
+        return f"{captioners.__name__}.{name}:{name.title()}"
+    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+    if name not in installed:
+        refusal = unknown("model", name, {*built_in, *installed})
+        raise UsageError(f"{refusal} A language model is lm:NAME, and your own module:Class.")
+    return installed[name]
 
 
 def _with_lstm(encoder_class: Any, model: str) -> type[Captioner]:
