@@ -23,17 +23,7 @@ logger = logging.getLogger(__name__)
 MAPS = "r18=timm:resnet18.a1_in1k,keyframes=2,output=maps,fit=whole"
 _CLIPS = 200
 # Small networks and high rates, to suit a vocabulary of twenty words and two cores.
-CONCEPT_SETTINGS = {
-    "mask_source": "attention",
-    "hidden": 64,
-    "dropout": 0.1,
-    "frames": 2,
-    "attention_rate": 3e-3,
-    "attention_epochs": 60,
-    "localizer_width": 64,
-    "localizer_rate": 3e-3,
-    "localizer_epochs": 12,
-}
+_CONCEPT_SETTINGS = {"localizer_width": 64, "localizer_rate": 3e-3, "localizer_epochs": 12}
 _CMG_SETTINGS = {"hidden": 128, "dropout": 0.2, "learning_rate": 5e-3, "batch_videos": 10, "epochs": 15}
 
 
@@ -64,7 +54,7 @@ def run_demo(
     times = {item_id: item["times"].tolist() for item_id, item in maps.read_many(maps.ids, ["times"])}
     import_scene_graphs(store, write_true_graphs(folder, times), feature="graphs")
     (folder / "classes.txt").write_text("\n".join(SHAPES) + "\n")  # A list of our own needs no spaCy.
-    train_concepts(store, concepts, classes=folder / "classes.txt", settings=CONCEPT_SETTINGS, **common)
+    train_concepts(store, concepts, classes=folder / "classes.txt", settings=_CONCEPT_SETTINGS, **common)
     extract_features([], store, "concepts", weights={"concepts": concepts}, **common)
 
     train_captioner(store, run, model="cmg", settings=_CMG_SETTINGS | {"schedule": "cosine"}, **common)
