@@ -14,7 +14,7 @@ from reelcache.cache_schema.store import create_store
 from reelcache.report.page import write_report
 
 
-def recipe(type="vectors", labels=None, **identity):
+def provenance(type="vectors", labels=None, **identity):
     return Provenance(kind="toy", type=type, settings={}, identity=identity, labels=labels or {})
 
 
@@ -22,9 +22,9 @@ def source(path, **span):
     return Source(size=path.stat().st_size, hash="h", path=path.name, **span)
 
 
-def fill(path, name, recipe, items, sources=None):
+def fill(path, name, provenance, items, sources=None):
     with create_store(path).writer() as writer:
-        writer.declare(name, recipe)
+        writer.declare(name, provenance)
         for item_id, arrays in items.items():
             writer.add(name, item_id, arrays, (sources or {}).get(item_id, Source()))
     return path
@@ -47,7 +47,7 @@ def graph(times=(0.4, 1.2)):
     }
 
 
-GRAPH = recipe("scene_graph", {"objects": ["horse", "rider"], "predicates": ["on"]})
+GRAPH = provenance("scene_graph", {"objects": ["horse", "rider"], "predicates": ["on"]})
 HISTORY = [
     {"epoch": epoch, "loss": 4 - epoch, "val_loss": 3.0, "val_CIDEr": cider, "seconds": 1.0}
     for epoch, cider in enumerate([0.1, 0.5, 0.3], start=1)
@@ -62,7 +62,7 @@ def write_run(folder, items=None, *, history=HISTORY, settings=None, made_by=Non
             "model": "lstm",
             "settings": {"hidden": 64, "seed": 0} | (settings or {}),
             "inputs": [{"name": "f", "role": "context"}],
-            "recipes": {"f": (made_by or recipe()).to_json()},
+            "recipes": {"f": (made_by or provenance()).to_json()},
             "data": "",
             "stores": list(map(str, stores)),
         }

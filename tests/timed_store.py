@@ -1,7 +1,7 @@
 """Tiny stores of long videos, each of which shows the four animals in an order of its own, two seconds each."""
 
 import numpy as np
-from toy_store import ANIMALS, recipe, scene_graphs
+from toy_store import ANIMALS, provenance, scene_graphs
 
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
@@ -14,8 +14,10 @@ def make_timed_store(path, seed=0, videos=16):
     random, times = np.random.default_rng(seed), np.arange(8.0)
     with create_store(path).writer() as writer:
         for name, kind in {"look": "vectors", "mean": "vectors", "bare": "vectors", "maps": "maps"}.items():
-            writer.declare(name, recipe(name, kind))
-        writer.declare("graphs", recipe("graphs", "scene_graph", objects=[*ANIMALS, "a", "b"], predicates=list("xyz")))
+            writer.declare(name, provenance(name, kind))
+        writer.declare(
+            "graphs", provenance("graphs", "scene_graph", objects=[*ANIMALS, "a", "b"], predicates=list("xyz"))
+        )
         for number in range(videos):
             name, order, source = f"v{number}", random.permutation(4), Source(hash=str(number))
             look = (3 * np.eye(6)[order.repeat(2)] + 0.1 * random.standard_normal((8, 6))).astype("f4")

@@ -12,7 +12,7 @@ ANIMALS = ["cat", "dog", "fish", "bird"]
 SMALL = {"hidden": 32, "dropout": 0.1, "learning_rate": 0.01, "epochs": 3, "beam": 2, "max_words": 8}
 
 
-def recipe(name, type, **labels):
+def provenance(name, type, **labels):
     return Provenance(kind=f"toy-{name}", type=type, settings={}, identity={"reader": "pyav"}, labels=labels)
 
 
@@ -41,11 +41,13 @@ def make_toy_store(path, items=40, splits=("train",) * 3 + ("val", "test"), form
     """Items vary in their frames; some have no sound, no concept or no triplet. The animal is in one cell of a map."""
     random = np.random.default_rng(0)
     with create_store(path, format=format).writer() as writer:
-        writer.declare("look", recipe("look", "vectors"))
-        writer.declare("sound", recipe("sound", "vectors"))
-        writer.declare("maps", recipe("maps", "maps"))
-        writer.declare("found", recipe("found", "concepts", classes=ANIMALS))
-        writer.declare("graphs", recipe("graphs", "scene_graph", objects=[*ANIMALS, "a", "b"], predicates=list("xyz")))
+        writer.declare("look", provenance("look", "vectors"))
+        writer.declare("sound", provenance("sound", "vectors"))
+        writer.declare("maps", provenance("maps", "maps"))
+        writer.declare("found", provenance("found", "concepts", classes=ANIMALS))
+        writer.declare(
+            "graphs", provenance("graphs", "scene_graph", objects=[*ANIMALS, "a", "b"], predicates=list("xyz"))
+        )
         for number in range(items):
             item_id, label, frames, source = f"v{number}", number % 4, 1 + number % 3, Source(hash=str(number))
             times, signal = np.arange(frames, dtype=float), 3 * np.eye(12)[label]
@@ -107,7 +109,7 @@ def make_map_store(path, scene, items):
     """Maps of 3 × 3 cells. With the animal first in the caption, an LSTM cannot have read it at an earlier word."""
     random = np.random.default_rng(0)
     with create_store(path).writer() as writer:
-        writer.declare("maps", recipe("maps", "maps"))
+        writer.declare("maps", provenance("maps", "maps"))
         for number in range(items):
             cells, cell, word = scene(random)
             maps = (3 * cells + 0.15 * random.standard_normal((9, 12))).T.reshape(1, 12, 3, 3).astype("f2")

@@ -26,7 +26,7 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
     members = [Run.read(run) for run in runs]
     first, folder = members[0], Path(out)
     for member in members:
-        _require_fit(member, members)
+        _require_compatible(member, members)
     key = digest([member.weights.digest for member in members])
     run = Run(
         folder=folder,
@@ -48,14 +48,14 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
         if (folder / WEIGHTS).exists() and not (folder / DESCRIPTION).exists():
             raise ReelcacheError(f"{out} has {WEIGHTS} but no {DESCRIPTION}. Choose a new --out.")
         run.write(_files(members))
-        # The members have the weights. This file stands for them, so that a score knows which it came from.
+        # The members have the weights. This file holds their joint digest, by which results are checked.
         record = {"record": json.dumps({"run": key}), SEAL: BLANK_SEAL}
         tensors = {"members/digest": np.frombuffer(key.encode(), np.uint8)}
         replace_file(folder / WEIGHTS, with_seal(safetensors.numpy.save(tensors, record)))
     return folder
 
 
-def _require_fit(member: Run, members: Sequence[Run]) -> None:
+def _require_compatible(member: Run, members: Sequence[Run]) -> None:
     if member.model == ENSEMBLE:
         raise ReelcacheError(f"{member.folder} is an ensemble already. Name the runs that it was made of.")
     if member.read_tokens() != members[0].read_tokens():

@@ -70,7 +70,7 @@ def overlap_warnings(learnt: Learnt | None, scored: Sequence[ItemPrint], *, spli
     if learnt is None or UNKNOWN_START in learnt:
         learnt = learnt or {}
         warnings.append(
-            "An earlier reelcache trained the run, or the one that it began from, and did not note on which items. "
+            "The run, or the one that it began from, did not note on which items it was trained. "
             "They are not known to be this store's train split, so check that it has not seen these."
         )
     for role in ("train",) if split == "val" else uses:

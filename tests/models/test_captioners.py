@@ -54,8 +54,8 @@ def case(request, toy_store, device):
     return Case(toy_store, *request.param, device)
 
 
-@pytest.mark.parametrize("steady_shapes", [False, True])
-def test_loss_equals_that_of_one_caption_and_one_word_at_a_time(case, steady_shapes):
+@torch.no_grad()
+def test_loss_equals_that_of_one_caption_and_one_word_at_a_time(case):
     context, losses = case.model.encode(case.videos()), []
     rows, owners = case.captions.rows_of(np.arange(len(case.corpus.ids)))
     for row, owner in zip(rows, owners, strict=True):
@@ -64,8 +64,9 @@ def test_loss_equals_that_of_one_caption_and_one_word_at_a_time(case, steady_sha
             logits, state = case.model.step(own, state, torch.tensor([word], device=case.device))
             losses.append(-logits.log_softmax(1)[0, target])
             word = target
-    found = cross_entropy(case.model, case.batch(steady_shapes))[0]
-    torch.testing.assert_close(found, torch.stack(losses).mean(), rtol=1e-5, atol=1e-5)
+    for steady_shapes in (False, True):
+        found = cross_entropy(case.model, case.batch(steady_shapes))[0]
+        torch.testing.assert_close(found, torch.stack(losses).mean(), rtol=1e-5, atol=1e-5)
 
 
 def test_the_default_teacher_forcing_equals_the_lstms_own(case):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from clips import write_clip
-from report_inputs import GRAPH, Page, fill, graph, recipe, source, vectors, write_run
+from report_inputs import GRAPH, Page, fill, graph, provenance, source, vectors, write_run
 
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
@@ -39,9 +39,9 @@ def marked_up(tmp_path_factory):
     good, changed = (write_clip(folder / "videos" / f"{name}.mp4") for name in (markup("id"), markup("file")))
     labels = {"objects": [markup("object"), "b"], "predicates": [markup("predicate")]}
     sources = {markup("id"): source(good), "other": dataclasses.replace(source(changed), size=1)}
-    store = fill(folder / "store", "f", recipe("scene_graph", labels), dict.fromkeys(sources, graph()), sources)
+    store = fill(folder / "store", "f", provenance("scene_graph", labels), dict.fromkeys(sources, graph()), sources)
     with create_store(store).writer() as writer:
-        writer.declare("f", recipe("scene_graph", labels))
+        writer.declare("f", provenance("scene_graph", labels))
         writer.fail("f", "bad", Source(), f"{markup('reason')} in {folder}/videos/bad.mp4")
         writer.annotate(markup("id"), Annotation((markup("caption"), "https://example.org/a.png"), markup("split")))
     items = {markup("id"): (markup("prediction"), 1.0, [markup("reference"), "</style><script>x</script>"])}
@@ -114,7 +114,7 @@ def test_wrong_inputs_are_named_and_nothing_is_written(tmp_path):
 
 
 def test_random_weights_are_announced_first(tmp_path):
-    random = recipe(weights="random")
+    random = provenance(weights="random")
     store, run = fill(tmp_path / "store", "f", random, {"a": vectors()}), write_run(tmp_path / "run", made_by=random)
     for given in (store, run):
         page = Page(tmp_path, given)

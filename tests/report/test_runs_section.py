@@ -4,7 +4,7 @@ import pytest
 from clips import frame_numbers, write_clip
 from hypothesis import given
 from hypothesis import strategies as st
-from report_inputs import Page, fill, recipe, source, vectors, write_run
+from report_inputs import Page, fill, provenance, source, vectors, write_run
 
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import create_store
@@ -56,7 +56,7 @@ def test_scores_on_different_items_are_not_passed_off_as_comparable(tmp_path):
 
 def test_the_runs_store_gives_coco_numbers_and_clip_times(tmp_path):
     film = write_clip(tmp_path / "film.mp4")
-    store = fill(tmp_path / "store", "f", recipe(), {"x": vectors()}, {"x": source(film, start_seconds=1.0)})
+    store = fill(tmp_path / "store", "f", provenance(), {"x": vectors()}, {"x": source(film, start_seconds=1.0)})
     with create_store(store).writer() as writer:
         writer.annotate("x", Annotation(("the truth",), "test", source_id=42))
     run = write_run(tmp_path / "run", {"x": ("says", 1, ["the truth"])}, numbers={"x": 42}, stores=["../store"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from clips import frame_numbers, tone, write_clip
 from PIL import Image
-from report_inputs import GRAPH, Page, fill, graph, recipe, source, vectors
+from report_inputs import GRAPH, Page, fill, graph, provenance, source, vectors
 
 from reelcache import pack_stores
 from reelcache.cache_schema.records import Annotation, Source
@@ -19,10 +19,10 @@ def clip(tmp_path):
 
 
 def test_coverage_and_failures_are_listed_and_weights_are_not(tmp_path):
-    store = fill(tmp_path / "store", "f", recipe(), {"a": vectors()})
-    fill(store, "attached.weights", recipe("weights"), {"model.safetensors": vectors()})
+    store = fill(tmp_path / "store", "f", provenance(), {"a": vectors()})
+    fill(store, "attached.weights", provenance("weights"), {"model.safetensors": vectors()})
     with create_store(store).writer() as writer:
-        writer.declare("f", recipe())
+        writer.declare("f", provenance())
         writer.fail("f", "b", Source(), "the file is empty")
         writer.absent("f", "c", Source(), "no sound")
         for item_id, split in zip("abc", ("train", "train", "test"), strict=True):
@@ -34,7 +34,7 @@ def test_coverage_and_failures_are_listed_and_weights_are_not(tmp_path):
 
 
 def test_a_packed_store_shows_its_terms_as_text(tmp_path):
-    store = fill(tmp_path / "store", "f", recipe(), {"a": vectors()})
+    store = fill(tmp_path / "store", "f", provenance(), {"a": vectors()})
     pack_stores([store], tmp_path / "packed.h5", licence="mit", description="<b>Ours</b>")
     assert "Description <b>Ours</b> Licence mit Feature" in Page(tmp_path, tmp_path / "packed.h5").text
 
@@ -85,7 +85,7 @@ def test_items_without_overlays_show_plain_frames(tmp_path, clip):
     write_clip(clip.with_name("c.mp4"), [], sound=tone(1))
     sources = {path.stem: source(path) for path in clip.parent.iterdir()}
     items = dict.fromkeys([*sources, *map(str, range(50))], vectors())
-    page = Page(tmp_path, fill(tmp_path / "store", "f", recipe(), items, sources), videos=[clip.parent])
+    page = Page(tmp_path, fill(tmp_path / "store", "f", provenance(), items, sources), videos=[clip.parent])
     *frames, still = page.pictures("frame")
     assert frame_numbers(frames) == [8, 25, 41] and still.shape == (213, 320, 3)
     assert "c.mp4 gives no frames" in page.text
@@ -93,13 +93,13 @@ def test_items_without_overlays_show_plain_frames(tmp_path, clip):
 
 def store_with_masks(folder, clip, type, geometry, *, stale=False):
     """The second class covers the top right cell of the second frame."""
-    maps, times = recipe("maps", input=geometry), np.array([0.4, 1.2])
+    maps, times = provenance("maps", input=geometry), np.array([0.4, 1.2])
     fill(folder, "maps", maps, {"a": {"values": np.ones((2, 1, 2, 2)), "times": times}}, {"a": source(clip)})
     masks = np.zeros((2, 2, 2, 2), np.uint8)
     masks[1, 1, 0, 1] = 1
     nodes = {"classes": np.array([1]), "frames": np.array([1]), "scores": np.array([1.0])}
     item = {"times": times} | ({"masks": 255 * masks, **nodes} if type == "concepts" else {"values": masks})
-    made = recipe(type, {"classes": ["cat", "dog"]}, inputs={"maps": maps.fingerprint})
+    made = provenance(type, {"classes": ["cat", "dog"]}, inputs={"maps": maps.fingerprint})
     checksum = "other" if stale else open_store(folder)["maps"].records["a"].checksum
     return fill(folder, "m", made, {"a": item}, {"a": Source(hash=checksum)})
 

@@ -2,7 +2,7 @@ import json
 import shutil
 
 from clips import frame_numbers, write_clip
-from report_inputs import Page, fill, recipe, source, vectors, write_run
+from report_inputs import Page, fill, provenance, source, vectors, write_run
 from timed_store import make_timed_store
 from toy_store import SMALL
 
@@ -11,7 +11,7 @@ from reelcache.cache_schema.records import Annotation
 
 
 def test_a_stores_timed_captions_lie_along_the_video_and_stay_text(tmp_path):
-    store = fill(tmp_path / "store", "f", recipe(), {"a": vectors(), "b": vectors()})
+    store = fill(tmp_path / "store", "f", provenance(), {"a": vectors(), "b": vectors()})
     with reelcache.open_store(store).writer() as writer:
         writer.annotate("a", Annotation(("<b>late</b>", "whole", "early"), spans=((3000, 4000), None, (1.5, 1001.5))))
         writer.annotate("b", Annotation(("again",) * 500, spans=tuple((at, at + 1) for at in range(500))))
@@ -23,7 +23,7 @@ def test_a_stores_timed_captions_lie_along_the_video_and_stay_text(tmp_path):
 
 def test_a_span_shows_its_own_frames(tmp_path):
     film = write_clip(tmp_path / "film.mp4")
-    store = fill(tmp_path / "store", "f", recipe(), {"x": vectors()}, {"x": source(film)})
+    store = fill(tmp_path / "store", "f", provenance(), {"x": vectors()}, {"x": source(film)})
     with reelcache.open_store(store).writer() as writer:
         writer.annotate("x", Annotation(("first", "second"), spans=((0, 0.4), (1, 1.6))))
     assert frame_numbers(Page(tmp_path, store, videos=[film]).pictures("frame")) == [5, 32]

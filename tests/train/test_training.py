@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toy_store import SMALL, animal_of, hidden_animal, make_map_store, make_toy_store, recipe
+from toy_store import SMALL, animal_of, hidden_animal, make_map_store, make_toy_store, provenance
 
 from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation, Source
@@ -170,7 +170,7 @@ def test_a_store_with_another_fingerprint_is_refused(toy_store, trained, tmp_pat
     store = open_store(shutil.copytree(toy_store, tmp_path / "store"))
     with store.writer() as writer:
         writer.remove_feature("look")
-        writer.declare("look", replace(recipe("look", "vectors"), settings={"fps": 9}))
+        writer.declare("look", replace(provenance("look", "vectors"), settings={"fps": 9}))
     with pytest.raises(ReelcacheError, match=r"another fingerprint.*fps"):
         evaluate_run(trained, store=store.location)
 

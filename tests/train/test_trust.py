@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from commands import start_command, wait_until
-from toy_store import SMALL, make_toy_store, recipe
+from toy_store import SMALL, make_toy_store, provenance
 
 from reelcache import ReelcacheError, compare_captions, evaluate_run, open_store, train_captioner, write_report
 from reelcache.cache_schema.records import Annotation, Source
@@ -139,7 +139,9 @@ def test_a_second_training_is_refused_and_a_killed_one_blocks_nothing(store, tmp
 
 def test_a_feature_made_from_the_captions_is_read_only_when_named(store, tmp_path):
     with open_store(store).writer() as writer:
-        writer.declare("words", made := replace(recipe("words", "vectors"), identity={}, notes={"spec": "words=x:Y"}))
+        writer.declare(
+            "words", made := replace(provenance("words", "vectors"), identity={}, notes={"spec": "words=x:Y"})
+        )
         writer.declare("more", replace(made, identity={"inputs": {"words": made.fingerprint}}))
         for number in range(20):
             writer.add("words", f"v{number}", {"values": np.ones((1, 2), "f4")}, Source())
@@ -164,7 +166,7 @@ def test_init_on_new_data_adds_the_new_words_and_learns_them(store, run, tmp_pat
 def test_a_run_of_format_1_is_checked_while_its_store_has_its_splits(tmp_path):
     run = FIXTURES / "run-v1"
     assert "was trained on" in evaluate(run, split="all", out=tmp_path).scores.warnings[0]
-    assert "earlier reelcache" not in str(evaluate(run, out=tmp_path).scores.warnings)
+    assert "did not note on which items" not in str(evaluate(run, out=tmp_path).scores.warnings)
     other = make_toy_store(tmp_path / "other", items=30)
     assert "did not note on which items" in evaluate(run, store=other, out=tmp_path).scores.warnings[0]
 

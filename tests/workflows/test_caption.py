@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import timm
 from clips import tone, write_clip
-from commands import reelcache_command, reelcache_in_process
+from commands import reelcache_in_process
 from toy_store import SMALL
 
 import reelcache
@@ -46,11 +46,12 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails_alone(folder):
+def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails_alone(folder, monkeypatch):
     (folder / "broken.mp4").write_bytes(b"not a video")
     files = ["videos/10.mp4", "broken.mp4", "./videos/11.mp4"]
     arguments = ["caption", "run", *files, "--weights", "maps=mine.safetensors", "--json"]
-    done = reelcache_command(*arguments, cwd=folder, status=1)
+    monkeypatch.chdir(folder)
+    done = reelcache_in_process(*arguments, status=1)
     assert json.loads(done.stdout) == {"videos/10.mp4": "a cow calls", "./videos/11.mp4": "a bird calls"}
     assert "failed: broken.mp4" in done.stderr
 

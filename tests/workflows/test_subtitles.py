@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from commands import reelcache_command
+from commands import reelcache_in_process
 from scenes import COLOURS, sentence, write_film, write_films
 from test_manual import follow
 from toy_store import SMALL
@@ -64,14 +64,15 @@ def test_the_manuals_walk_ends_in_subtitles_a_report_and_a_card(tmp_path):
     assert "80 have a start and an end" in (tmp_path / "upload" / "README.md").read_text()
 
 
-def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, tmp_path):
+def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, tmp_path, monkeypatch):
     (tmp_path / "new").mkdir()
     (tmp_path / "new" / "broken.mp4").write_bytes(b"not a video")
     write_film(tmp_path / "new" / "a.mp4", ["red", "blue"], [3, 3])
     (tmp_path / "cuts.csv").write_text("id,path,start,end\nlate,new/a.mp4,3,5\n")
     run = trained(folder, "rate")
     arguments = ["caption", run, "new", "cuts.csv", "--every", 3, "--out", "all.json", "--json"]
-    done = reelcache_command(*arguments, cwd=tmp_path, status=1)
+    monkeypatch.chdir(tmp_path)
+    done = reelcache_in_process(*arguments, status=1)
     assert json.loads(done.stdout) == json.loads((tmp_path / "all.json").read_text())
     assert json.loads(done.stdout) == {
         "new/a.mp4": [

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -114,7 +115,7 @@ class _Language(Captioner):
         prefix, (steps, count) = context["prefix"].index_select(0, captions.owners), captions.words.shape
         rows = torch.cat([prefix, self.frozen.get_input_embeddings()(captions.words.T)], dim=1)
         # Captions come longest first, so later groups have less padding to compute.
-        size, states = -(-count // _LENGTH_GROUPS), []
+        size, states = math.ceil(count / _LENGTH_GROUPS), []
         for first in range(0, count, size):
             length = sum(running > first for running in captions.active or [count] * steps)
             group = rows[first : first + size, : prefix.shape[1] + length]

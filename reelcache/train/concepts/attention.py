@@ -84,7 +84,9 @@ def attention_task(
         for rows, (maps, counts) in zip(parts, train.maps.batches(parts), strict=True):
             captions = table.starts[rows] + random.integers(table.counts[rows])
             longest = int(table.lengths[captions].max())
-            steps = -(-longest // 8) * 8 if device.type == "cuda" else longest  # Few shapes, for CUDA graphs.
+            steps = longest
+            if device.type == "cuda":  # CUDA graphs need few shapes.
+                steps = 8 * math.ceil(longest / 8)
             targets = np.ascontiguousarray(table.ids[captions, :steps].T)
             yield {
                 "videos": _as_cells(maps, _random_frames(counts, maps.shape[1], settings.frames), settings.grid),

@@ -1,5 +1,6 @@
 """A corpus's captions as ids, and the batches of them that go with a batch of videos."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def teacher_inputs(targets: np.ndarray, start: int = START) -> np.ndarray:
 def _bucket(size: int) -> int:
     """Round up by at most a quarter, so that a run meets only a few shapes."""
     step = 1 << max(0, size.bit_length() - 3)
-    return -(-size // step) * step
+    return step * math.ceil(size / step)
 
 
 class CaptionTable:
