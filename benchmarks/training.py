@@ -25,7 +25,6 @@ from torch import nn
 import reelcache
 from reelcache.cache_schema.examples import whole_items
 from reelcache.devices import choose_device, usable_cores
-from reelcache.models.captioners.cmg import CmgEncoder
 from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.vocabulary import END
 from reelcache.train.data.caption_table import CaptionTable, in_batches, teacher_inputs
@@ -102,7 +101,7 @@ def usual(store: Path, device: torch.device, epochs: int) -> None:
         corpus = training_corpora(source, run.features)[0]
         videos = VideoTable(source, run.inputs, corpus.examples, run.settings.model, device)
         captions = CaptionTable(corpus, run.vocabulary, run.settings.model.max_words)
-        encoder, words = CmgEncoder(run.inputs, run.settings.model), len(run.vocabulary)
+        encoder, words = run.build().encoder, len(run.vocabulary)
         parts = nn.ModuleList(
             [encoder, nn.Embedding(words, 512), nn.LSTM(512 + encoder.width, 512), nn.Linear(512, words)]
         )

@@ -73,9 +73,8 @@ class Sentences:
         for order in range(1, ORDERS + 1):
             every_key, owners = self.ngram_keys(order)
             keys, grams = np.unique(every_key, return_inverse=True)
-            entries, count = np.unique(grams * len(self) + owners, return_counts=True)
-            gram, sentence = np.divmod(entries, len(self))
-            counted.append(NgramCounts(keys, gram, sentence, count))
+            entries, count = np.unique(grams << 32 | owners, return_counts=True)  # Each pair as one number.
+            counted.append(NgramCounts(keys, entries >> 32, entries & 0xFFFFFFFF, count))
         return counted
 
 
@@ -149,5 +148,9 @@ def lookup(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:
-    """The rows at which any of the ``columns`` changes, with the first row. No value may be negative."""
-    return np.flatnonzero(np.any([np.diff(column, prepend=-1) != 0 for column in columns], axis=0))
+    """The first row, and each row in which any of the ``columns`` differs from the row before."""
+    changes = np.zeros(len(columns[0]), bool)
+    changes[:1] = True
+    for column in columns:
+        changes[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(changes)
