@@ -199,7 +199,7 @@ def test_a_segment_from_another_store_is_neither_mixed_in_nor_deleted(tmp_path):
 
 
 def test_kills_lose_nothing():
-    script = Path(__file__).parents[2] / "benchmarks" / "store_kills.py"
+    script = Path(__file__).parents[2] / "benchmarks/robustness/store_kills.py"
     done = subprocess.run([sys.executable, script, "--kills", "6"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("equal to a clean run") == 2

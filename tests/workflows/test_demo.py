@@ -5,7 +5,7 @@ import pytest
 
 from reelcache import ReelcacheError, open_store, run_demo
 
-hit_rates = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "localizer_hits.py"))["hit_rates"]
+hit_rates = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/accuracy/localizer_hits.py"))["hit_rates"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """The Zarr v3 container: sharded arrays with consolidated metadata.
 
 The files are written and read directly. zarr-python returns zeros for a lost shard, and takes 2 to 12 times as long
-in ``benchmarks/zarr_codec.py``.
+in ``benchmarks/stores/zarr_codec.py``.
 """
 
 import itertools

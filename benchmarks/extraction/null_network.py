@@ -1,4 +1,4 @@
-"""A network that costs nothing, so that what surrounds it can be timed. Use it as --feature null_network:Null."""
+"""A network that costs nothing, so that what surrounds it can be timed."""
 
 from dataclasses import dataclass
 from typing import Any

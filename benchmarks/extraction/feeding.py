@@ -1,6 +1,6 @@
 """How fast one process can feed a GPU: rows for each second of its own CPU time, with a null network.
 
-python benchmarks/feeding.py CLIPS [--dask]
+python -m benchmarks.extraction.feeding CLIPS [--dask]
 
 The readers are other processes, and their time does not count. With --dask the process is a worker's, and the client
 and the scheduler are timed too. Each figure is the difference between a large job and a small one, which leaves out
@@ -17,10 +17,10 @@ from pathlib import Path
 import psutil
 import torch
 from distributed import Client, LocalCluster
-from measure import machine
 from PIL import Image
 
 import reelcache
+from benchmarks.measure import machine
 from reelcache.allocator import collect_garbage_rarely
 from reelcache.extract.planning.sources import find_items
 from reelcache.extract.trials import texture
@@ -38,7 +38,11 @@ def job(paths: Sequence[Path], count: int, processes: Sequence[psutil.Process], 
             csv.writer(stream).writerows([("id", "path"), *zip(range(count), itertools.cycle(paths))])
         before = list(map(cpu_seconds, processes))
         summary = reelcache.extract_features(
-            listing, store := Path(folder, "store"), "n=null_network:Null", device="cpu", scheduler=scheduler
+            listing,
+            store := Path(folder, "store"),
+            "n=benchmarks.extraction.null_network:Null",
+            device="cpu",
+            scheduler=scheduler,
         )
         seconds = [cpu_seconds(process) - start for process, start in zip(processes, before, strict=True)]
         assert not summary.failures

@@ -1,6 +1,6 @@
 """Times `search` over 100,000 items, from opening the store to the results, with SigLIP's text side loaded.
 
-python benchmarks/search.py [ROWS_OF_AN_ITEM]
+python -m benchmarks.stores.search [ROWS_OF_AN_ITEM]
 """
 
 import statistics

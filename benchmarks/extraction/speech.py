@@ -1,6 +1,6 @@
 """`transcript` on twenty short clips of synthetic speech, beside another checkout of reelcache. Needs espeak-ng.
 
-python benchmarks/speech.py OTHER_CHECKOUT [--model openai/whisper-base]
+python -m benchmarks.extraction.speech OTHER_CHECKOUT [--model openai/whisper-base]
 """
 
 import argparse
@@ -52,7 +52,7 @@ def main() -> None:
         for number, words in enumerate(itertools.product(SUBJECTS, DEEDS)):
             subprocess.run(["espeak-ng", "-s140", "-w", clips / f"{number}.wav", " ".join(words)], check=True)
         other_seconds, expected = transcribe(options.other, clips, Path(folder, "other"), options.model)
-        seconds, found = transcribe(Path(__file__).parents[1], clips, Path(folder, "ours"), options.model)
+        seconds, found = transcribe(Path(__file__).parents[2], clips, Path(folder, "ours"), options.model)
     same = sum(found.get(id) == lines for id, lines in expected.items())
     print(f"{seconds:.1f} s, and the other {other_seconds:.1f} s: {other_seconds / seconds:.2f} times as fast")
     print(f"{same} of {len(expected)} clips have the same words and times; {len(found)} have words")

@@ -1,7 +1,7 @@
 """The time or memory of the modern preset, on 720p video with speech. It needs ffmpeg and espeak-ng.
 
-python benchmarks/modern.py time
-python benchmarks/modern.py memory [--minutes 60] [--tiny]
+python -m benchmarks.extraction.modern time
+python -m benchmarks.extraction.modern memory [--minutes 60] [--tiny]
 
 `--tiny` keeps the preset's rates, with tiny seeded encoders and whisper-tiny, so that a CPU gets through an hour.
 """
@@ -18,8 +18,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from memory import peak_bytes
 
+from benchmarks.extraction.memory import peak_bytes
 from reelcache.cache_schema.store import create_store
 from reelcache.devices import usable_cores
 from reelcache.extract.backends.step import BatchStep
@@ -85,7 +85,7 @@ def time_it(folder: Path) -> None:
 
 
 def tiny_specs(folder: Path) -> list[str]:
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
     from tiny_encoders import save_tiny
 
     for family in (families := ("siglip", "xclip", "whisper")):

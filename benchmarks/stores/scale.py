@@ -1,6 +1,6 @@
 """Times a store of 10,000 and of 100,000 items with seven small features, before and after compaction.
 
-    python benchmarks/store_scale.py FOLDER [--format zarr]
+    python -m benchmarks.stores.scale FOLDER [--format zarr]
 
 The stores stay in FOLDER, as FORMAT-ITEMS (a segment for every 400 items) and FORMAT-ITEMS-compacted, and a later run
 reuses the first. Each step runs in a new process. Only `extract` counts Python's start and the imports in its time.

@@ -1,7 +1,7 @@
 """The pointing game on Flickr8k: how often a named class's mask peaks in one of DETR's boxes for that class.
 
-python benchmarks/pointing.py FLICKR8K WORK --split val                    the default source of pseudo masks
-python benchmarks/pointing.py FLICKR8K WORK --out paper mask_source=attention
+python -m benchmarks.accuracy.pointing FLICKR8K WORK --split val                    the default source of pseudo masks
+python -m benchmarks.accuracy.pointing FLICKR8K WORK --out paper mask_source=attention
 
 FLICKR8K holds images/, Flickr8k.token.txt and the three lists. An image counts if its captions name, and DETR finds,
 two or more kinds of object. The boxes are model-labelled.

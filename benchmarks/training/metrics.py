@@ -1,6 +1,6 @@
 """Times BLEU, ROUGE-L and CIDEr-D from raw captions, tokenizing included, beside pycocoevalcap (which needs Java).
 
-python benchmarks/metrics.py PREDICTIONS.json test_videodatainfo.json.zip
+python -m benchmarks.training.metrics PREDICTIONS.json test_videodatainfo.json.zip
 """
 
 import argparse

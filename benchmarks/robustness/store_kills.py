@@ -1,6 +1,6 @@
 """Kills two writers and two compactions of one store with SIGKILL at random moments, and checks it after each kill.
 
-python benchmarks/store_kills.py --kills 100
+python -m benchmarks.robustness.store_kills --kills 100
 """
 
 import argparse

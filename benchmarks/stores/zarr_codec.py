@@ -1,6 +1,6 @@
 """Times reelcache's own Zarr reader and writer beside zarr-python, on the same arrays, chunks and shards.
 
-python benchmarks/zarr_codec.py
+python -m benchmarks.stores.zarr_codec
 """
 
 import argparse

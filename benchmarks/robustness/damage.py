@@ -1,6 +1,6 @@
 """Flips a bit of, cuts or deletes one file of a store or a run, and checks what each command then gives.
 
-python benchmarks/damage.py --trials 2000
+python -m benchmarks.robustness.damage --trials 2000
 
 A command must give the undamaged result, or an error that names the file. Anything else is counted as silent.
 """

@@ -1,6 +1,6 @@
 """Peak memory of `reelcache extract`, readers included, on a minute and on an hour of 720p video. It needs ffmpeg.
 
-python benchmarks/memory.py
+python -m benchmarks.extraction.memory
 """
 
 import contextlib

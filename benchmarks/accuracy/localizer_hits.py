@@ -1,7 +1,7 @@
 """How often the localizer's peak lies on the named shape, in the demo's held-out clips.
 
 reelcache demo
-python benchmarks/localizer_hits.py reelcache-demo/store reelcache-demo/truth
+python -m benchmarks.accuracy.localizer_hits reelcache-demo/store reelcache-demo/truth
 """
 
 import argparse

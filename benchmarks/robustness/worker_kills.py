@@ -1,6 +1,6 @@
 """Kills the two Dask workers of a running `reelcache extract` with SIGKILL at random moments, and starts them again.
 
-python benchmarks/worker_kills.py CLIPS --kills 20
+python -m benchmarks.robustness.worker_kills CLIPS --kills 20
 """
 
 import argparse

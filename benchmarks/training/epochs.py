@@ -1,9 +1,9 @@
 """Training and search at MSR-VTT's size, on generated features and the real captions.
 
-python benchmarks/training.py cmg TRAIN_VAL_JSON TEST_JSON        epochs of CMG, and beam search over the test split
-python benchmarks/training.py concepts TRAIN_VAL_JSON             the three stages of `reelcache concepts`
-python benchmarks/training.py usual TRAIN_VAL_JSON --videos 128   an epoch beside the usual loop over pairs
-python benchmarks/training.py batches TRAIN_VAL_JSON --videos 512 shuffled batches beside np.memmap and the codec
+python -m benchmarks.training.epochs cmg TRAIN_VAL_JSON TEST_JSON        epochs of CMG, and beam search over the test split
+python -m benchmarks.training.epochs concepts TRAIN_VAL_JSON             the three stages of `reelcache concepts`
+python -m benchmarks.training.epochs usual TRAIN_VAL_JSON --videos 128   an epoch beside the usual loop over pairs
+python -m benchmarks.training.epochs batches TRAIN_VAL_JSON --videos 512 shuffled batches beside np.memmap and the codec
 """
 
 import argparse
@@ -18,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from generated import CLASSES, CONTEXT, generate_store
-from measure import machine, median_seconds
 from torch import nn
 
 import reelcache
+from benchmarks.measure import machine, median_seconds
+from benchmarks.training.generated import CLASSES, CONTEXT, generate_store
 from reelcache.cache_schema.examples import whole_items
 from reelcache.devices import choose_device, usable_cores
 from reelcache.models.cmg.localizer import Localizer

@@ -1,6 +1,6 @@
 """The least cosine between stored features and each model's own pipeline, with real weights. It needs ffmpeg.
 
-python benchmarks/real_encoders.py CLIP...
+python -m benchmarks.accuracy.real_encoders CLIP...
 
 The clips need square pixels, a steady frame rate and at most 30 s of sound. MiniLM needs sentence-transformers.
 """

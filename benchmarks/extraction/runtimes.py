@@ -1,8 +1,8 @@
 """Extraction after its start, beside the bare network in OpenVINO, ONNX Runtime and torch.compile, on a CPU.
 
 pip install onnxruntime onnxscript
-python benchmarks/runtimes.py CLIPS resnet50 [--bfloat16]
-python benchmarks/runtimes.py CLIPS hf:google/siglip2-base-patch16-224,pool=joint --items 40 [--bfloat16]
+python -m benchmarks.extraction.runtimes CLIPS resnet50 [--bfloat16]
+python -m benchmarks.extraction.runtimes CLIPS hf:google/siglip2-base-patch16-224,pool=joint --items 40 [--bfloat16]
 
 Each runtime gets batches of 8 frames that are in memory already. The extraction also decodes and writes.
 """
@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measure import machine, median_seconds
 
 import reelcache
+from benchmarks.measure import machine, median_seconds
 from reelcache.devices import cpu_has_bfloat16, usable_cores
 from reelcache.extract.binding import bind_features
 from reelcache.extract.planning.sources import find_items

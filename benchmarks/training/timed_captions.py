@@ -1,6 +1,6 @@
 """CPU time and peak memory from timed captions to the first step of training, at ActivityNet's size and at a tenth.
 
-    python benchmarks/timed_captions.py [--videos 2000 20000]
+    python -m benchmarks.training.timed_captions [--videos 2000 20000]
 
 A generated video has two minutes of 128 numbers a second, and five spans with a sentence of 14 words each. Each step
 runs in a new process, and its figures leave out what Python and the imports took.

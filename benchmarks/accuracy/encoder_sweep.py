@@ -2,7 +2,7 @@
 
 Each must equal its own library or be refused in one line. A sweep that is stopped carries on from its results file.
 
-python benchmarks/encoder_sweep.py RESULTS.json [timm|transformers]
+python -m benchmarks.accuracy.encoder_sweep RESULTS.json [timm|transformers]
 """
 
 import json
@@ -21,7 +21,7 @@ import torch
 from reelcache import ReelcacheError
 from reelcache.extract.kinds.libraries.timm_models import Timm
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from encoder_checks import check_timm, check_transformers
 from tiny_encoders import FAMILIES
 

@@ -1,7 +1,7 @@
 """Extraction beside its ceilings and the usual script, on clips that you name.
 
-python benchmarks/extraction.py CLIPS --feature timm:resnet50.a1_in1k --items 70 --command
-python benchmarks/extraction.py CLIPS --preset cmg-msrvtt --random --items 600 --usual
+python -m benchmarks.extraction.ceilings CLIPS --feature timm:resnet50.a1_in1k --items 70 --command
+python -m benchmarks.extraction.ceilings CLIPS --preset cmg-msrvtt --random --items 600 --usual
 """
 
 import argparse
@@ -19,11 +19,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import video_features
-from measure import machine, median_seconds
-from usual_extraction import UsualScript
 
 import reelcache
+from benchmarks.extraction import video_features
+from benchmarks.extraction.usual_extraction import UsualScript
+from benchmarks.measure import machine, median_seconds
 from reelcache.devices import choose_device, usable_cores
 from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.binding import BoundExtractor, bind_features

@@ -1,6 +1,6 @@
 """Whole commands that have little to do, Python's start included.
 
-python benchmarks/startup.py PICTURE
+python -m benchmarks.extraction.startup PICTURE
 
 One frame through SigLIP 2 is timed beside a plain transformers script, with the machine's cache full and empty.
 """

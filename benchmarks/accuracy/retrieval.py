@@ -1,6 +1,6 @@
 """Recall at 1 of `search` with SigLIP on MSR-VTT's retrieval queries, beside that of a plain transformers script.
 
-python benchmarks/retrieval.py VIDEOS MSRVTT_JSFUSION_test.csv FOLDER [--frames 1]
+python -m benchmarks.accuracy.retrieval VIDEOS MSRVTT_JSFUSION_test.csv FOLDER [--frames 1]
 
 Both take the frames at the middles of equal spans, and score a video by its best frame. FOLDER keeps what is done.
 """

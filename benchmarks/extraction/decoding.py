@@ -1,6 +1,6 @@
 """CPU seconds to sample frames with a short side of 224 from 720p H.264, beside torchcodec and decord.
 
-python benchmarks/decoding.py CLIPS FOLDER      the videos are made from CLIPS once, and kept in FOLDER
+python -m benchmarks.extraction.decoding CLIPS FOLDER      the videos are made from CLIPS once, and kept in FOLDER
 
 reelcache's time is that of the whole `extract` command and its reader, with hashing, planning and writing. The command
 is run on a video several times over and on a tiny clip, and the difference leaves out Python's start. The others only
@@ -21,12 +21,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from long_videos import RATE, enlarged
-from measure import machine
 from torchcodec.decoders import VideoDecoder
 from torchcodec.transforms import Resize
 from torchvision.transforms.v2 import functional
 
+from benchmarks.extraction.long_videos import RATE, enlarged
+from benchmarks.measure import machine
 from reelcache.extract.inputs import Frames
 from reelcache.extract.media.events import Clip, Rows
 from reelcache.extract.media.read import read_clip
@@ -43,9 +43,9 @@ def command_seconds(path: str, frames: int, copies: int) -> float:
         for link in links:
             link.symlink_to(os.path.abspath(path))
         command = [sys.executable, "-m", "reelcache", "extract", *links, "--store", Path(folder, "store")]
-        command += ["--workers", "1", "--feature", f"n=null_network:Decoded,frames={frames}"]
+        command += ["--workers", "1", "--feature", f"n=benchmarks.extraction.null_network:Decoded,frames={frames}"]
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, cwd=Path(__file__).parent, check=True, capture_output=True)
+        subprocess.run(command, cwd=Path(__file__).parents[2], check=True, capture_output=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
