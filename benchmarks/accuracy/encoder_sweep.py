@@ -75,7 +75,7 @@ def families() -> Iterator[tuple[str, Callable[[], Results]]]:
 
 
 if __name__ == "__main__":
-    Timm.traceable = False  # Tracing would double the time, and each extraction checks its trace anyway.
+    Timm.traceable = False  # Building would double the time, and each extraction checks what it builds anyway.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     path, only = Path(sys.argv[1]), "".join(sys.argv[2:])

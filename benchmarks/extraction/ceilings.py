@@ -7,6 +7,7 @@ python -m benchmarks.extraction.ceilings CLIPS --preset cmg-msrvtt --random --it
 import argparse
 import csv
 import itertools
+import math
 import pickle
 import subprocess
 import sys
@@ -31,7 +32,6 @@ from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.planning.sources import Item, find_items
 from reelcache.extract.readers.handle import ReaderHandle
 from reelcache.extract.readers.process import ReaderSetup
-from reelcache.extract.readers.wire import allocate_bytes
 from reelcache.extract.registry import gather_specs
 
 
@@ -44,13 +44,13 @@ def decoding_alone(
     setup = ReaderSetup(
         wants=wants, preparers=pickle.dumps(preparers), import_path=[], reader="pyav", accept_partial=False, threads=1
     )
-    readers = [ReaderHandle(setup, stall_seconds=600, allocate=allocate_bytes) for _ in range(usable_cores())]
+    readers = [ReaderHandle(setup, stall_seconds=600) for _ in range(usable_cores())]
     samples: dict[str, np.ndarray] = {}
 
     def read(reader: ReaderHandle, items: list[Item]) -> Counter[str]:
         rows: Counter[str] = Counter()
         since_done: Counter[str] = Counter()
-        for event in itertools.chain.from_iterable(reader.read(item, list(wants)) for item in items):
+        for _, event in itertools.chain.from_iterable(reader.read([(item, list(wants))]) for item in items):
             if isinstance(event, Again):
                 rows[event.key] -= since_done.pop(event.key, 0)
             elif isinstance(event, Done):
@@ -58,7 +58,8 @@ def decoding_alone(
             elif isinstance(event, Rows):
                 since_done[event.key] += len(event.times) / len(items)
                 rows[event.key] += len(event.times) / len(items)
-                samples.setdefault(event.key, event.data)
+                if event.key not in samples:
+                    samples[event.key] = event.data.copy()
         return rows
 
     with ThreadPoolExecutor(len(readers)) as pool:
@@ -70,27 +71,27 @@ def decoding_alone(
 
 
 def network_alone(feature: BoundExtractor, sample: np.ndarray, device: torch.device) -> float:
-    """Rows a second of the fast form on frames that are on the device already, in its best arrangement of threads."""
-    step = BatchStep(feature, device)
-    batch = torch.from_numpy(np.resize(sample, (step.batch_rows, *sample.shape[1:]))).to(device).movedim(-1, 1)
-    with torch.no_grad():
-        form = step.forms.form_for(batch, pixels=True).run
+    """Rows a second of the fastest form, with a thread for each lane, on frames that are on the device already."""
     cores, repeats = torch.get_num_threads(), 4
+    lanes = 1 if device.type == "cuda" else min(cores, 4)
+    step = BatchStep(feature, device, lanes=lanes)
+    batch = torch.from_numpy(np.resize(sample, (step.batch_rows, *sample.shape[1:]))).to(device).movedim(-1, 1)
+    torch.set_num_threads(cores // lanes)
+    with torch.no_grad():
+        step.forms.form_for(batch, pixels=True)
+        step.forms.consider_building(batch, pixels=True, batch_seconds=0, seconds_left=math.inf)
+        form = step.forms.form_for(batch, pixels=True)
 
-    def run(threads: int) -> None:
-        torch.get_num_threads()
-        torch.set_num_threads(threads)
+    def run(_lane: int) -> None:
+        torch.set_num_threads(cores // lanes)
         with torch.no_grad():
             for _ in range(repeats):
                 form(batch)
 
-    rates = []
-    for lanes in {1} if device.type == "cuda" else {1, min(cores, 4)}:
-        with ThreadPoolExecutor(lanes) as pool:
-            seconds = median_seconds(lambda pool=pool, lanes=lanes: list(pool.map(run, [cores // lanes] * lanes)))
-        rates.append(lanes * repeats * len(batch) / seconds)
+    with ThreadPoolExecutor(lanes) as pool:
+        seconds = median_seconds(lambda: list(pool.map(run, range(lanes))))
     torch.set_num_threads(cores)
-    return max(rates)
+    return lanes * repeats * len(batch) / seconds
 
 
 def steady_rate(listing: Path, specs: list[str], device: str) -> tuple[float, float, str]:

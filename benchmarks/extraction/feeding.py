@@ -25,6 +25,8 @@ from reelcache.allocator import collect_garbage_rarely
 from reelcache.extract.planning.sources import find_items
 from reelcache.extract.trials import texture
 
+FEATURE = "n=benchmarks.extraction.null_network:Null"
+
 
 def cpu_seconds(process: psutil.Process) -> float:
     times = process.cpu_times()
@@ -40,7 +42,7 @@ def job(paths: Sequence[Path], count: int, processes: Sequence[psutil.Process], 
         summary = reelcache.extract_features(
             listing,
             store := Path(folder, "store"),
-            "n=benchmarks.extraction.null_network:Null",
+            FEATURE,
             device="cpu",
             scheduler=scheduler,
         )

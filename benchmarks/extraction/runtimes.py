@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--bfloat16", action="store_true")
     options = parser.parse_args()
     if options.bfloat16 and not cpu_has_bfloat16():
-        sys.exit(1)
+        sys.exit("This processor has no bfloat16 instructions.")
     print(machine(torch.device("cpu")))
     spec = f"look={options.kind},frames={BATCH_ROWS}"
     clips = [item.clip.path for item in find_items([options.clips])[: options.items]]

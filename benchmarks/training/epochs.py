@@ -1,9 +1,9 @@
 """Training and search at MSR-VTT's size, on generated features and the real captions.
 
-python -m benchmarks.training.epochs cmg TRAIN_VAL_JSON TEST_JSON        epochs of CMG, and beam search over the test split
-python -m benchmarks.training.epochs concepts TRAIN_VAL_JSON             the three stages of `reelcache concepts`
-python -m benchmarks.training.epochs usual TRAIN_VAL_JSON --videos 128   an epoch beside the usual loop over pairs
-python -m benchmarks.training.epochs batches TRAIN_VAL_JSON --videos 512 shuffled batches beside np.memmap and the codec
+python -m benchmarks.training.epochs cmg TRAIN_VAL_JSON TEST_JSON          CMG's epochs, and beam search
+python -m benchmarks.training.epochs concepts TRAIN_VAL_JSON               the three stages of `reelcache concepts`
+python -m benchmarks.training.epochs usual TRAIN_VAL_JSON --videos 128     an epoch beside the usual loop over pairs
+python -m benchmarks.training.epochs batches TRAIN_VAL_JSON --videos 512   batches beside np.memmap and the codec
 """
 
 import argparse
