@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from clips import frame_numbers
 
-from reelcache import Frames, Stored
+from reelcache import Extractor, Frames, Stored
 
 CRASHES, HANGS, RAISES = 901, 902, 903
 
 
 @dataclass(frozen=True, kw_only=True)
-class Numbers:
+class Numbers(Extractor):
     """The number drawn in each frame. Three numbers make the reader process misbehave."""
 
     fps: float = 5.0
@@ -34,7 +34,7 @@ class Numbers:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brightness:
+class Brightness(Extractor):
     """Mean level of each sampled frame."""
 
     batch_rows = 112
@@ -50,7 +50,7 @@ class Brightness:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Doubled:
+class Doubled(Extractor):
     def input(self):
         return Stored(feature="n")
 
@@ -59,7 +59,7 @@ class Doubled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tinted:
+class Tinted(Extractor):
     """A network, which runs in float16 on a GPU."""
 
     def input(self):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from reelcache import Audio
+from reelcache import Audio, Extractor
 
 
 @dataclass(frozen=True)
-class Peak:
+class Peak(Extractor):
     def input(self):
         return Audio()
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from clips import write_clip
 
-from reelcache import Frames
+from reelcache import Extractor, Frames
 
 FPS = 4
 COLOURS = {"red": (220, 40, 40), "green": (40, 180, 60), "blue": (50, 80, 230), "yellow": (240, 220, 40)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tint:
+class Tint(Extractor):
     """The mean colour of each frame."""
 
     fps: float | None = None

@@ -57,3 +57,10 @@ def test_its_runs_score_the_same_and_resume(name):
 def test_its_runs_caption_files_the_same(name):
     found = reelcache.caption_files(name, "videos/v1.mp4", device="cpu")
     assert found.captions == {"videos/v1.mp4": EXPECTED["runs"][name]["captions"]["v1"]}
+
+
+def test_an_extractor_that_lacks_the_upgrade_step_stops_only_extraction(monkeypatch):
+    monkeypatch.setattr("released_plugins.Bars", type("Bars", (), {}))
+    assert reelcache.evaluate_run("lstm", split="all", meteor=False, device="cpu").captions
+    with pytest.raises(reelcache.ReelcacheError, match=r"class Bars\(reelcache.Extractor\)"):
+        reelcache.caption_files("lstm", "videos/v1.mp4", device="cpu")

@@ -27,7 +27,7 @@ FEATURE = "small=worker_kills:Thumbnail"
 
 
 @dataclass(frozen=True)
-class Thumbnail:
+class Thumbnail(reelcache.Extractor):
     """Slow without being busy, so that kills fall while items are in flight."""
 
     def input(self) -> reelcache.Frames:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_STEPS = ("prepare", "forward", "network", "finish")
+_SHAPING_THE_VALUES = ("input", "prepare", "forward", "network", "finish", "identity", "version", "half_precision")
 IN_INPUT = "in_input"
 """In the metadata of an option that counts in the fingerprint only through what ``input()`` returns."""
 
@@ -78,20 +78,23 @@ def defines(extractor: Extractor, member: str) -> bool:
 
 @functools.cache
 def as_extractor(cls: type, kind: str) -> type[Extractor]:
-    """The class with the contract's defaults, after a look for misspelt members."""
+    """The class, once it is known to extend ``Extractor`` and to have no misspelt member."""
+    if not issubclass(cls, Extractor) and hasattr(cls, "input"):
+        raise UsageError(
+            f"{kind} does not extend reelcache.Extractor. Write `class {cls.__name__}(reelcache.Extractor):`. "
+            "Its fingerprint stays the same, so its stores and runs need nothing else."
+        )
     members = {name for name in vars(Extractor) if not name.startswith("_")}
     own = {name for base in cls.__mro__ if base is not Extractor for name in vars(base)} - set(option_names(cls))
     for name in sorted(name for name in own - members if not name.startswith("_")):
         for meant in difflib.get_close_matches(name, members - own, n=1, cutoff=0.82):
             message = f"{kind} has {name!r}, which reelcache does not use. Did you mean {meant!r}?"
-            if meant == "input" or (meant in _STEPS and (issubclass(cls, Extractor) or own.isdisjoint(_STEPS))):
+            if meant in _SHAPING_THE_VALUES:
                 raise UsageError(f"{message} If it is a helper, begin its name with an underscore.")
             logger.warning(message)
     if "input" not in own:
         raise UsageError(f"{kind} is not an extractor: it has no input() method.")
-    if issubclass(cls, Extractor):
-        return cls
-    return type(cls.__name__, (cls, Extractor), {"__module__": cls.__module__, "__doc__": cls.__doc__})
+    return cls
 
 
 def former_values(cls: Any) -> dict[str, Any]:

@@ -36,26 +36,32 @@ def test_every_built_in_kind_is_an_extractor_with_no_near_miss(kind, caplog):
     assert cls.__bases__ != (object,) and issubclass(cls, Extractor) and not caplog.text
 
 
-@pytest.mark.parametrize("bases", [(), (Extractor,)])
-@pytest.mark.parametrize(("typed", "meant"), [("foward", "forward"), ("finnish", "finish"), ("prepair", "prepare")])
-def test_a_misspelt_step_is_refused(register, bases, typed, meant):
-    register(type("Mine", bases, {"input": lambda self: Frames(fps=1), typed: lambda self, rows: rows}))
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("foward", "forward"), ("finnish", "finish"), ("prepair", "prepare"), ("verson", "version")]
+)
+def test_a_misspelt_step_is_refused(register, typed, meant):
+    register(type("Mine", (Extractor,), {"input": lambda self: Frames(fps=1), typed: lambda self, rows: rows}))
     with pytest.raises(UsageError, match=f"has '{typed}'.*Did you mean '{meant}'"):
         bound()
 
 
-@pytest.mark.parametrize("name", ["batch_row", "networks"])
-def test_a_plain_class_that_worked_still_does_with_a_warning_of_its_near_miss(register, caplog, name):
-    register(type("Mine", (), {"input": lambda self: Frames(fps=1), "forward": lambda self, rows: rows, name: 3}))
-    assert bound().batched
-    assert f"has '{name}'" in caplog.text
+def test_a_near_miss_that_cannot_change_the_values_is_a_warning(register, caplog):
+    register(type("Mine", (Extractor,), {"input": lambda self: Frames(fps=1), "batch_row": 3}))
+    assert bound().input == Frames(fps=1)
+    assert "has 'batch_row'" in caplog.text
+
+
+def test_a_class_that_does_not_extend_extractor_is_told_to(register):
+    register(type("Mine", (), {"input": lambda self: Frames(fps=1)}))
+    with pytest.raises(UsageError, match=r"Write `class Mine\(reelcache.Extractor\):`"):
+        bound()
 
 
 @pytest.mark.parametrize(
     ("options", "message"), [({"crop": 16}, "crop=16 must be a tuple"), ({"interpolation": "cubic"}, "'bicubic'")]
 )
 def test_a_malformed_request_is_explained(register, options, message):
-    register(type("Mine", (), {"input": lambda self: Frames(fps=1, **options)}))
+    register(type("Mine", (Extractor,), {"input": lambda self: Frames(fps=1, **options)}))
     with pytest.raises(UsageError, match=message):
         bound()
 
@@ -84,7 +90,7 @@ def test_so_does_one_that_is_added_to_frames(register):
     later = make_dataclass("Frames", added, bases=(Frames,), frozen=True, kw_only=True)
     fingerprints = []
     for request in (Frames(fps=1), later(fps=1), later(fps=1, flip=True)):
-        register(type("Mine", (), {"input": lambda self, request=request: request}))
+        register(type("Mine", (Extractor,), {"input": lambda self, request=request: request}))
         fingerprints.append(bound().provenance.fingerprint)
     assert fingerprints[0] == fingerprints[1] != fingerprints[2]
 
@@ -100,7 +106,7 @@ def test_a_value_error_in_a_derived_extractor_costs_one_item(register, tmp_path,
             raise ValueError("not this one")
         return {"values": np.ones((1, 2))}
 
-    register(type("Mine", (), {"input": lambda self: wanted, step: picky}))
+    register(type("Mine", (Extractor,), {"input": lambda self: wanted, step: picky}))
     failures = extract_features([], store := make_toy_store(tmp_path, items=8), "mine").failures
     assert list(failures.values()) == [{"mine": "not this one"}]
     assert len(open_store(store)["mine"]) == 7
@@ -141,13 +147,17 @@ def test_media_rows_can_be_several_tensors_too(tmp_path):
 
 
 def test_a_network_on_annotations_needs_a_step_that_makes_numbers_of_them(register, tmp_path):
-    register(type("Mine", (), {"input": lambda self: Annotations(), "forward": lambda self, batch: {}}))
+    register(type("Mine", (Extractor,), {"input": lambda self: Annotations(), "forward": lambda self, batch: {}}))
     with pytest.raises(reelcache.ReelcacheError, match=r"needs prepare\(\)"):
         extract_features([], make_toy_store(tmp_path, items=4), "mine")
 
 
 def test_a_damaged_input_costs_neither_what_was_derived_from_it_nor_a_dataset_its_items(register, tmp_path):
-    register(type("Mine", (), {"input": lambda self: Stored(feature="look"), "finish": lambda self, fields: fields}))
+    register(
+        type(
+            "Mine", (Extractor,), {"input": lambda self: Stored(feature="look"), "finish": lambda self, fields: fields}
+        )
+    )
     store = make_toy_store(tmp_path, items=4)
     (segment,) = store.glob("segments/*.h5")
     extract_features([], store, "mine")

@@ -164,7 +164,7 @@ def test_a_derived_feature_follows_its_input(videos, store):
 def test_an_extractor_defined_in_a_script_with_no_main_guard_works(videos, store, tmp_path):
     (tmp_path / "script.py").write_text(
         "import reelcache\n"
-        "class Width:\n"
+        "class Width(reelcache.Extractor):\n"
         "    def input(self): return reelcache.Frames(frames=1)\n"
         "    def prepare(self, frames): return {'values': [[frames.shape[2]]]}\n"
         f"reelcache.extract_features({str(videos)!r}, {str(store)!r}, 'n=__main__:Width')\n"

@@ -13,7 +13,7 @@ import timm
 import torch
 import torchvision
 
-from reelcache import Frames, ReelcacheError, extract_features, open_store
+from reelcache import Extractor, Frames, ReelcacheError, extract_features, open_store
 from reelcache.cache_schema.store import create_store
 from reelcache.extract.binding import bind_features, spec_of
 from reelcache.extract.planning.identify import identify
@@ -42,7 +42,7 @@ def assert_refused(folder, spec, reason):
     [(torch.nn.functional.dropout, "other numbers each time"), (lambda rows: rows + rows.mean(dim=0), "in the batch")],
 )
 def test_a_users_network_must_be_repeatable_and_keep_rows_apart(tmp_path, monkeypatch, change, reason):
-    class Own:
+    class Own(Extractor):
         def input(self):
             return Frames(fps=1, size=(8, 8))
 
