@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from os import PathLike
 
+from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.identity import Items, items_of_files, items_of_list, source_aliases, tie, without_own_cut
 from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
 from reelcache.cache_schema.store import Store, create_store
@@ -90,7 +91,7 @@ def _annotate(
     labelled = {item for item, annotation in merged.items() if annotation.category}
     described = captioned or labelled or {*_splits_of(merged), *listed}
     usable = (described & featured) or described
-    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable)
+    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable, footage_of(store, items))
     after = {item: replace(merged.get(item, NO_ANNOTATION), split=assigned.get(item)) for item in [*merged, *listed]}
 
     store.replace_annotations(before, after)

@@ -1,12 +1,16 @@
 """Ties waiting captions to the items that a command adds to a store."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from reelcache.cache_schema.container.tables import ANNOTATIONS
+from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.identity import Items, tie
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
+from reelcache.captions.splits import is_seeded, seeded_split
 
 
 @contextmanager
@@ -18,10 +22,29 @@ def adding_items(store: Store, arriving: Items) -> Iterator[None]:
     """
     seen = _annotated_segments(store)
     _tie_waiting(store, arriving)
+    new = set(arriving).difference(store.item_sources())
     yield
     store.refresh()
     if _annotated_segments(store) != seen:
         _tie_waiting(store, arriving)
+    if new:
+        _draw_again(store, new & store.annotated_ids())
+
+
+def _draw_again(store: Store, new: set[str]) -> None:
+    """A seeded split that was drawn before the ``new`` items' files were known may have parted copies or cuts."""
+    if not new:
+        return
+    footage = footage_of(store, store.item_sources())
+    counts = Counter(one.content for one in footage.values())
+    if not any(footage[item].is_cut or counts[footage[item].content] > 1 for item in new & footage.keys()):
+        return
+    with store.locked():
+        before = store.annotations()
+        splits = {item: note.split for item, note in before.items() if note.split}
+        if is_seeded(splits, footage):
+            drawn = seeded_split(splits, footage=footage, earlier={item: splits[item] for item in splits.keys() - new})
+            store.replace_annotations(before, {id: replace(note, split=drawn.get(id)) for id, note in before.items()})
 
 
 def _annotated_segments(store: Store) -> list[str]:

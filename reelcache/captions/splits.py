@@ -1,37 +1,74 @@
 """Decides each item's split."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 
-def seeded_split(ids: Collection[str], held_out: Sequence[str] = ("test", "val")) -> dict[str, str]:
-    """About a tenth of the ids for each ``held_out`` split and the rest for training.
+class Footage(NamedTuple):
+    """The content that an item was made from, by its hash, and the part of it. Copies and cuts share ``content``."""
 
-    An id's split follows from its own hash, so it stays when items are added. Only where that leaves a split empty is
-    an item moved into it.
+    content: str = ""
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return self.start_seconds is not None or self.end_seconds is not None
+
+    def shares_time_with(self, other: "Footage") -> bool:
+        ends = [one.end_seconds for one in (self, other) if one.end_seconds is not None]
+        return max(self.start_seconds or 0, other.start_seconds or 0) < min(ends, default=float("inf"))
+
+
+def seeded_split(
+    ids: Collection[str],
+    held_out: Sequence[str] = ("test", "val"),
+    footage: Mapping[str, Footage] | None = None,
+    earlier: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """About a tenth of the videos for each ``held_out`` split and the rest for training.
+
+    A video is all the items of one content. Its split follows from a hash, and an item keeps one that was drawn for it
+    ``earlier``, so adding items moves none. Only where that leaves a split empty is a video moved into it.
     """
-    if len(ids) <= len(held_out):
-        return dict(zip(sorted(ids), ("train", *reversed(held_out)), strict=False))
-    draws = {item: int.from_bytes(hashlib.sha256(f"reelcache split {item}".encode()).digest()[:8]) for item in ids}
-    members: dict[str, list[str]] = {name: [] for name in ("train", *held_out)}
-    for item in sorted(ids, key=draws.__getitem__):
-        tenth = draws[item] * 10 >> 64
-        members[held_out[tenth] if tenth < len(held_out) else "train"].append(item)
-    for items in members.values():
+    videos = _videos(ids, footage or {})
+    if len(videos) <= len(held_out):
+        names = ("train", *reversed(held_out))
+        return {item: name for video, name in zip(videos, names, strict=False) for item in video.items}
+    members: dict[str, list[list[str]]] = {name: [] for name in ("train", *held_out)}
+    for video in sorted(videos, key=lambda video: _draw(video.keys[0])):
+        for name, items in _place(video, held_out, earlier or {}).items():
+            members[name].append(items)
+    for parts in members.values():
         largest = max(members.values(), key=len)
-        if not items and len(largest) > 1:
-            items.append(largest.pop(0))
-    return {item: name for name, items in members.items() for item in items}
+        if not parts and len(largest) > 1:
+            parts.append(largest.pop(0))
+    return {item: name for name, parts in members.items() for items in parts for item in items}
+
+
+def is_seeded(splits: Mapping[str, str], footage: Mapping[str, Footage]) -> bool:
+    """Whether these splits were drawn rather than chosen, be it before or after the items' files were known."""
+    return splits == seeded_split(splits) or splits == seeded_split(splits, footage=footage, earlier=splits)
 
 
 def assign_splits(
-    stored: Mapping[str, str], from_files: Mapping[str, str], listed: Mapping[str, str], usable: Collection[str]
+    stored: Mapping[str, str],
+    from_files: Mapping[str, str],
+    listed: Mapping[str, str],
+    usable: Collection[str],
+    footage: Mapping[str, Footage],
 ) -> tuple[dict[str, str], int]:
     """Each item's split, and how many of them were drawn by seed from the ``usable`` items.
 
-    Lists win over files, and files over what is stored. A listed split holds the listed items and no others.
+    Lists win over files, and files over what is stored. A listed split holds the listed items and no others. A copy or
+    a cut of a video that they hold out is drawn into no split.
     """
-    if (listed or not from_files) and stored == seeded_split(stored):
+    if (listed or not from_files) and is_seeded(stored, footage):
+        if not listed:
+            unchanged = stored.keys() == set(usable)
+            return dict(stored) if unchanged else seeded_split(usable, footage=footage, earlier=stored), len(usable)
         stored = {}
     claimed = {**stored, **from_files}
     named = set(listed.values())
@@ -39,5 +76,49 @@ def assign_splits(
     present = set(splits.values())
     if "train" in present:
         return splits, 0
-    free = [item for item in usable if item not in claimed and item not in listed]
-    return splits | seeded_split(free, [name for name in ("test", "val") if name not in present]), len(free)
+    taken = {footage[item].content for item in splits if item in footage}
+    free = [
+        item
+        for item in usable
+        if item not in claimed and item not in listed and footage.get(item, Footage()).content not in taken
+    ]
+    return splits | seeded_split(free, [name for name in ("test", "val") if name not in present], footage), len(free)
+
+
+class _Video(NamedTuple):
+    """Any of ``keys`` may have drawn its split, and the first does so now."""
+
+    items: list[str]
+    keys: list[str]
+
+
+def _videos(ids: Collection[str], footage: Mapping[str, Footage]) -> list[_Video]:
+    """A whole file is drawn by its id, which is known before the file is. Cuts are drawn by their file's content."""
+    grouped = defaultdict(list)
+    for item in sorted(ids):
+        grouped[(footage[item].content, "") if item in footage else ("", item)].append(item)
+    videos = []
+    for (content, _), items in grouped.items():
+        whole = [item for item in items if not footage.get(item, Footage()).is_cut]
+        videos.append(_Video(items, whole if whole == items else [content, *whole]))
+    return videos
+
+
+def _place(video: _Video, held_out: Sequence[str], earlier: Mapping[str, str]) -> dict[str, list[str]]:
+    """The video's items by split. They are apart only if they were drawn one by one before."""
+    possible = [_split_of(key, held_out) for key in video.keys]
+    shared = next((earlier[item] for item in video.items if earlier.get(item) in possible), possible[0])
+    placed = defaultdict(list)
+    for item in video.items:
+        stays = item in earlier and earlier[item] == _split_of(item, held_out)
+        placed[earlier[item] if stays else shared].append(item)
+    return placed
+
+
+def _draw(key: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"reelcache split {key}".encode()).digest()[:8])
+
+
+def _split_of(key: str, held_out: Sequence[str]) -> str:
+    tenth = _draw(key) * 10 >> 64
+    return held_out[tenth] if tenth < len(held_out) else "train"

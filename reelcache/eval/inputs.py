@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -28,11 +28,15 @@ _COCO_FILE = re.compile(r"(?:^|/|COCO_[a-z]+\d{4}_)(0\d{11})$")
 
 @dataclass(frozen=True)
 class ReferenceSet:
-    """All items' references. ``aliases`` maps other ids that predictions may use to those of ``entries``."""
+    """All items' references. ``aliases`` maps other ids that predictions may use to those of ``entries``.
+
+    ``store`` is the one that they are from, if any. It knows which items are copies or cuts of one video.
+    """
 
     name: str
     entries: dict[str, CaptionEntry]
     aliases: dict[str, str]
+    store: Store | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ def load_references(source: ReferenceSource, columns: Columns | None = None) -> 
             item: CaptionEntry(list(value.captions), value.split, spans=list(value.spans))
             for item, value in annotations.items()
         }
-        return _reference_set(store.location, entries, source_aliases(annotations))
+        return replace(_reference_set(store.location, entries, source_aliases(annotations)), store=store)
     else:
         found = columns.read(source) if columns else read_captions(source)
         if named := found.split_by_name():

@@ -10,7 +10,7 @@ import numpy as np
 
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.eval import bootstrap
+from reelcache.eval.bootstrap import Bootstrap
 from reelcache.eval.inputs import (
     Columns,
     Pairing,
@@ -27,7 +27,7 @@ from reelcache.eval.meteor import Meteor, poolable
 from reelcache.eval.metrics import References
 from reelcache.eval.reports import METRIC_LABELS, Comparison, Difference, ScoreReport
 from reelcache.eval.scripts import is_unspaced
-from reelcache.eval.spans import by_span
+from reelcache.eval.spans import by_span, videos_of
 from reelcache.eval.tokenizer import tokenize
 
 # Below this, resamples repeat each other, and their spread understates the noise.
@@ -58,7 +58,8 @@ def score_captions(
     (pairing,), known, warnings = _pairings([predictions], references, split, id_map, columns)
     ids = list(pairing.captions)
     warnings += _id_warnings(pairing, "") + run_warnings(predictions, split)
-    (metrics,) = _measure([pairing.captions], known, ids, meteor, warnings)
+    bootstrap = Bootstrap(videos_of(ids, known))
+    (metrics,) = _measure([pairing.captions], known, ids, bootstrap, meteor, warnings)
     return ScoreReport(
         corpus={key: metric.corpus for key, metric in metrics.items()},
         intervals={key: bootstrap.interval(metric.resampled) for key, metric in metrics.items()},
@@ -95,10 +96,11 @@ def compare_captions(
         raise ReelcacheError(f"A ({some(first.captions)}) and B ({some(second.captions)}) have no item in common.")
     warnings += _id_warnings(first, "A: ") + _id_warnings(second, "B: ")
     warnings += [f"{side}: {text}" for side, source in (("A", a), ("B", b)) for text in run_warnings(source, split)]
-    enough = len(ids) >= _FEWEST_TO_COMPARE
+    bootstrap = Bootstrap(videos_of(ids, known))
+    enough = bootstrap.videos >= _FEWEST_TO_COMPARE
     if not enough:
-        warnings.append(f"With fewer than {_FEWEST_TO_COMPARE} items in common, no difference is called beyond noise.")
-    ours, theirs = _measure([first.captions, second.captions], known, ids, meteor, warnings)
+        warnings.append(f"With fewer than {_FEWEST_TO_COMPARE} videos in common, no difference is called beyond noise.")
+    ours, theirs = _measure([first.captions, second.captions], known, ids, bootstrap, meteor, warnings)
     metrics = {}
     for key, one in ours.items():
         other = theirs[key]
@@ -169,7 +171,12 @@ def _id_warnings(pairing: Pairing, prefix: str) -> list[str]:
 
 
 def _measure(
-    systems: Sequence[Mapping[str, str]], known: ReferenceSet, ids: list[str], meteor: bool, warnings: list[str]
+    systems: Sequence[Mapping[str, str]],
+    known: ReferenceSet,
+    ids: list[str],
+    bootstrap: Bootstrap,
+    meteor: bool,
+    warnings: list[str],
 ) -> list[dict[str, _Metric]]:
     """Every metric of each system, on the same items and the same resamples of them."""
     if len(ids) == 1:
@@ -177,25 +184,27 @@ def _measure(
             "CIDEr is 0 on a single item: it weighs each n-gram by how few of the scored items' references have it, "
             "and with one item every weight is 0. The intervals say nothing either."
         )
+    elif bootstrap.videos == 1:
+        warnings.append("All items are of one video, so the intervals say nothing of other videos.")
     refs = {item: [tokenize(caption) for caption in known.entries[item].captions] for item in ids}
     hyps = [{item: tokenize(system[item]) for item in ids} for system in systems]
     results = []
     for scores in map(References(refs).score, hyps):
-        resampled = bootstrap.resampled_scores(scores)
+        resampled = bootstrap.scores(scores)
         results.append(
             {key: _Metric(value, scores.per_item[key], resampled[key]) for key, value in scores.corpus.items()}
         )
     if meteor:
         try:
             with closing(Meteor()) as java:
-                extras = [_meteor(java, list(system.values()), list(refs.values())) for system in hyps]
+                extras = [_meteor(java, bootstrap, list(system.values()), list(refs.values())) for system in hyps]
             results = [result | {"METEOR": extra} for result, extra in zip(results, extras, strict=True)]
         except ReelcacheError as error:
             warnings.append(f"METEOR is left out. {error}")
     return [{key: result[key] for key in METRIC_LABELS if key in result} for result in results]
 
 
-def _meteor(java: Meteor, hyps: list[list[str]], refs: list[list[list[str]]]) -> _Metric:
+def _meteor(java: Meteor, bootstrap: Bootstrap, hyps: list[list[str]], refs: list[list[list[str]]]) -> _Metric:
     statistics = java.statistics(hyps, refs)
     corpus, per_item = java.evaluate(statistics)
-    return _Metric(corpus, per_item, java.evaluate(bootstrap.resampled_sums(poolable(statistics)))[1])
+    return _Metric(corpus, per_item, java.evaluate(bootstrap.sums(poolable(statistics)))[1])

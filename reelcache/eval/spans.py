@@ -6,6 +6,7 @@ from dataclasses import replace
 from os import PathLike
 
 from reelcache.cache_schema.examples import Example, examples_of
+from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.records import Annotation
 from reelcache.captions.entries import CaptionEntry, CaptionFile
 from reelcache.captions.times import Span
@@ -36,7 +37,7 @@ def by_span(
         }
         return (
             [_by_example(system, references, id_map) for system in systems],
-            ReferenceSet(references.name, entries, {}),
+            replace(references, entries=entries, aliases={}),
             None,
         )
     if timed:
@@ -51,6 +52,13 @@ def by_span(
             )
         warnings.append(f"{_PROPOSALS}. The references have no times, so those of {system.name} were ignored.")
     return systems, references, id_map
+
+
+def videos_of(ids: Sequence[str], references: ReferenceSet) -> list[str]:
+    """A name for the video of each id, which its spans share, and its copies and cuts where a store knows them."""
+    items = [match[1] if (match := _SPAN_ID.fullmatch(id)) else id for id in ids]
+    footage = {} if references.store is None else footage_of(references.store, set(items))
+    return [footage[item].content if item in footage else item for item in items]
 
 
 def _with_spans_of_ids(system: CaptionFile, references: ReferenceSet) -> CaptionFile:
