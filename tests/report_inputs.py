@@ -93,7 +93,9 @@ class Page(HTMLParser):
 
     def __init__(self, folder, *inputs, videos=()):
         super().__init__()
-        self.html = write_report(inputs, folder / "page.html", videos=videos).read_text(encoding="utf-8")
+        self.html = write_report(inputs, folder / "page.html", videos=videos, overwrite=True).read_text(
+            encoding="utf-8"
+        )
         self.elements, self._pieces = [], []
         self.feed(self.html)
         self.text = " ".join(" ".join(self._pieces).split())

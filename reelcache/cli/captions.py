@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from reelcache.cli.options import IdMap, Json
+from reelcache.cli.options import IdMap, Json, Overwrite
 from reelcache.cli.printing import note, print_json, print_table
-from reelcache.errors import UsageError
 from reelcache.settings import split_pairs
 
 if TYPE_CHECKING:
@@ -70,16 +69,18 @@ def score(
     meteor: WithMeteor = True,
     per_item: Annotated[Path | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
     as_json: Json = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score captions against references."""
+    from reelcache.eval.reports import per_item_file
     from reelcache.eval.scoring import score_captions
 
-    if per_item and per_item.resolve() in {Path(path).resolve() for path in (predictions, references, id_map) if path}:
-        raise UsageError(f"--per-item would overwrite {per_item}, which is an input. Choose another name.")
+    if per_item:
+        per_item_file(per_item, inputs=[predictions, references, id_map], overwrite=overwrite)
     report = score_captions(predictions, references, split=split, id_map=id_map, columns=columns, meteor=meteor)
     print_scores(report, as_json=as_json)
     if per_item:
-        report.write_per_item(per_item)
+        report.write_per_item(per_item, overwrite=overwrite)
 
 
 def compare(

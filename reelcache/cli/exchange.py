@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from reelcache.cli.options import FeatureName, IdMap, LiveStore, Settings, StoreArgument
+from reelcache.cli.options import FeatureName, IdMap, LiveStore, Overwrite, Settings, StoreArgument
 from reelcache.cli.printing import note, note_ids
 from reelcache.cli.progress import shown_progress
 from reelcache.errors import UsageError
@@ -77,11 +77,14 @@ def export(
     videos: Annotated[
         list[str] | None, Option(metavar="SOURCE", help="Write the feature's frames of these videos, as images.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a feature in a layout that other tools read, or its keyframes for a scene-graph detector."""
     if videos:
         arrays = {"layout": layout, "field": field != "values", "bare_numbers": bare_numbers, "suffix": suffix}
-        _refuse_options("exporting keyframes", id_map=id_map, split=split, captions=captions, **arrays)
+        _refuse_options(
+            "exporting keyframes", id_map=id_map, split=split, captions=captions, overwrite=overwrite, **arrays
+        )
         return _export_keyframes(store, feature, out, videos)
     from reelcache.cache_schema.exchange.exporting import export_features
 
@@ -97,6 +100,7 @@ def export(
             suffix=suffix,
             splits=split or (),
             captions=captions,
+            overwrite=overwrite,
             progress=progress,
         )
     print(f"Exported {summary.exported:,} items to {out}.")

@@ -10,6 +10,9 @@ Weights = Annotated[
     Option(metavar="NAME=PATH|random", help="A feature's weights file, or seeded random weights for timing."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an output that this command did not make, or that holds more.")
+]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A live store, a packed .h5 or .zarr, or a URL.")]
 LiveStore = Annotated[str, Argument(metavar="STORE", help="A live store's folder.")]

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from reelcache.cli.captions import WithMeteor, print_scores
-from reelcache.cli.options import Device, Json, Settings, StoreArgument, Weights
+from reelcache.cli.options import Device, Json, Overwrite, Settings, StoreArgument, Weights
 from reelcache.cli.printing import note, print_json
 from reelcache.cli.progress import shown_progress
-from reelcache.errors import UsageError
 from reelcache.settings import split_pairs
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The --out of `reelcache train`.")]
@@ -104,12 +103,14 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Caption a split, write the captions as COCO results, and score them."""
+    from reelcache.eval.reports import per_item_file
     from reelcache.train.evaluate import evaluate_run
 
-    if per_item is not None and not per_item.endswith(".csv"):
-        raise UsageError(f"--per-item {per_item} must end in .csv.")
+    if per_item is not None:
+        per_item_file(per_item, inputs=[run, store], overwrite=overwrite)
     result = evaluate_run(
         run,
         store=store,
@@ -118,6 +119,7 @@ def evaluate(
         settings=_settings(settings),
         meteor=meteor,
         out=out,
+        overwrite=overwrite,
         device=device,
         trust_code=trust_code,
     )
@@ -133,7 +135,7 @@ def evaluate(
             print(f"Captioned {len(result.captions):,} of the {result.split_items:,} items, which have no references.")
         print(f"Search: {result.search.describe()}.")
     if result.scores is not None and per_item is not None:
-        result.scores.write_per_item(per_item)
+        result.scores.write_per_item(per_item, overwrite=overwrite)
     note(f"The captions are in {result.predictions}.")
 
 
@@ -149,6 +151,7 @@ def caption(
     device: Device = "auto",
     as_json: Json = False,
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Caption new files, repeating the run's own extraction."""
     from reelcache.workflows.caption import caption_files
@@ -165,6 +168,7 @@ def caption(
             settings=_settings(settings),
             category=category,
             weights=given,
+            overwrite=overwrite,
             device=device,
             trust_code=trust_code,
             progress=progress,

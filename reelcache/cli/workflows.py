@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from reelcache.cli.captions import print_scores
 from reelcache.cli.extract import print_extraction
-from reelcache.cli.options import Device, Json
+from reelcache.cli.options import Device, Json, Overwrite
 from reelcache.cli.printing import print_json, print_table
 from reelcache.cli.progress import shown_progress
 
@@ -29,11 +29,12 @@ def report(
     inputs: Annotated[list[str], Argument(metavar="STORE|RUN...", help="Stores, and runs to compare.")],
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
     videos: Annotated[list[str] | None, Option(metavar="DIR", help="The source videos, to show frames.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one offline HTML page about stores and runs."""
     from reelcache.report.page import write_report
 
-    print(f"Wrote {write_report(inputs, out, videos=videos or ())}.")
+    print(f"Wrote {write_report(inputs, out, videos=videos or (), overwrite=overwrite)}.")
 
 
 def run(

@@ -1,11 +1,15 @@
 """The results of scoring and of comparing."""
 
 import csv
+import io
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from os import PathLike
 from typing import Any
 
 import numpy as np
+
+from reelcache.errors import UsageError
+from reelcache.outputs import Location, OutputFile
 
 METRIC_LABELS = {
     **{f"Bleu_{order}": f"BLEU-{order}" for order in (1, 2, 3, 4)},
@@ -54,14 +58,23 @@ class ScoreReport:
             "warnings": self.warnings,
         }
 
-    def write_per_item(self, path: str | PathLike[str]) -> None:
+    def write_per_item(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a CSV of each item's id, caption and scores, whose text stays text in a spreadsheet."""
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["id", "caption", *self.per_item])
+        columns = (values.tolist() for values in self.per_item.values())
+        writer.writerows(zip(map(as_cell, self.ids), map(as_cell, self.captions), *columns, strict=True))
         # Excel reads UTF-8 only after a byte-order mark.
-        with open(path, "w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(["id", "caption", *self.per_item])
-            columns = (values.tolist() for values in self.per_item.values())
-            writer.writerows(zip(map(as_cell, self.ids), map(as_cell, self.captions), *columns, strict=True))
+        per_item_file(path, overwrite=overwrite).write(text.getvalue().encode("utf-8-sig"), holds=self.ids)
+
+
+def per_item_file(path: Location, *, inputs: Iterable[Location | None] = (), overwrite: bool) -> OutputFile:
+    """The checked place for a table of each item's scores."""
+    output = OutputFile(path, command="score", inputs=inputs, overwrite=overwrite)
+    if output.path.suffix.lower() != ".csv":
+        raise UsageError(f"--per-item {path} must end in .csv.")
+    return output
 
 
 def as_cell(cell: str) -> str:

@@ -14,6 +14,7 @@ import xxhash
 from pydantic import TypeAdapter
 
 from reelcache.atomic import replace_file
+from reelcache.user_folders import cache_folder
 from reelcache.version import VERSION
 
 T = TypeVar("T")
@@ -36,10 +37,8 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 def cache_path(topic: str, key: Any) -> Path:
     """The place for what is known of ``key``, a JSON value, under this very code and these versions of libraries."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "reelcache")
-    root = Path(os.path.expanduser(os.environ.get("REELCACHE_CACHE") or usual))
     text = json.dumps([key, library_versions(), _code_digest()], sort_keys=True, default=str)
-    return root / topic / xxhash.xxh3_128_hexdigest(text.encode())
+    return cache_folder() / topic / xxhash.xxh3_128_hexdigest(text.encode())
 
 
 def remembered(topic: str, key: Any, work: Callable[[], T], kind: type[T]) -> T:

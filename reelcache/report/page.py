@@ -1,15 +1,14 @@
 """``write_report``: one HTML page, with nothing outside it, about stores and runs."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
-from reelcache.atomic import replace_file
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError, UsageError
+from reelcache.outputs import Location, OutputFile
 from reelcache.report import wording
 from reelcache.report.comparison import runs_section
 from reelcache.report.footage import Footage
@@ -17,21 +16,23 @@ from reelcache.report.runs import read_run
 from reelcache.report.stores import store_section
 from reelcache.runs.folder import DESCRIPTION, VOCABULARY
 
-Location = str | os.PathLike[str]
 
-_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*(<!doctype html|<html|\Z)", re.IGNORECASE)
-
-
-def write_report(inputs: Sequence[Location], out: Location, *, videos: Sequence[Location] = ()) -> Path:
+def write_report(
+    inputs: Sequence[Location], out: Location, *, videos: Sequence[Location] = (), overwrite: bool = False
+) -> Path:
     """Write a page about the stores and runs in ``inputs`` to the HTML file ``out``, and return its path.
 
     Several runs are compared side by side. ``videos`` are the folders, files or lists that were extracted; without
-    them the page has no frames. Lists and samples are capped, and the same inputs give the same page.
+    them the page has no frames. Lists and samples are capped, and the same inputs give the same page. ``overwrite``
+    replaces a file that this function did not write, or a page that shows more.
     """
     target, locations = Path(out), _distinct(inputs)
     if not locations:
         raise UsageError("Name a store or a run to report on.")
-    _require_page(target)
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--out names the page to write and must end in .html, which {target} does not.")
+    shown = [place if "://" in place else os.path.realpath(place) for place in (*locations, *_distinct(videos))]
+    output = OutputFile(out, command="report", holds=shown, overwrite=overwrite)
     is_run = {place: any(Path(place, name).is_file() for name in (DESCRIPTION, VOCABULARY)) for place in locations}
     stores = {place: _open(place) for place in locations if not is_run[place]}
     names = dict(zip(locations, wording.short_names(locations), strict=True))
@@ -43,9 +44,8 @@ def write_report(inputs: Sequence[Location], out: Location, *, videos: Sequence[
         runs=runs_section(runs, footage) if runs else None,
         has_videos=bool(videos),
     )
-    target.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(target, page.encode(errors="backslashreplace"))
-    return target
+    output.write(page.encode(errors="backslashreplace"), holds=shown)
+    return output.path
 
 
 def _distinct(given: Sequence[Location] | Location) -> list[str]:
@@ -57,17 +57,6 @@ def _open(place: str) -> Store:
     if "://" not in place and not os.path.exists(os.path.expanduser(place)):
         raise ReelcacheError(f"{place} does not exist. Name a store, or the --out of `reelcache train`.")
     return open_store(place)
-
-
-def _require_page(target: Path) -> None:
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--out names the page to write and must end in .html, which {target} does not.")
-    if target.is_file():
-        with target.open("rb") as stream:
-            if _HTML_START.match(stream.read(1024)):
-                return
-    if target.exists():
-        raise ReelcacheError(f"{target} exists and is not an HTML page, so it is left alone. Choose another --out.")
 
 
 def _template() -> jinja2.Template:

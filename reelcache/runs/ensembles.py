@@ -10,7 +10,17 @@ import safetensors.numpy
 
 from reelcache.atomic import alone_in, replace_file
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, FEATURE_WEIGHTS, ITEMS, MEMBERS, VOCABULARY, WEIGHTS, Run
+from reelcache.runs.folder import (
+    DESCRIPTION,
+    ENSEMBLE,
+    FEATURE_WEIGHTS,
+    ITEMS,
+    MEMBERS,
+    VOCABULARY,
+    WEIGHTS,
+    Run,
+    claim_run_folder,
+)
 from reelcache.runs.learnt import UNKNOWN_START, Learnt
 from reelcache.runs.tensor_files import BLANK_SEAL, with_seal
 from reelcache.seals import SEAL, digest
@@ -41,7 +51,7 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
     run.stores = first.stores
     for store in first.local_paths(first.stores)[:1]:
         run.stores = [os.path.relpath(store, folder.resolve()), str(store)]
-    folder.mkdir(parents=True, exist_ok=True)
+    claim_run_folder(folder, runs)
     with alone_in(folder, refusal=f"Another command is using {out}. Wait for it, or choose a new --out."):
         if (folder / DESCRIPTION).exists() and Run.read(folder).key != key:
             raise ReelcacheError(f"{out} holds another run. Choose a new --out.")

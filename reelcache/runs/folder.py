@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.ngrams import DocumentFrequencies
+from reelcache.outputs import Location, checked_path, claim_folder
 from reelcache.runs import old_formats
 from reelcache.runs.learnt import Learnt, parse_learnt
 from reelcache.runs.settings import SearchSettings
@@ -48,6 +49,17 @@ class ModelInput:
     attention_width: int = 0
     labels: int = 0
     joint: bool = False
+
+
+def claim_run_folder(folder: Path, inputs: Iterable[Location]) -> None:
+    """Make a run's folder, or take up one in which a run would replace nobody's files."""
+    checked_path(folder, inputs)
+    if described := (folder / DESCRIPTION).exists():
+        Run.read(folder)  # It refuses another program's file of that name.
+    # Weights without a description are refused by the caller, as a run that has arrived in part.
+    recognised = described or (folder / WEIGHTS).exists() or (folder / CHECKPOINT).exists()
+    names = (VOCABULARY, METRICS, ITEMS, MODEL_SOURCE, NGRAMS, MEMBERS, FEATURE_WEIGHTS)
+    claim_folder(folder, "run", names, recognised=recognised)
 
 
 def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from reelcache.atomic import replace_json
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
+from reelcache.outputs import require_no_loss
 from reelcache.runs import old_formats
 from reelcache.runs.folder import Run, reading
 from reelcache.runs.learnt import item_prints
@@ -112,6 +113,27 @@ class Results:
 
     def path(self, part: str) -> Path:
         return self.folder / f"{part}-{self.label}.json"
+
+    def require_replaceable(self, new: ResultsOrigin, *, overwrite: bool) -> None:
+        """Results in the run's folder are the run's. Elsewhere they must be of the same weights, and unedited."""
+        if self.folder.resolve().is_relative_to(self.run.folder.resolve()):
+            return
+        there = self._readable_origin()
+        for part in (*_PARTS, "origin"):
+            if not self.path(part).exists():
+                continue
+            objection = None
+            if there is None or (part != "origin" and not self._is_unedited(part, there)):
+                objection = "`reelcache evaluate` did not write it, or it has been edited"
+            elif there.weights != new.weights:
+                objection = "it has the results of other weights"
+            require_no_loss(self.path(part), objection, overwrite=overwrite)
+
+    def _is_unedited(self, part: str, origin: ResultsOrigin) -> bool:
+        try:
+            return bool(digest(self._part(part)) == origin.files.get(part))
+        except ReelcacheError:
+            return False
 
     def write(self, origin: ResultsOrigin, parts: Mapping[str, Any]) -> None:
         """The origin is deleted first and written last, so that a set of results with an origin is whole."""

@@ -28,6 +28,7 @@ from reelcache.runs.folder import (
     MODEL_SOURCE,
     NGRAMS,
     VOCABULARY,
+    claim_run_folder,
     frequencies_file,
 )
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
@@ -98,7 +99,7 @@ def train_from_store(
     learnt = _learnt(source, names, train, val, start)
     if start is None:
         run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.model.min_count)
-    run.folder.mkdir(parents=True, exist_ok=True)
+    claim_run_folder(run.folder, [store])
     with alone_in(run.folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         clear_leftovers(run.folder)
         if earlier := resumed_run(run, learnt):

@@ -15,6 +15,7 @@ from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import ScoreReport
 from reelcache.eval.scoring import score_captions
+from reelcache.outputs import checked_path
 from reelcache.runs.learnt import item_prints, overlap_warnings
 from reelcache.runs.results import EVERYTHING, Results, ResultsOrigin, split_digest, split_members
 from reelcache.runs.settings import SearchSettings, resolve_search
@@ -52,6 +53,7 @@ def evaluate_run(
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
     trust_code: bool = False,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Caption the items of ``split`` (``all`` is every item) in ``store``, by default the one the run was trained on.
 
@@ -60,6 +62,7 @@ def evaluate_run(
     are written to the folder ``out``, by default the run's own. Those of another store or search are never replaced:
     the new names then end in the store or the search. ``settings`` changes the run's ``beam``, ``length_penalty`` or
     ``candidates``, and ``beam`` is short for the first. ``trust_code`` allows code that came with the run.
+    ``overwrite`` replaces files in ``out`` that are not the results of these very weights.
     """
     trained = TrainedRun.open(run, trust_code=trust_code)
     trained.require_code()
@@ -77,14 +80,16 @@ def evaluate_run(
             f"None of the {len(members)} items of the {split} split has {', '.join(trained.features)}. "
             "Extract them, or choose another --split."
         )
-    folder = Path(run if out is None else out)
-    if not os.access(next(place for place in (folder, *folder.absolute().parents) if place.exists()), os.W_OK):
-        raise ReelcacheError(f"The predictions cannot be written to {folder}. Name another folder with --out.")
+    origin = _origin(trained, source, split, search, ids)
+    try:
+        folder = checked_path(run if out is None else out, [source.location])
+    except ReelcacheError as error:
+        raise type(error)(f"{error} Name a folder for the predictions with --out.") from None
+    Results.place_for(trained, folder, origin).require_replaceable(origin, overwrite=overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     captions = {key.id: text for key, text in predict(trained, source, ids, search=search, device=device).items()}
     numbers = {item_id: note.source_id for item_id, note in annotations.items() if isinstance(note.source_id, int)}
     public = {example.id: numbers.get(example.id, example.id) for example in examples}
-    origin = _origin(trained, source, split, search, ids)
     parts: dict[str, Any] = {"predictions": [{"image_id": public[key], "caption": captions[key]} for key in captions]}
     references = {example.id: texts for example, texts in examples.items() if texts}
     scores = None

@@ -56,6 +56,7 @@ def caption_files(
     weights: Mapping[str, str | os.PathLike[str]] | None = None,
     device: str = "auto",
     trust_code: bool = False,
+    overwrite: bool = False,
     progress: Progress = silent,
 ) -> Captioned:
     """Caption ``files``, which may be folders and lists, from the very features that ``run`` was trained on.
@@ -63,13 +64,17 @@ def caption_files(
     ``every`` captions each piece of that many seconds, from one decode. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or
     ``.json`` file to write. ``weights`` locates the weights of features that were extracted from a local file; they
     must be the same ones. ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that
-    came with the run. ``settings`` and ``beam`` change the search, as in ``evaluate_run``.
+    came with the run. ``settings`` and ``beam`` change the search, as in ``evaluate_run``. ``overwrite`` lets
+    ``out`` replace a file that this function did not write, or that has captions of other files.
     """
     check_every(every)
     sources = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     clips = _named_clips(sources)
-    if out is not None:
-        check_output(Path(out), sources, clips)
+    output = (
+        None
+        if out is None
+        else check_output(Path(out), [run, *filter(os.path.isfile, sources)], clips, overwrite=overwrite)
+    )
     timed = every is not None or Path(out or "").suffix.lower() in SUBTITLES
     trained = TrainedRun.open(run, trust_code=trust_code)
     trained.require_code()
@@ -100,8 +105,8 @@ def caption_files(
         captions = {Example(cue.id, (cue.start, cue.end)).id: cue.caption for cue in cues}
     else:
         captions = {names[key.item]: text for key, text in found.items()}
-    if out is not None and captions:
-        write_captions(Path(out), captions, cues, clips)
+    if output is not None and captions:
+        write_captions(output, captions, cues, clips)
     done, nothing = {example.item for example in examples}, f"it has nothing for {', '.join(trained.features)}"
     return Captioned(captions, {names[key]: failures.get(key, nothing) for key in names if key not in done}, cues)
 

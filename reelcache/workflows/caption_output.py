@@ -3,16 +3,17 @@
 import csv
 import html
 import io
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reelcache.atomic import replace_file, replace_json
-from reelcache.errors import ReelcacheError, UsageError
+from reelcache.errors import UsageError
 from reelcache.eval.reports import as_cell
 from reelcache.extract.media.events import Clip
+from reelcache.outputs import Location, OutputFile
 
 SUBTITLES = (".vtt", ".srt")
 _FORMATS = (*SUBTITLES, ".csv", ".json")
@@ -30,26 +31,28 @@ class Cue:
     caption: str
 
 
-def check_output(out: Path, sources: Sequence[str], clips: Mapping[str, Clip]) -> None:
+def check_output(out: Path, inputs: Sequence[Location], clips: Mapping[str, Clip], *, overwrite: bool) -> OutputFile:
     if out.suffix.lower() not in _FORMATS:
         raise UsageError(f"--out {out} must end in one of {', '.join(_FORMATS)}.")
     if out.suffix.lower() in SUBTITLES and (count := len({os.path.realpath(one.path) for one in clips.values()})) > 1:
         raise UsageError(f"{out} holds the subtitles of one video, not of {count:,}. Name one, or write .csv or .json.")
-    if os.path.realpath(out) in map(os.path.realpath, sources):
-        raise UsageError(f"--out would overwrite {out}, which is an input. Choose another name.")
-    folder = next(place for place in out.absolute().parents if place.exists())
-    if out.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise ReelcacheError(f"The captions cannot be written to {out}. Choose another --out.")
+    inputs = [*inputs, *(clip.path for clip in clips.values())]
+    return OutputFile(out, command="caption", holds=map(_place, clips.values()), inputs=inputs, overwrite=overwrite)
 
 
-def write_captions(out: Path, captions: Mapping[str, str], cues: Sequence[Cue], clips: Mapping[str, Clip]) -> None:
+def _place(clip: Clip) -> str:
+    return f"{os.path.realpath(clip.path)}@{clip.start_seconds}-{clip.end_seconds}"
+
+
+def write_captions(
+    out: OutputFile, captions: Mapping[str, str], cues: Sequence[Cue], clips: Mapping[str, Clip]
+) -> None:
     """Tables have the ``cues`` if there are any, and otherwise the ``captions``."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if (suffix := out.suffix.lower()) == ".json":
-        replace_json(out, by_item(cues) or captions)
+    if (suffix := out.path.suffix.lower()) == ".json":
+        text = json.dumps(by_item(cues) or captions, indent=1, ensure_ascii=False) + "\n"
     else:
         text = _table(captions, cues) if suffix == ".csv" else _subtitles(cues, clips, web=suffix == ".vtt")
-        replace_file(out, text.encode())
+    out.write(text.encode(), holds=(_place(clips[name]) for name in {cue.id for cue in cues} or captions))
 
 
 def by_item(cues: Sequence[Cue]) -> dict[str, list[dict[str, object]]]:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reelcache.atomic import replace_file
 from reelcache.cache_schema.annotate import annotate
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.exchange.graph_import import import_scene_graphs
 from reelcache.extract.extraction import extract_features
+from reelcache.outputs import checked_path, claim_folder
 from reelcache.progress import Progress, silent
 from reelcache.report.page import write_report
 from reelcache.train.concepts.stages import train_concepts
@@ -38,9 +40,8 @@ def run_demo(
     out: str | os.PathLike[str] = "reelcache-demo", *, device: str = "auto", progress: Progress = silent
 ) -> Demo:
     """Render clips of moving shapes into the folder ``out``, then extract, train CMG, evaluate and report there."""
-    folder = Path(out)
-    if folder.exists() and any(folder.iterdir()) and not (folder / "truth").is_dir():
-        raise ReelcacheError(f"{folder} holds other files than the demo's. Choose another folder with --out.")
+    folder = checked_path(out)
+    claim_folder(folder, "demo", ["*"])
     videos, store, concepts, run = (folder / name for name in ("videos", "store", "concepts", "run"))
     common: dict[str, Any] = {"device": device, "progress": progress}
     if not (folder / "captions.csv").exists():
@@ -53,12 +54,13 @@ def run_demo(
     maps = open_store(store)["r18"]
     times = {item_id: item["times"].tolist() for item_id, item in maps.read_many(maps.ids, ["times"])}
     import_scene_graphs(store, write_true_graphs(folder, times), feature="graphs")
-    (folder / "classes.txt").write_text("\n".join(SHAPES) + "\n")  # A list of our own needs no spaCy.
+    if not (folder / "classes.txt").exists():  # A list of our own needs no spaCy.
+        replace_file(folder / "classes.txt", ("\n".join(SHAPES) + "\n").encode())
     train_concepts(store, concepts, classes=folder / "classes.txt", settings=_CONCEPT_SETTINGS, **common)
     extract_features([], store, "concepts", weights={"concepts": concepts}, **common)
 
     train_captioner(store, run, model="cmg", settings=_CMG_SETTINGS | {"schedule": "cosine"}, **common)
     evaluation = evaluate_run(run, meteor=False, device=device)
     annotations = open_store(store).annotations()
-    report = write_report([store, run], folder / "report.html", videos=[videos])
+    report = write_report([store, run], folder / "report.html", videos=[videos], overwrite=True)
     return Demo(evaluation, {item_id: annotations[item_id].captions for item_id in evaluation.captions}, report)

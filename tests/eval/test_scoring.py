@@ -147,7 +147,7 @@ def test_commands_print_tables_for_people_and_json_alone(tmp_path, write):
     table = run(*arguments).stdout
     assert "146.8" in table and "Scored 5 of the 5 items" in table
     assert json.loads(run(*arguments, "--json").stdout)["CIDEr"] == pytest.approx(CIDER)
-    with pytest.raises(UsageError, match="would overwrite"):
+    with pytest.raises(UsageError, match="is an input"):
         run(*arguments, "--per-item", tmp_path / "p.json")
 
 

@@ -134,7 +134,7 @@ def test_a_second_training_is_refused_and_a_killed_one_blocks_nothing(store, tmp
         finally:
             job.kill()
     assert evaluate(train(store, run)).scores.items == 4
-    assert sorted(path.name for path in run.glob(".*")) == [".lock", ".results.lock"]
+    assert sorted(path.name for path in run.glob(".*")) == [".lock", ".reelcache-run", ".results.lock"]
 
 
 def test_a_feature_made_from_the_captions_is_read_only_when_named(store, tmp_path):

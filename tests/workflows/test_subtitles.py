@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from toy_store import SMALL
 import reelcache
 from reelcache import ReelcacheError
 from reelcache.extract.media.events import Clip
+from reelcache.outputs import OutputFile
 from reelcache.workflows import pieces
 from reelcache.workflows.caption_output import Cue, write_captions
 
@@ -91,7 +93,7 @@ def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, t
 def test_markup_stays_text_in_subtitles(tmp_path, suffix):
     texts = ["<b>a</b> &amp; <unk>", "00:00:01,000 --> 00:00:02,000", "one\n\ntwo", r"{\an8}a\Nb", "NOTE 猫", "7"]
     cues = [Cue("a", 3599.5 + at, 3600.5 + at, text) for at, text in enumerate([*texts, " "])]
-    write_captions(path := tmp_path / f"a{suffix}", {}, cues, {"a": Clip("a.mp4")})
+    write_captions(OutputFile(path := tmp_path / f"a{suffix}", command="caption"), {}, cues, {"a": Clip("a.mp4")})
     found = read_back(path)
     assert [cue[:2] for cue in found] == [(cue.start, cue.end) for cue in cues[:-1]]
     assert not any(re.search(r"(?<!\\)\{\\|\\N", text) for *_, text in found)  # The renderer's own commands.
@@ -101,7 +103,8 @@ def test_markup_stays_text_in_subtitles(tmp_path, suffix):
 
 def test_formulas_stay_text_in_a_table(tmp_path):
     def rows(*given):
-        write_captions(tmp_path / "a.csv", *given, {})
+        output = OutputFile(tmp_path / "a.csv", command="caption", overwrite=True)
+        write_captions(output, *given, defaultdict(lambda: Clip("a.mp4")))
         return list(csv.reader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))
 
     assert rows({"=a": "+1, b"}, []) == [["id", "caption"], ["'=a", "'+1, b"]]

@@ -22,10 +22,12 @@ from reelcache.captions.entries import SPLIT_NAMES
 from reelcache.captions.ids import match_ids, some
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.outputs import OutputFile, checked_path, new_folder
 from reelcache.progress import Progress, silent
 
 ExportLayout = Literal["npy", "hdf5", "stacked"]
 _CAPTIONS = "captions.json"
+_OTHER_FORMATS = (".h5", ".hdf5", ".parquet", ".csv", ".json", ".npy", ".npz", ".pt", ".safetensors", ".zarr", ".zip")
 
 
 @dataclass(frozen=True)
@@ -50,24 +52,22 @@ def export_features(
     suffix: str = "",
     splits: Sequence[str] = (),
     captions: bool = False,
+    overwrite: bool = False,
     progress: Progress = silent,
 ) -> ExportSummary:
-    """Write a feature to ``out``, which must not exist yet, and appears only when whole.
+    """Write a feature to ``out``, which appears only when whole. Only ``overwrite`` replaces a file.
 
     The layouts are ``npy``, a folder of ``{id}{suffix}.npy``; ``hdf5``, a dataset for each item, which is the default
     for a name ending in .h5; and ``stacked``, an (N, T, D) dataset ``feats`` beside ``ids``, in natural order.
     ``bare_numbers`` writes video7010 as "7010". ``splits`` keeps only their items. ``captions`` writes the items'
     captions, splits and categories too: as captions.json in the folder, or as NAME.captions.json beside NAME.h5.
     """
-    target = Path(out).expanduser().absolute()
-    layout = layout or ("hdf5" if target.suffix in (".h5", ".hdf5") else "npy")
-    if layout not in get_args(ExportLayout):
-        raise UsageError(unknown("layout", layout, get_args(ExportLayout)))
-    if target.exists() and not (layout == "npy" and target.is_dir() and not any(target.iterdir())):
-        raise ReelcacheError(f"{out} already exists. Move it away, or choose another name.")
+    layout = _layout(out, layout)
+    target = (new_folder if layout == "npy" else checked_path)(out, [store, id_map]).absolute()
     beside = target / _CAPTIONS if layout == "npy" else target.with_suffix(f".{_CAPTIONS}")
-    if captions and beside.exists():
-        raise ReelcacheError(f"{beside} already exists. Move it away, or choose another name.")
+    if layout != "npy":
+        for path in [target, beside] if captions else [target]:
+            OutputFile(path, command="export", inputs=[store, id_map], overwrite=overwrite)
     opened = open_store(store)
     source, notes = opened[feature], opened.annotations() if splits or captions else {}
     if captions and not notes:
@@ -106,6 +106,23 @@ def export_features(
             records = (_record(key.removesuffix(suffix), notes[id]) for id, key in keys.items() if id in notes)
             (draft or temporary / _CAPTIONS).write_bytes(to_utf8("[\n" + ",\n".join(records) + "\n]\n"))
     return ExportSummary(len(keys), unmatched, sorted(wanted - keys.keys()), beside if captions else None)
+
+
+def _layout(out: str | os.PathLike[str], layout: ExportLayout | None) -> ExportLayout:
+    """A name that promises one format never gets another. A folder with a dot in its name needs ``layout``."""
+    if layout not in (None, *get_args(ExportLayout)):
+        raise UsageError(unknown("layout", str(layout), get_args(ExportLayout)))
+    suffix = Path(out).suffix.lower()
+    if suffix in (".h5", ".hdf5") and layout != "npy":
+        return layout or "hdf5"
+    is_folder = not suffix or os.fspath(out).endswith("/") or Path(out).expanduser().is_dir()
+    if layout is None and is_folder:
+        return "npy"
+    if layout is None or (suffix in _OTHER_FORMATS and not is_folder):
+        raise UsageError(
+            f"Cannot export as {suffix}. Name an .h5 file, or a folder for .npy files (end its name with /)."
+        )
+    return layout
 
 
 def _members(notes: Mapping[str, Annotation], splits: Sequence[str]) -> set[str]:

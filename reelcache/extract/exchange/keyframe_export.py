@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -16,6 +15,7 @@ from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import frames_at
 from reelcache.extract.planning.identify import identify
 from reelcache.extract.planning.sources import Item, find_items
+from reelcache.outputs import new_folder
 from reelcache.progress import Progress, silent
 
 PathLike = str | os.PathLike[str]
@@ -45,10 +45,8 @@ def export_keyframes(
     items = {item.id: item for item in find_items(videos)}
     if not any(item_id in stored for item_id in items):
         raise ReelcacheError(f"None of the videos is an item of {feature!r}. Name the sources it was extracted from.")
-    folder = Path(out).expanduser()
+    folder = new_folder(out)  # The detector reads every file in it.
     folder.mkdir(parents=True, exist_ok=True)
-    if any(folder.iterdir()):
-        raise ReelcacheError(f"{out} is not empty, and the detector reads every file in it. Name a new folder.")
     summary, longest = KeyframeExport(), os.pathconf(folder, "PC_NAME_MAX") if hasattr(os, "pathconf") else 255
     for done, (item_id, arrays) in enumerate(stored.read_many(stored.ids, fields=["times"]), start=1):
         try:

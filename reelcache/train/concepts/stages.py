@@ -26,6 +26,7 @@ from reelcache.models.cmg.localizer import Localizer
 from reelcache.models.cmg.localizer_files import DESCRIPTION, LOCALIZER_FORMAT, TAGGER_PREFIX, WEIGHTS
 from reelcache.models.cmg.tagger import Tagger
 from reelcache.models.vocabulary import Vocabulary
+from reelcache.outputs import checked_path, claim_folder
 from reelcache.progress import Progress, silent
 from reelcache.runs.settings import FitSettings
 from reelcache.train.concepts import classes as concept_classes
@@ -44,6 +45,7 @@ logger = logging.getLogger(__name__)
 
 MASKS = "pseudo_masks"
 _CLASSES, _SYNONYMS, _INPUTS = "classes.txt", "synonyms.txt", "inputs.json"
+_STAGES = ("attention", "tagger", "localizer", "masks")
 _ATTENTION_SETTINGS = (
     *("seed", "attention_batch", "attention_rate", "hidden", "dropout"),
     *("frames", "grid", "margin", "alignment", "coverage"),
@@ -91,7 +93,10 @@ def train_concepts(
             f"Concepts are learnt from captions of whole videos, and {store} has timed ones. Learn them on a store of "
             "clips, or train with --set concepts=off."
         )
-    folder.mkdir(parents=True, exist_ok=True)
+    checked_path(folder, [store])
+    # A list of classes or synonyms may be put there beforehand, and is then read.
+    recognised = any((folder / stage / _INPUTS).exists() for stage in _STAGES)
+    claim_folder(folder, "localizer", (DESCRIPTION, WEIGHTS, _INPUTS, *_STAGES), recognised=recognised)
     with alone_in(folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         found = _classes(folder, corpora[0], chosen.classes, classes)
         logger.info("%d concepts: %s", len(found), ", ".join(found))
@@ -120,12 +125,18 @@ def _digest(*parts: object) -> str:
 
 
 def _classes(folder: Path, train: Corpus, count: int, given: str | os.PathLike[str] | None) -> Classes:
-    """A list that the user has edited or supplied is never overwritten, except by supplying another."""
+    """A list that the user has edited is never replaced, and one that was supplied only by supplying another."""
     path, synonyms_path, made_path = folder / _CLASSES, folder / _SYNONYMS, folder / _INPUTS
-    if given is not None:
-        replace_file(path, concept_classes.format_classes(concept_classes.read_classes(Path(given))).encode())
-        made_path.unlink(missing_ok=True)
     made = json.loads(made_path.read_bytes()) if made_path.exists() else {}
+    if given is not None:
+        wanted = concept_classes.read_classes(Path(given))
+        there = _digest(concept_classes.read_classes(path)) if path.exists() else None
+        if there not in (None, _digest(wanted), made.get("classes"), made.get("supplied")):
+            raise ReelcacheError(f"{path} is a list of your own. Move it away, or leave out --classes to use it.")
+        if there != _digest(wanted):
+            replace_file(path, concept_classes.format_classes(wanted).encode())
+            replace_json(made_path, {"supplied": _digest(wanted)})
+        return wanted
     if path.exists() and made.get("classes") != _digest(concept_classes.read_classes(path)):
         return concept_classes.read_classes(path)
     if not synonyms_path.exists():
