@@ -1,23 +1,27 @@
 """Puts captions, splits and categories into a store."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from os import PathLike
 
+from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.identity import Items, items_of_files, items_of_list, source_aliases, tie, without_own_cut
+from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
-from reelcache.cache_schema.store import Store, create_store
-from reelcache.captions.beside import find_files
-from reelcache.captions.entries import CaptionFile, split_in_file_name, split_name
-from reelcache.captions.files import holds_only_ids, read_captions, read_id_list
+from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.captions.beside import Media
+from reelcache.captions.entries import CaptionFile, split_name
+from reelcache.captions.files import read_id_list
 from reelcache.captions.ids import (
     likely_shift,
     some,
 )
 from reelcache.captions.layouts import parse_columns
+from reelcache.captions.sidecars import read_files, without_repeats
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError
@@ -51,19 +55,26 @@ def annotate(
     splits: Mapping[str, str | PathLike[str]] | None = None,
     id_map: str | PathLike[str] | None = None,
     columns: str | Mapping[str, str] | None = None,
+    encoding: str = "utf-8",
 ) -> AnnotationSummary:
     """Read caption ``files`` into a live store, before or after extracting. See docs/caption-files.md.
 
     Each item in the files has its captions replaced, and other items keep theirs. ``splits`` maps a split's name to a
     list of ids, and wins over the files. ``id_map`` pairs the files' ids with the items'. ``columns`` names the
-    column or key of any of id, caption, start, end, split and category. An error changes nothing.
+    column or key of any of id, caption, start, end, span, split and category. ``encoding`` is that of all the text
+    files. An error changes nothing.
     """
-    caption_files, lists = _read_inputs(
-        [files] if isinstance(files, str | PathLike) else files, splits or {}, parse_columns(columns)
-    )
+    files = [files] if isinstance(files, str | PathLike) else files
+    caption_files, lists = _read_inputs(files, splits or {}, parse_columns(columns), encoding, Media(_item_ids(store)))
     store = store if isinstance(store, Store) else create_store(store)
     with store.locked():
-        return _annotate(store, caption_files, lists, id_map)
+        return _annotate(store, caption_files, lists, id_map, encoding)
+
+
+def _item_ids(store: Store | str | PathLike[str]) -> Iterable[str]:
+    """None for a store that is yet to be made."""
+    with suppress(NoStoreError):
+        yield from (store if isinstance(store, Store) else open_store(store)).item_sources()
 
 
 def _annotate(
@@ -71,11 +82,12 @@ def _annotate(
     caption_files: Sequence[CaptionFile],
     lists: Sequence[tuple[str, str, list[str]]],
     id_map: str | PathLike[str] | None,
+    encoding: str,
 ) -> AnnotationSummary:
     items, before = store.item_sources(), store.annotations()
     featured = {item for name in store for item in store[name].ids if item in items}
     written = {name for file in caption_files for name in file.entries}.union(*(ids for _, _, ids in lists))
-    aliases = {} if id_map is None else read_id_map(id_map, written or set(before), items)
+    aliases = {} if id_map is None else read_id_map(id_map, written or set(before), items, encoding=encoding)
     if not items and aliases and any(file.names_clips and aliases.keys() & file.entries for file in caption_files):
         aliases = {item: alias for alias, item in aliases.items()}
     warnings: list[str] = []
@@ -94,6 +106,8 @@ def _annotate(
     assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable, footage_of(store, items))
     after = {item: replace(merged.get(item, NO_ANNOTATION), split=assigned.get(item)) for item in [*merged, *listed]}
 
+    changed = {item: note for item, note in after.items() if item in fresh or item not in before}
+    require_spans_within(store, changed, outcome="Nothing was changed.")
     store.replace_annotations(before, after)
 
     if items and fresh and not items.keys() & fresh.keys():
@@ -129,21 +143,21 @@ def _annotate(
 
 
 def _read_inputs(
-    files: Sequence[str | PathLike[str]], splits: Mapping[str, str | PathLike[str]], columns: Mapping[str, str]
+    files: Sequence[str | PathLike[str]],
+    splits: Mapping[str, str | PathLike[str]],
+    columns: Mapping[str, str],
+    encoding: str,
+    media: Media,
 ) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
     """The caption files, and each split list's split, file name and ids."""
     if not files and not splits:
         raise UsageError("Name a caption file, or a split list with --split NAME=FILE.")
     try:
-        lists = [(split_name(name), str(path), read_id_list(path)) for name, path in splits.items()]
+        lists = [(split_name(name), str(path), read_id_list(path, encoding)) for name, path in splits.items()]
     except ValueError as error:
         raise UsageError(f"--split: {error}") from None
-    caption_files = []
-    for path, prefix in find_files(map(str, files)).items():
-        if (name := split_in_file_name(path)) and holds_only_ids(path):
-            lists.append((name, path, read_id_list(path)))
-        else:
-            caption_files.append(replace(read_captions(path, columns), prefix=prefix))
+    caption_files, named_lists = read_files(list(map(str, files)), columns, encoding, media)
+    lists += [(split, path, read_id_list(path, encoding)) for path, split in named_lists.items()]
     return caption_files, lists
 
 
@@ -153,10 +167,7 @@ def _gather(
     """What the files say, by item. Several files' captions for one item add up."""
     fresh: dict[str, Annotation] = {}
     paired = list(zip(files, items_of_files(files, items, aliases), strict=True))
-    counts = Counter(item for file, ids in paired if file.subtitles for item in ids.values())
-    if several := [item for item, count in counts.items() if count > 1]:
-        warnings.append(f"{len(several):,} items have several subtitle files, whose captions add up: {some(several)}.")
-    for file, ids in paired:
+    for file, ids in without_repeats(paired):
         named = file.split_by_name()
         for name, entry in file.entries.items():
             item = ids[name]

@@ -25,6 +25,7 @@ from reelcache.captions.ids import (
     plain_id,
     twins_among,
 )
+from reelcache.captions.subtitles import without_language
 
 
 class ItemFile(Protocol):
@@ -41,8 +42,6 @@ class ItemFile(Protocol):
 
 
 Items = Mapping[str, ItemFile]
-
-_LANGUAGE = re.compile(r"(?<=.)\.(?:[a-z]{2}|eng)(?:[-_][A-Za-z0-9]{2,4})?$")
 
 
 def items_of_files(files: Sequence[CaptionFile], items: Items, id_map: Mapping[str, str]) -> list[dict[str, str]]:
@@ -169,7 +168,7 @@ def _lost_its_extension(name: str, file: str) -> bool:
 
 
 def _is_beside_media(file: CaptionFile) -> bool:
-    return file.subtitles or lies_beside(file.name)
+    return file.of_one_item or lies_beside(file.name)
 
 
 def _ids_with_folders(file: CaptionFile, by_key: Mapping[str, list[str]]) -> dict[str, str]:
@@ -185,8 +184,8 @@ def _ids_with_folders(file: CaptionFile, by_key: Mapping[str, list[str]]) -> dic
     prefixes = ["".join(f"{folder}/" for folder in folders[start:]) for start in starts]
     ids = {}
     for name in file.entries:
-        names_a_stem = file.subtitles and not extension_of(name)
-        bare = _LANGUAGE.sub("", name) if names_a_stem else name
+        names_a_stem = file.of_one_item and not extension_of(name)
+        bare = without_language(name) if names_a_stem and file.subtitles else name
         spellings = (prefix + one for one in (name, bare) for prefix in prefixes)
         ids[name] = next((one for one in spellings if id_key(one) in by_key), file.prefix + bare)
         videos = [item for item in by_key.get(id_key(ids[name]), ()) if extension_of(item) in VIDEO_EXTENSIONS]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from reelcache.captions.entries import SPLIT_NAMES, CaptionFile
 from reelcache.captions.layouts import Fields, find_values
 from reelcache.captions.reader import RecordReader, Repeats, has_records, is_numbered, pairs
 from reelcache.captions.tables import column_key
+from reelcache.captions.whisper import transcript_lines
 from reelcache.errors import ReelcacheError
 
 MAX_NESTING = 32
@@ -74,6 +76,8 @@ def _require_shallow(text: str, name: str) -> None:
 def read_caption_json(
     data: Any, name: str, named: Mapping[str, str] | None = None, *, ids_suffice: bool = False
 ) -> CaptionFile:
+    if transcript_lines(data) is not None and not _names_an_item(data, named or {}):
+        return read_json_of_item(data, name, PurePath(name).stem, named or {})
     reader = RecordReader(name, named or {}, what="keys")
     if isinstance(data, list):
         _read_records(reader, data, "record")
@@ -98,9 +102,27 @@ def read_caption_json(
     return reader.found if ids_suffice else reader.finish()
 
 
+def _names_an_item(record: dict[str, Any], named: Mapping[str, str]) -> bool:
+    return "id" in find_values(record, named)
+
+
+def read_json_of_item(data: Any, name: str, item: str, named: Mapping[str, str]) -> CaptionFile:
+    """A transcript, a record or a list of captions, which are all of ``item``."""
+    lines = transcript_lines(data)
+    reader = RecordReader(name, {role: column for role, column in named.items() if role != "id"}, what="keys")
+    reader.found.subtitles, reader.found.sidecar = lines is not None, lines is None
+    if lines is None and isinstance(data, dict):
+        reader.add("its record", item, reader.fields("its record", data, "caption"))
+    else:
+        reader.add("its list", item, {"caption": data if lines is None else lines or ""})
+    return reader.finish()
+
+
 def _lists_of_records(data: dict[str, Any], named: Mapping[str, str]) -> dict[str, list[Any]]:
     """The lists under a usual key, a split's name or a lone key, as opposed to each item's list under its id."""
     lists = {key: value for key, value in data.items() if has_records(value)}
+    if any(list(records[0]) == ["start", "end", "caption"] for records in lists.values()):
+        return {}  # These are cues under their ids, as `caption --every` writes them, even if an id is "results".
     if usual := {column_key(key): value for key, value in lists.items() if column_key(key) in _WRAPPERS}:
         return usual
     if len(lists) > 1 and not all(key.lower() in SPLIT_NAMES for key in lists):

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from reelcache.captions.cells import from_cell
 from reelcache.captions.entries import CaptionFile
 from reelcache.captions.headerless import counts_columns, require_several_cells, with_header
+from reelcache.captions.ids import extension_of
 from reelcache.captions.layouts import FIELDS, LAYOUTS, Fields
 from reelcache.captions.reader import RecordReader
 from reelcache.captions.tables import Row, TextTable, UnclearHeader, check_header, column_key, find_columns, parse_table
@@ -13,6 +15,8 @@ from reelcache.captions.tables import Row, TextTable, UnclearHeader, check_heade
 _NUMBERED_CAPTIONS = re.compile(r"caption\d*")
 # Flickr8k numbers an image's captions as in a.jpg#0, and Flickr8k-CN as in a.jpg#zhc#0.
 _CAPTION_NUMBER = re.compile(r"(\.\w+)(?:#[a-z]+)?#\d+$")
+# `caption --every` prints the pieces of a file as talk.mp4@2-4.
+_PRINTED_PIECE = re.compile(r"(?P<id>.+)@(?P<start>[\d.]+)-(?P<end>[\d.]+)")
 
 
 def read_caption_table(text: str, name: str, named: Mapping[str, str]) -> CaptionFile:
@@ -51,6 +55,8 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
     meant = [role for role in ("split", "category", *timed) if role not in named]
     check_header(replace(table, columns=columns), {role: FIELDS[role] for role in meant})
     reader.found.names_clips = "language" in columns
+    unread = [index for index in reader.unread(names) if index not in numbered]
+    is_ours = names[0] == "id" and "caption" in names  # As `caption --out` and `score --per-item` write them.
     for row in table.rows:
         if row.is_comment:
             continue
@@ -64,6 +70,11 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
             fields["caption"] = _caption(table, row, columns["caption"])
         else:
             table.require_width(row, len(names))
+        if is_ours:
+            fields |= {role: from_cell(fields[role]) for role in ("id", "caption") if isinstance(fields.get(role), str)}
+        if table.delimiter == "\t" and names == ("1", "2") and (piece := _PRINTED_PIECE.fullmatch(fields["id"])):
+            fields |= piece.groupdict() if extension_of(piece["id"]) else {}
+        fields["unread"] = [(names[index], row.cell(index)) for index in unread]
         if fields := reader.adapt(where, names, fields):
             reader.add(where, fields["id"], fields)
     return reader.finish()

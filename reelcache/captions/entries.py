@@ -44,7 +44,8 @@ class CaptionEntry:
 class CaptionFile:
     """``entries`` is keyed by the id as written. ``names_clips`` is set where those ids are surely no aliases.
 
-    ``prefix`` is the subfolder of a file that lies beside its media.
+    ``prefix`` is the subfolder of a file that lies beside its media. ``subtitles``, which include transcripts, and a
+    ``sidecar`` are named after their item.
     """
 
     name: str
@@ -52,9 +53,14 @@ class CaptionFile:
     not_english: int = 0
     names_clips: bool = False
     subtitles: bool = False
+    sidecar: bool = False
     prefix: str = ""
     warnings: list[str] = field(default_factory=list)
     _backwards: list[tuple[str, Span]] = field(default_factory=list)
+
+    @property
+    def of_one_item(self) -> bool:
+        return self.subtitles or self.sidecar
 
     def error(self, where: str, problem: str) -> ReelcacheError:
         return ReelcacheError(f"{self.name}, {where}: {problem}")
@@ -99,8 +105,8 @@ class CaptionFile:
         return entry
 
     def split_by_name(self) -> str | None:
-        """The split that the file's name gives, if its rows give none. Subtitles are named after their video."""
-        if self.subtitles or any(entry.split for entry in self.entries.values()):
+        """The split that the file's name gives, if its rows give none."""
+        if self.of_one_item or any(entry.split for entry in self.entries.values()):
             return None
         return split_in_file_name(self.name)
 

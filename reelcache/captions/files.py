@@ -24,25 +24,34 @@ from reelcache.captions.tables import (
     split_lines,
     table_without_header,
 )
+from reelcache.captions.whisper import is_whisper_table, read_whisper_table
 from reelcache.errors import ReelcacheError
 
 
-def read_captions(path: str | PathLike[str], columns: str | Mapping[str, str] | None = None) -> CaptionFile:
+def read_captions(
+    path: str | PathLike[str], columns: str | Mapping[str, str] | None = None, *, encoding: str | None = None
+) -> CaptionFile:
     """Read captions, labels or predictions in any format of docs/caption-files.md."""
     name, named = str(path), parse_columns(columns)
     if name.lower().endswith(".parquet"):
         return read_caption_parquet(name, named)
-    text = _zipped_json(name) if name.lower().endswith(".zip") else read_text(path)
+    text = _zipped_json(name, encoding) if name.lower().endswith(".zip") else read_text(path, encoding)
+    return read_caption_text(text, name, named)
+
+
+def read_caption_text(text: str, name: str, named: Mapping[str, str]) -> CaptionFile:
     if is_subtitles(text, name):
         return read_subtitles(text, name)
     if _is_json(text, name):
         return read_caption_json(parse_json(text, name), name, named)
+    if is_whisper_table(text):
+        return read_whisper_table(text, name)
     return read_caption_table(text, name, named)
 
 
-def read_id_list(path: str | PathLike[str]) -> list[str]:
+def read_id_list(path: str | PathLike[str], encoding: str | None = None) -> list[str]:
     """The ids of a split list: one on each line, the id column of a table with a header, or a JSON list."""
-    name, text = str(path), read_text(path)
+    name, text = str(path), read_text(path, encoding)
     if _is_json(text, name):
         data = parse_json(text, name)
         if isinstance(data, list) and all(type(item) in (str, int) for item in data):
@@ -80,11 +89,11 @@ def _entries(text: str, name: str, delimiters: str) -> list[Row]:
     return table.rows
 
 
-def holds_only_ids(path: str | PathLike[str]) -> bool:
+def holds_only_ids(path: str | PathLike[str], encoding: str | None = None) -> bool:
     """Whether a file is a one-column list, such as Flickr_8k.trainImages.txt."""
     if not str(path).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
         return False
-    text = read_text(path)
+    text = read_text(path, encoding)
     if _is_json(text, str(path)):
         return False
     rows = table_without_header(text, str(path)).rows
@@ -96,7 +105,7 @@ def _is_json(text: str, name: str) -> bool:
     return name.lower().endswith((".json", ".jsonl")) or bool(re.match(r'\s*(\{\s*["}]|\[\s*[{"\]])', text))
 
 
-def _zipped_json(name: str) -> str:
+def _zipped_json(name: str, encoding: str | None) -> str:
     try:
         with zipfile.ZipFile(name) as archive:
             members = [
@@ -108,7 +117,7 @@ def _zipped_json(name: str) -> str:
                 raise ReelcacheError(f"{name} holds {len(members)} JSON files. Unpack it and name the ones you want.")
             inner = f"{members[0].filename} in {name}"
             require_size(inner, members[0].file_size)
-            return decode(archive.read(members[0]), inner)
+            return decode(archive.read(members[0]), inner, encoding)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ReelcacheError(
             f"{name} cannot be unpacked ({error}). Download it again, or unpack it yourself."

@@ -16,6 +16,8 @@ _LSMDC_TIME = re.compile(r"\d\d\.\d\d\.\d\d\.\d{3}")
 _SPACED = re.compile(r"([^\s,;|]+)\s+(?:([\d.]+) ([\d.]+)##)?([^\s,;|].*)")
 _SPACED_COLUMNS = {"id": "1", "start": "2", "end": "3", "caption": "4"}
 _PLAIN_WORD = re.compile(r"[^\W\d_][^\W\d_A-Z]*[:.]?")
+_OPENING = re.compile(r"[^\W\d_a-z][^\W\d_]*(?:['’ -][^\W\d_]+)*")
+_SIDECARS = "A file with the caption of one video needs that video, under the same name, beside it or in the store."
 
 
 def _is_lsmdc(rows: list[Row]) -> bool:
@@ -34,15 +36,16 @@ def _has_two_columns(rows: list[Row]) -> bool:
 
 # The first layout that fits gives each role's column, counted from 1.
 _LAYOUTS: list[tuple[Callable[[list[Row]], bool], dict[str, str]]] = [
-    (_is_lsmdc, {"id": "1", "caption": "6"}),
+    (_is_lsmdc, {"id": "1", "caption": "6", "span": ""}),
     (_ends_in_a_split, {"id": "1", "caption": "2", "split": "3"}),
     (_has_two_columns, {"id": "1", "caption": "2"}),
 ]
 
 
 def counts_columns(named: Mapping[str, str]) -> bool:
-    """Whether ``--columns`` gives the id and the caption by number, and so says that there is no header."""
-    return named.get("id", "").isdigit() and named.get("caption", "").isdigit()
+    """Whether ``--columns`` gives the id and what is said of it by number, and so says that there is no header."""
+    said = named.get("caption") or named.get("category") or named.get("split") or ""
+    return named.get("id", "").isdigit() and said.isdigit()
 
 
 def require_several_cells(table: TextTable, row: Row) -> None:
@@ -55,14 +58,22 @@ def with_header(text: str, name: str, named: Mapping[str, str]) -> tuple[TextTab
 
     A first row that is meant as a header stays one, so that the reader of rows can say which column it lacks.
     """
-    if spaced := _spaced_rows(text, name):
-        return TextTable(name, "\t", {}, list("1234"), spaced), {**_SPACED_COLUMNS, **named}
-    table = table_without_header(text, name)
+    if counts_columns(named) and not likely_delimiter(text) and "##" not in text:
+        table = _split_at_spaces(text, name, named)
+    elif spaced := _spaced_rows(text, name):
+        if any(row.cells[1] for row in spaced):
+            return TextTable(name, "\t", {}, list("1234"), spaced), {**_SPACED_COLUMNS, **named}
+        spaced = [Row(row.line, row.cells[::3], row.cells[::3]) for row in spaced]
+        said = {} if counts_columns(named) else {"caption": "2"}
+        return TextTable(name, "\t", {}, list("12"), spaced), {"id": "1", **said, **named}
+    else:
+        table = table_without_header(text, name)
     rows = [row for row in dropwhile(_is_title, table.rows) if not row.is_comment]
     if not rows:
         raise ReelcacheError(
             f"{name} has no captions: expected an id and a caption on each line, with a tab, comma or semicolon "
-            "between them. A list of ids goes to --split NAME=FILE, and an id map to --id-map. "
+            "between them. A list of ids goes to --split NAME=FILE, an id map to --id-map, and a list of ids and "
+            f"classes needs --columns id=1,category=2. {_SIDECARS} "
             + columns_hint(table.rows[0].cells if table.rows else ())
         )
     for row in rows:
@@ -75,9 +86,26 @@ def with_header(text: str, name: str, named: Mapping[str, str]) -> tuple[TextTab
         width, columns = min(max(2, *numbers, min(widths)), max(widths)), {"id": "1"}
     else:
         columns = _known_columns(table, rows)
-        width = max(map(int, columns.values()))
+        width = max(int(column) for column in columns.values() if column)
     header = [str(number) for number in range(1, width + 1)]
     return replace(table, header=header, header_line=first.line, rows=rows), {**columns, **named}
+
+
+def _split_at_spaces(text: str, name: str, named: Mapping[str, str]) -> TextTable:
+    """Columns with spaces between them, as in a list of classes. The last one may be a caption or a class in words."""
+    width, role = max((int(column), role) for role, column in named.items() if column.isdigit())
+    rows = []
+    for row in split_lines(text):
+        if not row.is_comment:
+            cells = row.cells[0].split()
+            # A file's name may hold spaces, up to its extension.
+            last = next((index for index, cell in enumerate(cells) if extension_of(cell)), 0)
+            if named["id"] == "1":
+                cells[: last + 1] = [" ".join(cells[: last + 1])]
+            if role == "caption" or (role == "category" and not "".join(cells[width - 1 : width]).isdigit()):
+                cells[width - 1 :] = [" ".join(cells[width - 1 :])] if len(cells) >= width else []
+            rows.append(Row(row.line, cells, cells))
+    return TextTable(name, " ", {}, [], rows)
 
 
 def _is_title(row: Row) -> bool:
@@ -102,11 +130,17 @@ def _known_columns(table: TextTable, rows: list[Row]) -> dict[str, str]:
         problem = "cannot tell which column is the caption."
     elif columns["caption"] == "2" and _lacks_captions_in_second_column(rows):
         problem = "the second column does not look like captions."
+    elif table.name.lower().endswith(".txt") and table.delimiter == "," and all(map(_is_a_sentence, rows)):
+        problem = f"this looks like a sentence without an id. {_SIDECARS}"
     elif len(rows) > 1 and _all_words(first.cells) and not any(_all_words(row.cells[:2]) for row in rows[1:]):
         problem = "this looks like a header, but of unknown columns."
     else:
         return columns
     raise table.error(first, f"{problem} {columns_hint(first.cells)} Without a header, count them: id=1,caption=3.")
+
+
+def _is_a_sentence(row: Row) -> bool:
+    return bool(_OPENING.fullmatch(row.cells[0])) and row.raw[1].startswith(" ")
 
 
 def _lacks_captions_in_second_column(rows: list[Row]) -> bool:

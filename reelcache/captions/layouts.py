@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from reelcache.captions.conversations import CONVERSATION_KEYS, MEDIA_KEYS
 from reelcache.captions.tables import column_key, find_columns
 from reelcache.captions.times import TIME_COLUMNS, parse_seconds
 from reelcache.errors import ReelcacheError, UsageError, unknown
@@ -12,17 +13,22 @@ from reelcache.errors import ReelcacheError, UsageError, unknown
 Fields = dict[str, Any]
 """One row's or record's values, by role."""
 
-ROLES = ("id", "caption", "start", "end", "split", "category")
+ROLES = ("id", "caption", "start", "end", "span", "split", "category")
+TIME_ROLES = ("start", "end", "span")
 
 # The accepted names of each column or key, as column keys, the best first.
 # "id" comes after "videoid" because a file that has both numbers its captions with it.
 _IDS = "videoid imageid clipid itemid id video image imagename videoname filename file clip vid item name path"
+_CAPTIONS = "caption captions sentence sentences description text comment prediction raw"
 FIELDS: dict[str, tuple[str, ...]] = {
     "id": tuple(_IDS.split()),
-    "caption": ("caption", "captions", "sentence", "sentences", "description", "text", "comment", "prediction", "raw"),
+    "caption": (*_CAPTIONS.split(), *CONVERSATION_KEYS),
     "split": ("split", "subset", "set"),
     "category": ("category", "categoryid"),
-    **TIME_COLUMNS,
+    "start": (*TIME_COLUMNS["start"], "startms", "starttimems"),
+    "end": (*TIME_COLUMNS["end"], "endms", "endtimems"),
+    "duration": ("duration",),
+    "moment": ("timestampsec", "timestampseconds"),
     "span": ("timestamps", "timestamp", "segment", "segments", "span"),
     "file": ("filename",),
     "cocoid": ("cocoid",),
@@ -58,6 +64,8 @@ def _charades(fields: Fields) -> Fields:
 
 def _didemo(fields: Fields) -> Fields:
     """Each annotator chose a first and a last piece of five seconds. The commonest choice counts."""
+    if "votes" not in fields:
+        return fields
     try:
         votes = Counter((parse_seconds(str(first)), parse_seconds(str(last))) for first, last in fields["votes"])
         ((first, last), _), *_ = votes.most_common()
@@ -66,7 +74,7 @@ def _didemo(fields: Fields) -> Fields:
     return {"start": 5 * first, "end": 5 * last + 5} | fields
 
 
-_WHOLE = {"start": "", "end": ""}
+_WHOLE = dict.fromkeys(TIME_ROLES, "")
 LAYOUTS = {
     "MSVD": Layout(
         ("videoid", "start", "end", "language", "description"),
@@ -89,6 +97,10 @@ class MissingColumn(ReelcacheError):
     role = ""
 
 
+class NoCaptionColumn(ReelcacheError):
+    """A header or record has no captions under any usual name."""
+
+
 def parse_columns(columns: str | Mapping[str, str] | None) -> dict[str, str]:
     """Check ``id=COL,caption=COL`` or its mapping. A role that is given no name is not read."""
     if isinstance(columns, str):
@@ -104,6 +116,8 @@ def parse_columns(columns: str | Mapping[str, str] | None) -> dict[str, str]:
             raise UsageError(f"--columns: {unknown('role', role, ROLES)}")
         if named.setdefault(role, name) != name:
             raise UsageError(f"--columns gives {role} as both {named[role]!r} and {name!r}. Keep one.")
+    if named.get("span") and (named.get("start") or named.get("end")):
+        raise UsageError("--columns gives both a span, and a start or an end. Keep one.")
     return named
 
 
@@ -111,13 +125,25 @@ def find_roles(names: Sequence[str], named: Mapping[str, str]) -> tuple[Layout, 
     """The layout that ``names`` belong to, and the index of each role that they have."""
     keys = set(map(column_key, names))
     layout = next((one for one in LAYOUTS.values() if keys.issuperset(one.marks)), _USUAL)
-    if layout is LAYOUTS["MSVD"] and named.keys() & {"start", "end"}:
+    if layout is LAYOUTS["MSVD"] and any(map(named.get, TIME_ROLES)):
         layout = _USUAL
-    chosen = {**layout.columns, **named, **({"span": ""} if named.keys() & {"start", "end"} else {})}
+    chosen = {**layout.columns, **named}
+    if named.keys() & {"start", "end"}:
+        chosen = {"span": "", "moment": ""} | chosen
+    elif "span" in named:
+        chosen |= {"start": "", "end": "", "moment": "", "votes": ""}
     given = find_columns(names, {role: (column_key(name),) for role, name in chosen.items() if name})
     given |= {role: names.index(name) for role, name in named.items() if name and name in names}
     free = ["" if index in given.values() else name for index, name in enumerate(names)]
-    return layout, find_columns(free, {role: usual for role, usual in FIELDS.items() if role not in chosen}) | given
+    usual = {role: aliases for role, aliases in FIELDS.items() if role not in chosen}
+    if "id" in usual and keys.intersection(CONVERSATION_KEYS):
+        usual["id"] = (*MEDIA_KEYS, *usual["id"])
+    roles = find_columns(free, usual) | given
+    if "span" in given:
+        roles["moment"] = given["span"]  # For values that are not pairs.
+    if "start" not in roles or "end" in roles:
+        roles.pop("duration", None)  # It is the video's own.
+    return layout, roles
 
 
 def find_values(record: Mapping[str, Any], named: Mapping[str, str]) -> Fields:
@@ -131,5 +157,5 @@ def columns_hint(names: Iterable[str], *, what: str = "columns") -> str:
     shown = ", ".join(listed[:40]) + (f" and {len(listed) - 40:,} more" if len(listed) > 40 else "")
     return (
         f"Its {what} are {shown or 'none'}. "
-        "Say which is which with --columns id=NAME,caption=NAME (and start, end, split or category)."
+        "Say which is which with --columns id=NAME,caption=NAME (and start, end, span, split or category)."
     )

@@ -1,16 +1,25 @@
 """The one reader of records, whether they are a table's rows, JSON objects or the rows of a Parquet file."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reelcache.captions.cells import printed_list
+from reelcache.captions.conversations import answers_in
 from reelcache.captions.entries import CaptionEntry, CaptionFile
-from reelcache.captions.layouts import Fields, Layout, MissingColumn, columns_hint, find_roles
-from reelcache.captions.times import Span, parse_seconds
+from reelcache.captions.layouts import (
+    TIME_ROLES,
+    Fields,
+    Layout,
+    MissingColumn,
+    NoCaptionColumn,
+    columns_hint,
+    find_roles,
+)
+from reelcache.captions.record_spans import spans_in, units_of
+from reelcache.captions.tables import column_key
+from reelcache.captions.times import Span
+from reelcache.captions.unread_times import UnreadTimes
 from reelcache.errors import ReelcacheError
-
-_PAIR = re.compile(r"[\[(]\s*([^,\s]+),\s*([^,\s]+)\s*[\])]")
-_OTHER_UNITS = re.compile(r"(?i:(?:^|[\W_])(?:ms|millis\w*|frames?)\b)|[a-z](?:Ms|Frames?)$")
 
 
 class Repeats(dict):
@@ -25,6 +34,9 @@ class RecordReader:
     def __init__(self, name: str, named: Mapping[str, str], *, what: str) -> None:
         self.found, self.named, self.what = CaptionFile(name), named, what
         self._known: dict[tuple[str, ...], tuple[Layout, dict[str, int]]] = {}
+        self._unread: dict[tuple[str, ...], list[int]] = {}
+        self._unread_times = UnreadTimes()
+        self._has_turns = False
 
     def roles(self, names: tuple[str, ...]) -> dict[str, int]:
         """The index of each role among ``names``."""
@@ -32,18 +44,29 @@ class RecordReader:
             self._known[names] = find_roles(names, self.named)
         return self._known[names][1]
 
+    def unread(self, names: tuple[str, ...]) -> list[int]:
+        """The indices of the columns that may hold times which are not read. There are none if times are turned off."""
+        if names not in self._unread:
+            roles = self.roles(names)
+            chosen = {**self._known[names][0].columns, **self.named}
+            turned_off = any(chosen.get(role) == "" for role in TIME_ROLES)
+            used = {index for role, index in roles.items() if role not in TIME_ROLES}
+            self._unread[names] = [] if turned_off else [index for index in range(len(names)) if index not in used]
+        return self._unread[names]
+
     def refusal(self, where: str, problem: str, names: Sequence[str]) -> ReelcacheError:
         return self.found.error(where, f"{problem} {columns_hint(names, what=self.what)}")
 
     def missing(self, where: str, role: str, names: Sequence[str]) -> ReelcacheError:
         if self.named.get(role):
-            error = MissingColumn(*self.refusal(where, f"there is no {self.named[role]!r}.", names).args)
-            error.role = role
-            return error
+            absent = MissingColumn(*self.refusal(where, f"there is no {self.named[role]!r}.", names).args)
+            absent.role = role
+            return absent
         problem = f"the header has no {role} column." if self.what == "columns" else f"there is no {role!r}."
         if role == "caption" and self.roles(tuple(names)).keys() & {"split", "category"}:
             problem += " For labels alone, add --columns caption=."
-        return self.refusal(where, problem, names)
+        error = self.refusal(where, problem, names)
+        return NoCaptionColumn(*error.args) if role == "caption" else error
 
     def only_labels(self, names: tuple[str, ...]) -> bool:
         """Whether there surely are labels and no captions: an unknown column might hold captions."""
@@ -70,12 +93,15 @@ class RecordReader:
             raise self.found.error(where, "a key appears twice in one record. Give several captions as a list.")
         names, values = tuple(record), list(record.values())
         fields = {role: values[index] for role, index in self.roles(names).items()}
+        fields["unread"] = [(names[index], values[index]) for index in self.unread(names)]
         if "caption" not in fields and self.named.get("caption") != "":
             inner = [
                 value for key, value in record.items() if has_records(value) or (key, value) == ("annotations", [])
             ]
             if len(inner) == 1 and "caption" in required:
                 fields["caption"] = inner[0]
+            elif "caption" in required and (holders := _holders(record, column_key(self.named.get("caption", "")))):
+                fields["caption"] = holders
         for role in required:
             if role not in fields and not (role == "caption" and self.only_labels(names)):
                 raise self.missing(where, role, names)
@@ -83,8 +109,10 @@ class RecordReader:
 
     def adapt(self, where: str, names: tuple[str, ...], fields: Fields) -> Fields:
         """The fields as their layout means them, or none for a row to pass over."""
+        layout, roles = self._known[names]
         try:
-            adapted = self._known[names][0].adapt(fields)
+            fields["per_second"] = units_of(tuple(names[roles[role]] for role in TIME_ROLES if role in roles))
+            adapted = layout.adapt(fields)
         except ValueError as error:
             raise self.found.error(where, str(error)) from None
         self.found.not_english += adapted is None
@@ -96,8 +124,10 @@ class RecordReader:
         return "" if value is None else str(value)
 
     def add(self, where: str, item: Any, fields: Fields) -> CaptionEntry:
-        captions, spans = self._captions(where, fields)
+        if isinstance(item, list) and len(item) == 1:  # Conversations list their media.
+            (item,) = item
         name, split, category = (self.text(where, one) for one in (item, fields.get("split"), fields.get("category")))
+        captions, spans = self._captions(where, name, fields)
         entry = self.found.add(where, name, captions, split, category, spans)
         if isinstance(item, int):
             entry.number = item
@@ -109,74 +139,64 @@ class RecordReader:
         seen = list(dict.fromkeys(name for names in self._known for name in names))
         read = {role: names[index] for names, (_, roles) in self._known.items() for role, index in roles.items()}
         for role, name in self.named.items():
-            if name and role not in read:
+            if name and role not in read and not (role == "caption" and self._has_turns):
                 raise self.missing("--columns", role, seen)
         for role, other in (("start", "end"), ("end", "start")):
-            if self.named.get(role) and other not in read:
+            if self.named.get(role) and other not in read and "duration" not in read:
                 raise self.missing("--columns", other, seen)
-            if _OTHER_UNITS.search(read.get(role, "")):
-                raise found.error("--columns", f"{read[role]!r} does not seem to hold seconds. Convert it to seconds.")
         found.require_ordered_spans()
         if not any(entry.captions or entry.split or entry.category for entry in found.entries.values()):
             raise ReelcacheError(f"{found.name} has no captions. {columns_hint(seen, what=self.what)}")
-        own_times = any("start" in layout.columns for layout, _ in self._known.values()) or "start" in self.named
-        starts = [name for name in seen if re.search("(?i)start|begin", name)]
-        if starts and not own_times and not any(entry.spans for entry in found.entries.values()):
-            found.warnings.append(
-                f"{found.name} has {starts[0]!r}, but no start and end in seconds, so its captions are of whole items. "
-                "--columns start=NAME,end=NAME names them."
+        if times := self._unread_times.names():
+            option = f"span={times[0]}" if len(times) == 1 else f"start={times[0]},end={times[1]}"
+            raise ReelcacheError(
+                f"{found.name} seems to have times under {' and '.join(map(repr, times))}. If they are seconds within "
+                f"the items, add {option} to --columns. For captions of whole items, add span= with no name."
             )
         return found
 
-    def _captions(self, where: str, fields: Fields) -> tuple[list[str], list[Span | None]]:
-        given = fields.get("caption", [])
-        if isinstance(given, dict) and is_numbered(given):
-            given = [value for _, value in pairs(given)]
-        listed = given if isinstance(given, list) else [given]
+    def _captions(self, where: str, item: str, fields: Fields) -> tuple[list[str], list[Span | None]]:
+        listed = self._listed(where, fields.get("caption", []))
         captions: list[str] = []
         spans: list[Span | None] = []
-        for caption, span in zip(listed, self._spans(where, fields, len(listed)), strict=True):
+        try:
+            own_spans = spans_in(fields, len(listed))
+        except ValueError as error:
+            raise self.found.error(where, f"{error} To leave out all times, add span= to --columns.") from None
+        for caption, span in zip(listed, own_spans, strict=True):
             if isinstance(caption, dict):
-                inner = self._captions(where, self.fields(where, caption, "caption"))
+                answers = answers_in(caption)
+                self._has_turns |= answers is not None
+                record = self.fields(where, caption, "caption") if answers is None else {"caption": answers}
+                inner = self._captions(where, item, record)
                 captions += inner[0]
                 spans += [own or span for own in inner[1]]
             elif caption is None or isinstance(caption, str):
                 captions.append(caption or "")
                 spans.append(span)
             else:
-                raise self.found.error(
-                    where, f"expected a caption or a list of captions, but found {repr(given)[:60]}."
-                )
+                problem = f"expected a caption or a list of captions, but found {repr(fields['caption'])[:60]}."
+                raise self.found.error(where, problem)
+        if captions and not any(spans):
+            self._unread_times.add(item, fields.get("unread", ()))
         return captions, spans
 
-    def _spans(self, where: str, fields: Fields, count: int) -> list[Span | None]:
-        """The span of each of ``count`` captions, from a start and an end, a pair, or lists of either."""
-        given = fields.get("span")
-        if "start" in fields and "end" in fields:
-            start, end = fields["start"], fields["end"]
-            if not (isinstance(start, list) and isinstance(end, list)):
-                return [self._span(where, [start, end])] * count
-            given = [[*start[index : index + 1], *end[index : index + 1]] for index in range(max(len(start), len(end)))]
-        elif isinstance(given, str) and (match := _PAIR.fullmatch(given)):
-            given = list(match.groups())
-        if not (count and given and isinstance(given, list)):
-            return [None] * count
-        if not isinstance(given[0], list):
-            return [self._span(where, given)] * count
-        if len(given) != count:
-            raise self.found.error(where, f"there are {count} captions, but {len(given)} pairs of times.")
-        return [self._span(where, pair) for pair in given]
-
-    def _span(self, where: str, pair: Any) -> Span | None:
-        written = ["" if time is None else str(time).strip() for time in pair] if isinstance(pair, list) else []
-        if written == ["", ""]:
-            return None
+    def _listed(self, where: str, given: Any) -> list[Any]:
+        if isinstance(given, dict) and is_numbered(given):
+            return [value for _, value in pairs(given)]
         try:
-            if len(written) != 2 or "" in written:
-                raise ValueError(f"expected a start and an end, but found {repr(pair)[:60]}.")
-            return parse_seconds(written[0]), parse_seconds(written[1])
+            printed = printed_list(given) if isinstance(given, str) else None
         except ValueError as error:
-            raise self.found.error(where, f"{error} To leave out all times, add --columns start=,end=.") from None
+            raise self.found.error(where, str(error)) from None
+        if printed is not None:
+            return printed
+        return given if isinstance(given, list) else [given]
+
+
+def _holders(value: Any, key: str) -> list[dict[str, Any]]:
+    """The objects directly inside ``value``, or in its lists, that have ``key`` at some depth."""
+    inner = [one for part in value.values() for one in (part if isinstance(part, list) else [part])]
+    return [one for one in inner if isinstance(one, dict) and (key in map(column_key, one) or _holders(one, key))]
 
 
 def has_records(value: Any) -> bool:

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reelcache.captions.ids import match_ids
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, UsageError
 
 DELIMITERS = "\t,;|"
 MAX_FILE_BYTES = 1 << 30
 _HEAD_LINES = 30
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -72,25 +73,36 @@ def require_size(name: str, size: int) -> None:
         raise ReelcacheError(f"{name} has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,} for a text file.")
 
 
-def decode(data: bytes, name: str) -> str:
-    """UTF-8 text, without its byte-order mark and with every line ending in a line feed."""
+def decode(data: bytes, name: str, encoding: str | None = None) -> str:
+    """The text, without its byte-order mark and with every line ending in a line feed.
+
+    ``encoding`` is the value of ``--encoding``. A command without that option leaves it out, and reads UTF-8.
+    """
+    problem = f"this is not {(encoding or 'utf-8').upper()} text"
+    advice = "Save the file as UTF-8."
+    if encoding:
+        advice += " Or name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = len((error.object[: error.start] + b".").splitlines())
-        raise ReelcacheError(f"{name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        text = data.decode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"--encoding {encoding} is unknown. Name one such as utf-16, cp1252 or gb18030.") from None
+    except UnicodeError as error:
+        line = len((data[: getattr(error, "start", 0)] + b".").splitlines())
+        raise ReelcacheError(f"{name}, line {line}: {problem}. {advice}") from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ReelcacheError(f"{name}, line {line}: this is not UTF-8 text (it has NUL bytes). Save the file as UTF-8.")
+        raise ReelcacheError(f"{name}, line {line}: {problem} (it has NUL bytes). {advice}")
     # Joining files leaves byte-order marks inside, and DOS tools end a file with Ctrl-Z.
     return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
-def read_text(path: str | PathLike[str]) -> str:
-    """The text of a UTF-8 file. Anything else is refused, with its line."""
+def read_text(path: str | PathLike[str], encoding: str | None = None) -> str:
+    """The text of a file, as ``decode`` gives it."""
+    if str(path).lower().endswith(_WORKBOOKS):
+        raise ReelcacheError(f"{path} is a spreadsheet's own file. Save it as CSV (UTF-8), and name that file.")
     require_size(str(path), Path(path).stat().st_size)
-    return decode(Path(path).read_bytes(), str(path))
+    return decode(Path(path).read_bytes(), str(path), encoding)
 
 
 def split_lines(text: str) -> list[Row]:
@@ -252,14 +264,18 @@ def likely_delimiter(text: str) -> str:
 
 
 def read_id_map(
-    path: str | PathLike[str], file_ids: Collection[str] = (), item_ids: Collection[str] = ()
+    path: str | PathLike[str],
+    file_ids: Collection[str] = (),
+    item_ids: Collection[str] = (),
+    *,
+    encoding: str | None = None,
 ) -> dict[str, str]:
     """Read two columns of ids, as a map from the id that a caption or feature file uses to the item's id.
 
     The items' column is the one headed ``item``, else the one that holds more of ``item_ids``, else the one that holds
     fewer of ``file_ids``, else the first, as in MSVD's youtube_mapping.txt.
     """
-    text, roles = read_text(path), {"item": ("item", "itemid"), "alias": ("alias",)}
+    text, roles = read_text(path, encoding), {"item": ("item", "itemid"), "alias": ("alias",)}
     headed = parse_table(text, str(path), roles, ["item"], could_be_data=lambda row, _: len(row.cells) == 2)
     table = headed or table_without_header(text, str(path))
     if "alias" in table.columns:  # Both columns are named, so there may be others.

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 Split = Annotated[str | None, Option(metavar="NAME", help="Use only this split of the references.")]
 Columns = Annotated[
     str | None,
-    Option(metavar="id=COL,caption=COL,...", help="The column or key of id, caption, start, end, split or category."),
+    Option(
+        metavar="id=COL,caption=COL,...", help="The column or key of id, caption, start, end, span, split or category."
+    ),
 ]
 WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor extra are installed.")]
 
@@ -24,13 +26,17 @@ WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor ext
 def annotate(
     store: Annotated[str, Argument(help="A live store. It is made if it does not exist.")],
     files: Annotated[
-        list[Path] | None, Argument(help="JSON, CSV, TSV, text, Parquet, SRT or WebVTT files, or folders of subtitles.")
+        list[Path] | None,
+        Argument(help="JSON, CSV, TSV, text, Parquet, SRT or WebVTT files, or folders of subtitles and sidecars."),
     ] = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
     ] = None,
     id_map: IdMap = None,
     columns: Columns = None,
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="That of the text files, such as utf-16 or cp1252.")
+    ] = "utf-8",
     as_json: Json = False,
 ) -> None:
     """Add captions, splits and categories to a store."""
@@ -38,7 +44,12 @@ def annotate(
     from reelcache.captions.ids import some
 
     summary = annotate_store(
-        store, files or [], splits=split_pairs(split or [], what="--split"), id_map=id_map, columns=columns
+        store,
+        files or [],
+        splits=split_pairs(split or [], what="--split"),
+        id_map=id_map,
+        columns=columns,
+        encoding=encoding,
     )
     if as_json:
         print_json(asdict(summary))

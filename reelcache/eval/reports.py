@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reelcache.captions.cells import as_cell
 from reelcache.errors import UsageError
 from reelcache.outputs import Location, OutputFile
 
@@ -75,13 +76,6 @@ def per_item_file(path: Location, *, inputs: Iterable[Location | None] = (), ove
     if output.path.suffix.lower() != ".csv":
         raise UsageError(f"--per-item {path} must end in .csv.")
     return output
-
-
-def as_cell(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula, or read as a number, date or boolean."""
-    numeric = cell[:1].isdigit() and sum(map(str.isalpha, cell)) <= 3
-    changed = cell.startswith(tuple("=+-@.'$(")) or numeric or cell.lower() in ("true", "false")
-    return "'" + cell if changed else cell
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.container.contents import NoStoreError
+from reelcache.cache_schema.lengths import require_spans_of_items
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
@@ -182,6 +183,7 @@ class Extraction:
                     self.summary.due[feature.name] = len(due)
                     if due:
                         run_derived(store, feature, due, self._options, self._counter(feature.name, len(due)))
+        require_spans_of_items(store, _ids(items) or ())
 
     def _copy(self, store: Store, plan: Plan) -> None:
         if not plan.copies:

@@ -15,6 +15,7 @@ from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError
 from reelcache.eval.consensus import choose_by_consensus
+from reelcache.eval.detokenizer import detokenize
 from reelcache.eval.tokenizer import join_tokens
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.ensemble import Ensemble
@@ -94,7 +95,8 @@ def predict(
         found = search_table(run, model, table, search)
         if search.candidates:
             found = _by_consensus(run, model, table, found, search.candidates, _frequencies(run, store))
-    return dict(zip(examples, map(" ".join if run.tokens_are_spaced else join_tokens, found), strict=True))
+    captions = map(" ".join if run.tokens_are_spaced else join_tokens, found)
+    return dict(zip(examples, map(detokenize, captions), strict=True))
 
 
 def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:

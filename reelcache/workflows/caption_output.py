@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from reelcache.captions.cells import as_cell
 from reelcache.errors import UsageError
-from reelcache.eval.reports import as_cell
 from reelcache.extract.media.events import Clip
 from reelcache.outputs import Location, OutputFile
 

@@ -43,7 +43,10 @@ def for_each_piece(spec: Spec, provenances: Mapping[str, Provenance], every: flo
 def pieces_of(clip: Clip, last_row_seconds: float, every: float | None) -> list[Span]:
     """Without ``every`` the clip is one piece. A still picture, or a last row that the header denies, gets a second."""
     seconds = probe(clip).duration_seconds
-    seconds = max(0.001, round(seconds if seconds > last_row_seconds else last_row_seconds + 1, 3))
+    # A centred row of sound may lie on the very end, or in the padding just after it.
+    if not seconds or last_row_seconds > seconds + _SLIVER_SECONDS:
+        seconds = last_row_seconds + 1
+    seconds = max(0.001, round(seconds, 3))
     if every is None:
         return [(0.0, seconds)]
     count = max(1, math.ceil((seconds - min(_SLIVER_SECONDS, every / 2)) / every))

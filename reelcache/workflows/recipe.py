@@ -106,9 +106,7 @@ def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]
         options = {key: getattr(media, key) for key in ("format", "reader", "accept_partial", "bfloat16")}
         extract(media.sources, first, **options)
     if (labels := steps.annotate) is not None:
-        summary = annotate(
-            steps.store, labels.files, splits=labels.splits, id_map=labels.id_map, columns=labels.columns
-        )
+        summary = annotate(steps.store, **vars(labels))
         counts = ", ".join(f"{split} {count}" for split, count in summary.splits_with_features.items())
         logger.info("Items with captions and features: %s%s", counts, " (a seeded split)" if summary.seeded else "")
         for warning in summary.warnings:

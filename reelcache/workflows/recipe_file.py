@@ -44,6 +44,7 @@ class Annotate:
     splits: dict[str, str] = field(default_factory=dict)
     id_map: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
+    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@ from caption_data import GOLDEN, needs_java, stanford_tokens
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reelcache.eval.detokenizer import detokenize
 from reelcache.eval.tokenizer import join_tokens, tokenize
 
 AWKWARD = """
@@ -17,6 +18,25 @@ mother-in-law's u.s.-based anti- x-ray. </s> [UNK] -LRB- 中国 है। رَج
 @pytest.mark.parametrize("case", GOLDEN["tokenizer"], ids=lambda case: ascii(case["raw"][:20]))
 def test_golden_cases(case):
     assert " ".join(tokenize(case["raw"])) == case["tokenized"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[music] i don't know (laughs)",
+        "the man's dog can't swim and they're gonna help",
+        "he'd've paid $5 or 10%",
+        "{a (b)}",
+        "a dog runs",
+    ],
+)
+def test_tokens_become_ordinary_text_again(text):
+    assert detokenize(" ".join(tokenize(text))) == text
+
+
+@given(st.lists(st.sampled_from(sorted({*tokenize(AWKWARD), *tokenize("( ) [ ] { } it's 5% ; : 8 n't")})), max_size=8))
+def test_ordinary_text_is_scored_as_its_tokens_are(tokens):
+    assert tokenize(detokenize(" ".join(tokens))) == tokenize(" ".join(tokens))
 
 
 @needs_java

@@ -14,6 +14,7 @@ from toy_store import SMALL
 
 import reelcache
 from reelcache import ReelcacheError
+from reelcache.captions.files import read_captions
 from reelcache.extract.media.events import Clip
 from reelcache.outputs import OutputFile
 from reelcache.workflows import pieces
@@ -109,6 +110,29 @@ def test_formulas_stay_text_in_a_table(tmp_path):
 
     assert rows({"=a": "+1, b"}, []) == [["id", "caption"], ["'=a", "'+1, b"]]
     assert rows({}, [Cue("a", 0, 1.5, "@b")]) == [["id", "start", "end", "caption"], ["a", "0", "1.5", "'@b"]]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json", ".srt", ".vtt"])
+@pytest.mark.parametrize("item", ["1066674784", "-QxYz3abcde", "'71", "results"])
+def test_what_is_written_reads_back(tmp_path, suffix, item):
+    texts = ["=1 + 1", "'tis <b>a</b> &amp; {\\an8}", "[music] 00:01 --> 00:02", "7"]
+    cues = [Cue(item, at, at + 1.5, text) for at, text in enumerate(texts)]
+    write_captions(OutputFile(path := tmp_path / f"{item}{suffix}", command="caption"), {}, cues, {item: Clip("a.mp4")})
+    assert read_captions(path).entries[item].timed() == [(cue.caption, (cue.start, cue.end)) for cue in cues]
+    if suffix in (".csv", ".json"):
+        output = OutputFile(path := tmp_path / f"whole{suffix}", command="caption")
+        write_captions(output, {item: texts[0]}, [], {item: Clip("a.mp4")})
+        assert read_captions(path).entries[item].timed() == [(texts[0], None)]
+
+
+def test_printed_pieces_read_back(tmp_path):
+    (tmp_path / "a.txt").write_text("v/a.mp4@0-2.5\ta dog\n")
+    assert read_captions(tmp_path / "a.txt").entries["v/a.mp4"].timed() == [("a dog", (0, 2.5))]
+
+
+def test_a_row_on_the_very_end_adds_no_piece(tmp_path):
+    write_film(path := tmp_path / "a.mp4", ["red"], [2])
+    assert pieces.pieces_of(Clip(str(path)), 2.0, 1) == [(0, 1), (1, 2)]
 
 
 def test_a_sliver_joins_the_last_piece_and_too_many_pieces_are_refused(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
 from reelcache.cache_schema.identity import items_of_keys, source_aliases
+from reelcache.cache_schema.lengths import require_spans_of_items
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store, open_store
@@ -102,6 +103,7 @@ def import_features(
                     writer.fail(feature, id, source, failures[id])
                 else:
                     writer.add(feature, id, {name: arrays[name].astype(fields[name][0]) for name in fields}, source)
+    require_spans_of_items(target, items)
     return ImportSummary(len(target[feature]), unmatched, sorted(known - items.keys()), failures)
 
 

@@ -10,6 +10,7 @@ from itertools import chain
 import xxhash
 
 from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
+from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
@@ -77,6 +78,7 @@ def usable_ids(store: Store, names: Sequence[str], ids: Sequence[str]) -> list[s
 
 def read_corpus(store: Store, annotations: Mapping[str, Annotation], names: Sequence[str], split: str) -> Corpus:
     members = [item_id for item_id, entry in annotations.items() if entry.split == split]
+    require_spans_within(store, {item: annotations[item] for item in members}, outcome="Nothing was trained.")
     tokenized = {
         example: captions
         for example, texts in examples_of(annotations, members).items()
