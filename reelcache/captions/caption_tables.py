@@ -56,7 +56,7 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
     check_header(replace(table, columns=columns), {role: FIELDS[role] for role in meant})
     reader.found.names_clips = "language" in columns
     unread = [index for index in reader.unread(names) if index not in numbered]
-    is_ours = names[0] == "id" and "caption" in names  # As `caption --out` and `score --per-item` write them.
+    is_ours = {"id", "caption"} <= set(map(column_key, names))  # As `caption --out` and `score --per-item` write them.
     for row in table.rows:
         if row.is_comment:
             continue

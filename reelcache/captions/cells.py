@@ -9,6 +9,7 @@ _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # NumPy prints its arrays without commas.
 _STRINGS = re.compile(rf"\[\s*(?:{_STRING}\s*,?\s*)*+\]|\(\s*(?:{_STRING}\s*,\s*)++(?:{_STRING}\s*)?\)", re.DOTALL)
 _START_OF_A_LIST = re.compile(rf"""\[\s*(?:{_STRING}[\s,]+(?:['"]|\.\.\.)|\{{\s*{_STRING}\s*:|[\[(]\s*\d[\d.]*\s*,)""")
+_MAX_DEPTH = 8
 
 
 def as_cell(cell: str) -> str:
@@ -37,12 +38,21 @@ def printed_list(text: str) -> list[Any] | None:
     try:
         if of_strings:
             return [_literal(string) for string in re.findall(_STRING, text, re.DOTALL)]
-        found = _literal(text)
+        found = _plain(_literal(text), _MAX_DEPTH)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         found = None
     if not isinstance(found, list):
         raise ValueError(f"{text[:60]!r} starts like a list, but is not a whole one. Give each caption a row.")
     return found
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """The value as JSON would give it: with lists for tuples, and text for keys."""
+    if not depth:
+        raise ValueError("nested too deeply")
+    if isinstance(value, dict):
+        return {str(key): _plain(inner, depth - 1) for key, inner in value.items()}
+    return [_plain(inner, depth - 1) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def _literal(text: str) -> Any:

@@ -13,7 +13,7 @@ _OTHER_SPEAKERS = ("human", "user", "system", "developer", "tool", "function", "
 
 def answers_in(record: Mapping[str, Any]) -> list[Any] | None:
     """The answer of one turn as a list, which is empty for a prompt. A record that is not a turn gives ``None``."""
-    speaker = str(record.get("from", record.get("role"))).lower()
+    speaker = str(next((record[key] for key in ("from", "role", "speaker") if key in record), "")).strip().lower()
     key = next((key for key in ("value", "content", "text") if key in record), None)
     if key is None or speaker not in (*_ANSWERERS, *_OTHER_SPEAKERS):
         return None

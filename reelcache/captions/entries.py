@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -92,8 +93,8 @@ class CaptionFile:
                 continue
             if span or entry.spans:
                 entry.spans += [*[None] * (len(entry.captions) - len(entry.spans)), span]
-            entry.captions.append(" ".join(caption.split()))
-        entry.category = category.strip() or entry.category
+            entry.captions.append(tidy(caption))
+        entry.category = unicodedata.normalize("NFC", category.strip()) or entry.category
         if split.strip():
             try:
                 split = split_name(split)
@@ -120,6 +121,11 @@ class CaptionFile:
         self.warnings.append(
             f"{self.name}: passed over {len(self._backwards):,} captions that end before they start, as at {where}."
         )
+
+
+def tidy(caption: str) -> str:
+    """With single spaces, and with accents in one form, so that a word typed on any system is the same word."""
+    return unicodedata.normalize("NFC", " ".join(caption.split()))
 
 
 def split_name(written: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reelcache.captions.cells import printed_list
-from reelcache.captions.conversations import answers_in
+from reelcache.captions.conversations import CONVERSATION_KEYS, answers_in
 from reelcache.captions.entries import CaptionEntry, CaptionFile
 from reelcache.captions.layouts import (
     TIME_ROLES,
@@ -20,6 +20,8 @@ from reelcache.captions.tables import column_key
 from reelcache.captions.times import Span
 from reelcache.captions.unread_times import UnreadTimes
 from reelcache.errors import ReelcacheError
+
+_IN_UNITS = (*TIME_ROLES, "duration")
 
 
 class Repeats(dict):
@@ -110,8 +112,9 @@ class RecordReader:
     def adapt(self, where: str, names: tuple[str, ...], fields: Fields) -> Fields:
         """The fields as their layout means them, or none for a row to pass over."""
         layout, roles = self._known[names]
+        fields["turns"] = "caption" in roles and names[roles["caption"]].lower() in CONVERSATION_KEYS
         try:
-            fields["per_second"] = units_of(tuple(names[roles[role]] for role in TIME_ROLES if role in roles))
+            fields["per_second"] = units_of(tuple(names[roles[role]] for role in _IN_UNITS if role in roles))
             adapted = layout.adapt(fields)
         except ValueError as error:
             raise self.found.error(where, str(error)) from None
@@ -164,8 +167,11 @@ class RecordReader:
         except ValueError as error:
             raise self.found.error(where, f"{error} To leave out all times, add span= to --columns.") from None
         for caption, span in zip(listed, own_spans, strict=True):
+            answers = answers_in(caption) if isinstance(caption, dict) else None
+            if fields.get("turns") and answers is None and "caption" not in self.named:
+                problem = f"cannot tell whether {repr(caption)[:60]} is a prompt or an answer."
+                raise self.found.error(where, f"{problem} Give each turn a 'role' of 'user' or 'assistant'.")
             if isinstance(caption, dict):
-                answers = answers_in(caption)
                 self._has_turns |= answers is not None
                 record = self.fields(where, caption, "caption") if answers is None else {"caption": answers}
                 inner = self._captions(where, item, record)

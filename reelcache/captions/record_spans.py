@@ -60,5 +60,5 @@ def _span(pair: Any, fields: Fields) -> Span | None:
         return None
     if len(written) != 2 or "" in written:
         raise ValueError(f"expected a start and an end, but found {repr(pair)[:60]}.")
-    start, end = (parse_seconds(time) / fields.get("per_second", 1) for time in written)
+    start, end = (parse_seconds(time) / (1 if ":" in time else fields.get("per_second", 1)) for time in written)
     return start, round(start + end, 9) if "duration" in fields else end

@@ -4,13 +4,15 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from reelcache.captions.beside import Media, find_files
 from reelcache.captions.caption_json import parse_json, read_json_of_item
 from reelcache.captions.entries import CaptionFile, split_in_file_name
 from reelcache.captions.files import holds_only_ids, read_caption_text, read_captions
-from reelcache.captions.ids import id_key
-from reelcache.captions.layouts import FIELDS, NoCaptionColumn
+from reelcache.captions.ids import extension_of, id_key
+from reelcache.captions.layouts import FIELDS, NoCaptionColumn, find_values
+from reelcache.captions.reader import has_records
 from reelcache.captions.subtitles import without_language
 from reelcache.captions.tables import find_columns, read_text, table_without_header
 from reelcache.errors import ReelcacheError
@@ -56,21 +58,30 @@ def _read_sidecar(path: str, item: str, named: Mapping[str, str], encoding: str,
     """A table or mapping of other items is read as usual, though it has the name of an item."""
     text = read_text(path, encoding)
     is_json = path.lower().endswith(".json")
-    if not is_json and _is_surely_a_table(text, path):
+    data = parse_json(text, path) if is_json else None
+    is_of_others = _lists_items(data, named) if is_json else _is_surely_a_table(text, path)
+    if is_of_others:
         return read_caption_text(text, path, named)
     try:
         usual = read_caption_text(text, path, named)
     except ReelcacheError:
         pass
     else:
-        known = sum(media.is_known(name, beside=path) for name in usual.entries)
+        known = sum(bool(extension_of(name)) or media.is_known(name, beside=path) for name in usual.entries)
         if usual.subtitles or known >= (1 if is_json else 2):
             return usual
     if is_json:
-        return read_json_of_item(parse_json(text, path), path, item, named)
+        return read_json_of_item(data, path, item, named)
     found = CaptionFile(path, sidecar=True)
     found.add("line 1", item, [text])
     return found
+
+
+def _lists_items(data: Any, named: Mapping[str, str]) -> bool:
+    """Whether it has records with captions and ids of their own. A bare number may only count the captions."""
+    lists = data.values() if isinstance(data, dict) else [data]
+    firsts = [find_values(records[0], named) for records in lists if has_records(records)]
+    return any("caption" in fields and not str(fields.get("id", 0)).isdigit() for fields in firsts)
 
 
 def _is_surely_a_table(text: str, path: str) -> bool:

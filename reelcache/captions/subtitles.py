@@ -79,8 +79,9 @@ def _is_brief(cue: _Cue) -> bool:
 def _is_rolling(cues: list[_Cue]) -> bool:
     """Whether lines move up to make room for new ones, as in live and automatic subtitles. A refrain does not."""
     kept = [(cue, _kept_lines(before, cue)) for before, cue in pairwise(cues) if cue.lines]
-    rolled = sum(count > 0 and (count < len(cue.lines) or _is_brief(cue)) for cue, count in kept)
-    return rolled > len(kept) / 2
+    if any(count == len(cue.lines) and _is_brief(cue) for cue, count in kept):
+        return True
+    return sum(0 < count < len(cue.lines) for cue, count in kept) > len(kept) / 2
 
 
 def _unrolled(cues: list[_Cue]) -> list[_Cue]:

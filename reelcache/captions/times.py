@@ -33,10 +33,9 @@ def written_pairs(value: Any) -> list[Any]:
     if isinstance(value, str):
         match = _PAIR.fullmatch(value) or _RANGE.fullmatch(value)
         value = list(match.groups()) if match else printed_list(value)
-    elif isinstance(value, dict) and {"start", "end"} <= value.keys():
-        value = [value["start"], value["end"]]
+    elif isinstance(value, dict):
+        found = [[value[name] for name in names if name in value] for names in TIME_COLUMNS.values()]
+        value = [times[0] for times in found] if all(found) else []
     if not isinstance(value, list) or not value:
         return []
-    if isinstance(value[0], list | tuple):
-        return [list(pair) if isinstance(pair, tuple) else pair for pair in value]
-    return [value]
+    return value if isinstance(value[0], list) else [value]

@@ -12,10 +12,10 @@ _SAMPLE_SIZE = 1000
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _TIME_NAME = re.compile(
     r"\b(?:(?:start|begin|end|stop)(?:s|ing|time|sec|seconds|ms|frame)?|onsets?|timestamps?|timecodes?|times?|ts|"
-    r"spans?|intervals?|windows?|moments?)\b"
+    r"spans?|segments?|intervals?|windows?|moments?)\b"
 )
 _OTHER_NAME = re.compile(
-    r"\b(?:\w*ids|size|shape|resolution|dims?|dimensions|ratio|tokens|labels|tags|scores?|ages?|date|"
+    r"\b(?:\w*ids|size|shape|resolution|dims?|dimensions|ratio|tokens|labels|tags|scores?|ages?|years?|date|"
     r"duration|length|total|work|worker|elapsed|inference)\b"
 )
 _PAIRED_NAMES = {("s", "e"), ("st", "ed"), ("st", "et"), ("t 0", "t 1"), ("t 1", "t 2"), ("in", "out"), ("from", "to")}

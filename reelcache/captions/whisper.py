@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Any
 
 from reelcache.captions.entries import CaptionFile
-from reelcache.captions.tables import table_without_header
-from reelcache.captions.times import parse_seconds
+from reelcache.captions.tables import Row, table_without_header
+from reelcache.captions.times import Span, parse_seconds
 from reelcache.errors import ReelcacheError
 
 _HEADER = ["start", "end", "text"]
@@ -30,7 +30,7 @@ def is_whisper_table(text: str) -> bool:
 
 
 def read_whisper_table(text: str, name: str) -> CaptionFile:
-    """Whisper counts in whole milliseconds. A table of that form with decimals or brief lines is in seconds."""
+    """Whisper counts in whole milliseconds. A table of that form with fractions or brief lines is in seconds."""
     found, table = CaptionFile(name, subtitles=True), table_without_header(text, name)
     rows = table.rows[1:]
     spans = []
@@ -39,17 +39,24 @@ def read_whisper_table(text: str, name: str) -> CaptionFile:
             spans.append((parse_seconds(row.cell(0)), parse_seconds(row.cell(1))))
         except ValueError as error:
             raise table.error(row, str(error)) from None
-    per_second = 1
-    if rows and all(row.cell(0).isdigit() and row.cell(1).isdigit() for row in rows):
-        usual = statistics.median(end - start for start, end in spans)
-        if _UNCLEAR_LENGTHS[0] <= usual < _UNCLEAR_LENGTHS[1]:
-            raise ReelcacheError(
-                f"{name}: its times could be seconds or milliseconds. Give Whisper's .json or .srt file instead, "
-                "or write seconds with decimals, as in 120.0."
-            )
-        per_second = 1000 if usual >= _UNCLEAR_LENGTHS[1] else 1
+    per_second = _units_per_second(name, rows, spans)
     for row, (start, end) in zip(rows, spans, strict=True):
         span = start / per_second, end / per_second
         found.add(f"line {row.line}", PurePath(name).stem, [table.rest(row, 2)], spans=[span])
     found.require_ordered_spans()
     return found
+
+
+def _units_per_second(name: str, rows: list[Row], spans: list[Span]) -> int:
+    written = [row.cell(index) for row in rows for index in (0, 1)]
+    if not rows or ":" in "".join(written) or not all(time.is_integer() for span in spans for time in span):
+        return 1
+    usual = statistics.median(end - start for start, end in spans)
+    if usual < _UNCLEAR_LENGTHS[0]:
+        return 1
+    if usual >= _UNCLEAR_LENGTHS[1] and all(map(str.isdigit, written)):
+        return 1000
+    raise ReelcacheError(
+        f"{name}: its times could be seconds or milliseconds. Give Whisper's .json or .srt file instead, "
+        "or write them as in 0:02:00."
+    )

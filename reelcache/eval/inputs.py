@@ -11,7 +11,7 @@ from pathlib import Path
 from reelcache.cache_schema.identity import source_aliases
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.caption_json import read_caption_json
-from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile
+from reelcache.captions.entries import SPLIT_NAMES, CaptionEntry, CaptionFile, tidy
 from reelcache.captions.files import read_captions
 from reelcache.captions.ids import apply_id_map, match_with_aliases, plain_id, some
 from reelcache.captions.layouts import MissingColumn, parse_columns
@@ -196,7 +196,10 @@ def _from_mapping(source: Mapping[str, str | Sequence[str]], name: str) -> Capti
 def _reference_set(name: str, entries: Mapping[str, CaptionEntry], aliases: dict[str, str]) -> ReferenceSet:
     for entry in entries.values():
         timed = entry.timed()
-        entry.captions, entry.spans = [caption for caption, _ in timed], [span for _, span in timed if entry.spans]
+        entry.captions, entry.spans = (
+            [tidy(caption) for caption, _ in timed],
+            [span for _, span in timed if entry.spans],
+        )
     kept = {item: entry for item, entry in entries.items() if entry.captions}
     if not kept:
         raise ReelcacheError(f"There are no reference captions in {name}. `reelcache annotate` adds them to a store.")

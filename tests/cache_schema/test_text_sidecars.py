@@ -139,11 +139,13 @@ def test_a_sidecar_is_one_caption_of_its_item(write, as_folder, extracted_first)
         {"a.txt": "a\tx y\nb\tz w"},
         {"a.txt": "id,caption\na,x y\nb,z w"},
         {"a.json": {"a": "x y", "b": ["z w"]}},
+        {"c.txt": "a.mp4,x y\nb.mp4,z w", "c.mp4": ""},
+        {"c.json": {"data": [{"id": "a", "text": "x y"}, {"id": "b", "text": "z w"}]}, "c.mp4": ""},
     ],
 )
 def test_a_table_with_the_name_of_an_item_stays_a_table(write, files):
-    extract("a", "b")
-    annotate("s", write(files))
+    extract(*([] if "c.mp4" in files else ["a", "b"]))
+    annotate("s", write(files)[:1])
     assert stored() == {"a": ("x y",), "b": ("z w",)}
 
 
@@ -153,6 +155,7 @@ def test_a_table_with_the_name_of_an_item_stays_a_table(write, files):
         ({"boat.txt": "Slowly, a boat leaves a pier."}, "a sentence without an id.*beside it or in the store"),
         ({"kite.json": {"url": "u", "blurb": "A kite."}}, "'url', 'blurb'.*--columns"),
         ({"kite.tsv": "start\tend\ttext\n0\t300\tx"}, "seconds or milliseconds"),
+        ({"kite.tsv": "start\tend\ttext\n0.0\t4000.0\tx"}, "seconds or milliseconds"),
         ({"kite.xlsx": "PK"}, "Save it as CSV"),
     ],
 )

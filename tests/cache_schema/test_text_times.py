@@ -8,6 +8,7 @@ from scenes import write_film
 import reelcache
 from reelcache import ReelcacheError, annotate, open_store
 from reelcache.captions.files import read_captions
+from reelcache.extract.planning.sources import find_items
 
 SPANS = [("x", (1, 3.5)), ("y", (4, 6))]
 
@@ -107,3 +108,9 @@ def test_times_far_past_the_end_are_refused_in_either_order(tmp_path, monkeypatc
         annotate("s", ["late.csv"])
     assert open_store("s").annotations()["a"].spans == () and "a" in open_store("s")["tint"]
     assert annotate("s", ["near.csv"]).timed_captions == 1
+
+
+def test_a_list_of_cuts_under_unknown_names_is_not_taken_for_whole_files(tmp_path):
+    (tmp_path / "cuts.csv").write_text("id,path,onset,offset\nx,a.mp4,0,2\ny,a.mp4,2,4")
+    with pytest.raises(ReelcacheError, match="times under 'onset' and 'offset'"):
+        find_items([tmp_path / "cuts.csv"])

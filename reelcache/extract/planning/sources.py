@@ -18,6 +18,7 @@ from reelcache.captions.tables import (
     table_without_header,
 )
 from reelcache.captions.times import TIME_COLUMNS, parse_seconds
+from reelcache.captions.unread_times import UnreadTimes
 from reelcache.errors import ReelcacheError
 from reelcache.extract.media.events import Clip
 
@@ -139,6 +140,7 @@ def _list_items(source: str) -> Iterator[Item]:
     columns = table.columns
     if "duration" in columns and "start" in columns and "end" not in columns:
         raise ReelcacheError(f"{source} gives a start and a duration. Add a column 'end', with their sum.")
+    _require_cuts_to_be_read(table)
     for row in table.rows:
         written = row.cell(columns["path"])
         if row.cells[0].startswith("#") and not _names_media(written, folder):
@@ -157,6 +159,23 @@ def _list_items(source: str) -> Iterator[Item]:
         label = _printable(path[len(folder) + 1 :] if path.startswith(folder + os.sep) else name)
         stem, extension = (given, "") if (given := row.cell(columns.get("id"))) else os.path.splitext(name)
         yield Item(stem, Clip(path, start, end), label, extension)
+
+
+def _require_cuts_to_be_read(table: TextTable) -> None:
+    """Where a file has several ids, times under unknown names would leave the whole file under each of them."""
+    if "id" not in table.columns or table.columns.keys() & {"start", "end"}:
+        return
+    ids, paths = ({row.cell(table.columns[role]) for row in table.rows} for role in ("id", "path"))
+    if len(ids) > len(paths):
+        unread = UnreadTimes()
+        others = [(index, name) for index, name in enumerate(table.header) if index not in table.columns.values()]
+        for row in table.rows:
+            unread.add(row.cell(table.columns["path"]), [(name, row.cell(index)) for index, name in others])
+        if names := unread.names():
+            raise ReelcacheError(
+                f"{table.name} seems to have times under {' and '.join(map(repr, names))}. To cut the files, give "
+                "them in seconds as the columns start and end. To extract whole files, remove them."
+            )
 
 
 def _resolve(written: str, folder: str) -> str:

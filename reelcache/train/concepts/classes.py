@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from reelcache.captions.entries import tidy
 from reelcache.captions.tables import read_text
 from reelcache.errors import ReelcacheError, import_extra
 from reelcache.eval.tokenizer import tokenize
@@ -24,7 +25,7 @@ def read_groups(path: Path) -> Classes:
     groups: Classes = {}
     owners: dict[str, str] = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        cells = [cell.strip(" \"'") for cell in re.split(r"[:,;\t]", line.partition("#")[0].strip().lower())]
+        cells = [tidy(cell).strip(" \"'") for cell in re.split(r"[:,;\t]", line.partition("#")[0].strip().lower())]
         cells = [cell for cell in cells if cell]
         for cell in cells:
             if cell != _IGNORED and tokenize(cell) != [cell]:
