@@ -48,6 +48,10 @@ class Vocabulary:
     def max_tokens(self, max_words: int) -> int:
         return max_words
 
+    def lengths(self, captions: Sequence[Sequence[str]]) -> list[int]:
+        """For each caption, the least ``max_words`` that leaves it whole."""
+        return [len(caption) for caption in captions]
+
     def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
         """Ids (N, longest + 1), each row cut to ``max_words`` and then ended and padded with END."""
         lengths = np.minimum([len(caption) for caption in captions], max_words)

@@ -15,6 +15,9 @@ from typing import Any
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.seals import digest, unsealed
 
+SAME_VIDEO_COSINE = 0.99
+"""The retrieval of a run that began in format 2 takes any training video this near for the video itself."""
+
 _KEYS_OF_FORMAT_1 = {"format", "model", "settings", "inputs", "recipes", "data", "stores"}
 _MODELS_WITHOUT_GRAPHS = ("lstm", "rescap")
 _GRAPH_SETTINGS = (

@@ -15,6 +15,7 @@ from reelcache.errors import UsageError, unknown
 from reelcache.settings import build, option_names, require_within
 
 MAX_BEAM = 100
+MAX_WORDS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +30,14 @@ class ModelSettings:
     word_prior: bool = False
     retrieve: int = 0
     min_count: int | None = None  # See default_min_count.
-    max_words: int = 28
+    max_words: int = 28  # Unless it is given, training raises this to the longest caption.
 
     def __post_init__(self) -> None:
         require_within(self, 8, 8192, "hidden")
         require_within(self, 0, 0.95, "dropout")
         require_within(self, 1, 1000, "attention_frames", "min_count")
         require_within(self, 0, 100, "retrieve")
-        require_within(self, 1, 200, "max_words")
+        require_within(self, 1, MAX_WORDS, "max_words")
         if self.hidden % 8:
             raise ValueError(f"hidden={self.hidden} must be a multiple of 8.")
 
@@ -264,5 +265,6 @@ def _require_known(given: Mapping[str, Any], model_class: type[ModelSettings]) -
 
 def _require_same_shape(settings: RunSettings, start: RunSettings) -> None:
     before, now = start.model_values(), settings.model_values()
-    if changed := [key for key in now if now[key] != before[key] and key not in _FREE_AFTER_INIT]:
+    free = (*_FREE_AFTER_INIT, "max_words") if now["max_words"] > before["max_words"] else _FREE_AFTER_INIT
+    if changed := [key for key in now if now[key] != before[key] and key not in free]:
         raise UsageError(f"{', '.join(changed)} shape the model, so they cannot differ from those of --init.")

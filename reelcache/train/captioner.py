@@ -12,6 +12,7 @@ import xxhash
 
 from reelcache.atomic import alone_in, clear_leftovers
 from reelcache.cache_schema.attachments import attached_weights
+from reelcache.cache_schema.examples import coarseness_warnings
 from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
@@ -28,16 +29,19 @@ from reelcache.runs.folder import (
     MODEL_SOURCE,
     NGRAMS,
     VOCABULARY,
+    WEIGHTS,
     claim_run_folder,
     frequencies_file,
 )
 from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
-from reelcache.runs.settings import resolve
+from reelcache.runs.settings import ModelSettings, resolve
 from reelcache.train.captioning_task import captioning_task
-from reelcache.train.continuing import grown_vocabulary, learnt_by, resumed_run, run_key, started_from
+from reelcache.train.continuing import grown_vocabulary, learnt_by, require_resumable, run_in, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.roles import choose_inputs, made_from_captions
+from reelcache.train.data.suitability import require_coverage, require_distinct_spans
 from reelcache.train.hints import EmbedWords
+from reelcache.train.lengths import note_cut_captions, with_room_for
 from reelcache.train.loop.fit import Fit, Metrics, training_on
 from reelcache.train.trained import TrainedRun, own_source
 
@@ -84,7 +88,14 @@ def train_from_store(
         start.require_features(source)
     inputs = start.inputs if start else choose_inputs(source, model, features, chosen.model)
     names = [entry.name for entry in inputs]
+    is_new = not Path(out, WEIGHTS).exists()  # A run that has begun goes on with what it began with.
+    if is_new and start is None:
+        require_coverage(source, names, features)
     train, val = training_corpora(source, names)
+    if is_new:
+        require_distinct_spans(source, names, train.examples)
+    for warning in coarseness_warnings([source[name] for name in names], [*train.examples, *val.examples]):
+        logger.warning("%s", warning)
     run = TrainedRun(
         folder=Path(out),
         model=model,
@@ -102,7 +113,12 @@ def train_from_store(
     claim_run_folder(run.folder, [store])
     with alone_in(run.folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         clear_leftovers(run.folder)
-        if earlier := resumed_run(run, learnt):
+        earlier = run_in(run.folder)
+        if "max_words" not in settings and _length_is_open(run, start, earlier, learnt):
+            run.settings = with_room_for(train, (start or run).vocabulary, chosen)
+            run.saved_settings = run.settings.to_json()
+        if earlier is not None:
+            require_resumable(earlier, run, learnt)
             run.vocabulary, run.validation = earlier.vocabulary, earlier.validation
         elif start is not None:
             run.vocabulary = grown_vocabulary(start, train.flat, chosen.model.min_count)
@@ -111,6 +127,7 @@ def train_from_store(
             "Training %s on %s: %d examples with %d captions, %d for validation, %d words, on %s",
             *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
         )
+        note_cut_captions(train, run.vocabulary, run.settings.model.max_words)
         with training_on(target, chosen.fit.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
             task = captioning_task(run, source, network, statistics, train, val, embed_words)
@@ -118,6 +135,17 @@ def train_from_store(
             run.write(_fixed_files(run, source, learnt, train))
             best = fit.run(on_epoch)
     return TrainingSummary(run.folder, len(fit.history), best)
+
+
+def _length_is_open(run: TrainedRun, start: TrainedRun | None, earlier: TrainedRun | None, learnt: Learnt) -> bool:
+    """Whether ``max_words`` is left to the captions: no model has set it, nor any run that has had these captions."""
+    max_words = run.settings.model.max_words
+    if earlier is not None and earlier.saved_settings.get("max_words") == max_words:
+        return False
+    if start is None:
+        return max_words == ModelSettings.max_words
+    known = {item.captions for item in (start.learnt or {}).get("train", ())}
+    return any(item.captions not in known for item in learnt["train"])
 
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:

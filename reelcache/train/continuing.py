@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -43,27 +45,27 @@ def run_key(run: TrainedRun, learnt: Learnt) -> str:
     return digest([run.model, fixed, run.data, run.start, [item[:3] for items in learnt.values() for item in items]])
 
 
-def resumed_run(run: TrainedRun, learnt: Learnt) -> TrainedRun | None:
-    """The run that is in the folder already, if any. It is carried on or left alone, never overwritten."""
-    present = {name for name in (WEIGHTS, CHECKPOINT) if (run.folder / name).exists()}
-    if not present:
-        return None
-    if not (run.folder / DESCRIPTION).exists():
+def run_in(folder: Path) -> TrainedRun | None:
+    """The run that is in the folder already, if it has got as far as any weights."""
+    present = sorted(name for name in (WEIGHTS, CHECKPOINT) if (folder / name).exists())
+    if present and not (folder / DESCRIPTION).exists():
         raise ReelcacheError(
-            f"{run.folder} has {' and '.join(sorted(present))} but no {DESCRIPTION}. "
-            "Copy it again, or choose a new --out."
+            f"{folder} has {' and '.join(present)} but no {DESCRIPTION}. Copy it again, or choose a new --out."
         )
-    earlier = TrainedRun.read(run.folder)
+    return TrainedRun.read(folder) if present else None
+
+
+def require_resumable(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> None:
+    """The run that is in the folder is carried on or left alone, never overwritten."""
     if differences := _differences(earlier, run, learnt):
         raise ReelcacheError(
             f"{run.folder} holds another run: {'; '.join(differences)}. "
             "Train into a new folder, or resume this run with what it was trained with."
         )
-    if CHECKPOINT not in present:
+    if not (run.folder / CHECKPOINT).exists():
         raise ReelcacheError(f"{run.folder} has no {CHECKPOINT} to resume from. Choose a new --out, with --init.")
     if TensorFile.read(run.folder / CHECKPOINT).record.get("run", earlier.key) != earlier.key:
         raise ReelcacheError(f"{run.folder / CHECKPOINT} belongs to another run. Copy the run again.")
-    return earlier
 
 
 def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[str]:
@@ -106,9 +108,13 @@ def grown_vocabulary(start: TrainedRun, captions: Sequence[Sequence[str]], min_c
 
 
 def started_from(start: TrainedRun, run: TrainedRun, device: torch.device) -> tuple[Captioner, Statistics]:
-    """The starting run's model. A new word begins as the mean of the old ones, but as rare as the rarest."""
-    old, statistics = start.load(device, run.settings.model)
-    if len(run.vocabulary) == len(start.vocabulary):
+    """The starting run's model. A new word begins as the mean of the old ones, but as rare as the rarest.
+
+    A new place in a caption begins in the same way.
+    """
+    max_words = start.settings.model.max_words
+    old, statistics = start.load(device, replace(run.settings.model, max_words=max_words))
+    if len(run.vocabulary) == len(start.vocabulary) and run.settings.model.max_words == max_words:
         return old, statistics
     model, weights = run.build().to(device), old.state_dict()
     for name, target in model.state_dict().items():

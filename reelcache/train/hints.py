@@ -78,7 +78,7 @@ def fill_retrieval(model: Hinted, train: Corpus, videos: VideoTable, captions: C
     real = mask_through_first_end(grid, captions.specials.end) & is_caption[..., None]
     model.retrieval.learn(
         [videos.tensors[name]["vector"] for name in model.contexts],
-        torch.from_numpy(np.unique(train.items, return_inverse=True)[1]),
+        videos.tensors[model.contexts[0]]["source"],
         torch.where(real, grid, -1),
     )
 

@@ -72,7 +72,7 @@ def search_table(
             model,
             context,
             beam=search.beam,
-            max_tokens=run.vocabulary.max_tokens(run.settings.model.max_words),
+            max_tokens=run.max_tokens,
             length_penalty=search.length_penalty,
         )
         captions += [run.vocabulary.decode(ids) for ids in found.tolist()]
@@ -123,11 +123,10 @@ def _by_consensus(
     frequencies: DocumentFrequencies,
 ) -> list[list[str]]:
     """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
-    max_tokens = run.vocabulary.max_tokens(run.settings.model.max_words)
 
     def draw(context: Context, count: int, temperature: float) -> list[list[str]]:
         drawn = draw_captions(
-            model, context, count=count, max_tokens=max_tokens, temperature=temperature, floor=_LEAST_PROBABILITY
+            model, context, count=count, max_tokens=run.max_tokens, temperature=temperature, floor=_LEAST_PROBABILITY
         )
         return list(filter(None, map(run.vocabulary.decode, drawn.tolist())))
 

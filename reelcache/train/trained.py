@@ -106,6 +106,11 @@ class TrainedRun(Run):
     def vocabulary(self) -> Vocabulary:
         return captioner_class(self.code).Vocabulary(self.read_tokens())
 
+    @property
+    def max_tokens(self) -> int:
+        """The longest caption that it says. An ensemble goes as far as any of its members."""
+        return self.vocabulary.max_tokens(max(member.settings.model.max_words for member in self.members))
+
     def build(self, settings: ModelSettings | None = None) -> Captioner:
         return build_captioner(self.code, self.inputs, settings or self.settings.model, self.vocabulary)
 

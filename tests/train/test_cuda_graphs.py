@@ -20,7 +20,7 @@ pretend_only = pytest.mark.skipif(torch.cuda.is_available(), reason="only the pr
 
 def weights_gap(first, second):
     first, second = (load_tensors(run / "checkpoint.safetensors")[0]["model"] for run in (first, second))
-    return max(float((first[key].double() - second[key].double()).abs().max()) for key in first)
+    return max(float((first[key].double() - second[key].double()).abs().max()) for key in first if first[key].numel())
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import torch
 from commands import ENVIRONMENT
 from PIL import Image
 from torch.nn import functional
-from toy_store import ANIMALS, SMALL, add_joint_feature, animal_of, make_toy_store
+from toy_store import ANIMALS, SMALL, add_joint_feature, animal_of, make_toy_store, provenance
 
 from reelcache import (
     ReelcacheError,
@@ -21,12 +21,15 @@ from reelcache import (
     pack_stores,
     train_captioner,
 )
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.examples import whole_items
+from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.store import create_store
 from reelcache.cache_schema.word_vectors import cached_words
 from reelcache.eval.tokenizer import tokenize
 from reelcache.extract.trials import texture
 from reelcache.models.hints.retrieval import Retrieval
 from reelcache.models.hints.word_prior import WordPrior
+from reelcache.train.data.videos import VideoTable
 from reelcache.train.trained import TrainedRun
 
 
@@ -52,8 +55,25 @@ def test_retrieval_never_gives_a_videos_own_captions_or_those_of_its_other_spans
     retrieval = Retrieval(5, count=12, start=1)
     retrieval.learn([vectors], videos, torch.tensor([3, 0]).expand(12, 1, 2))
     for query in (vectors, vectors * (1 + 0.01 * torch.randn(12, 16))):  # As stored, and as decoded on another machine.
-        rows, cosines = retrieval.nearest([query])
+        rows, cosines = retrieval.nearest([query], videos)
         assert (cosines.isfinite() == (videos[rows] != videos[:, None])).all()
+
+
+def test_retrieval_gives_the_other_clips_of_a_fixed_camera_but_no_copy_of_the_video(tmp_path):
+    random, ids = np.random.default_rng(0), [f"v{number}" for number in range(12)]
+    with (store := create_store(tmp_path / "store")).writer() as writer:
+        writer.declare("look", provenance("look", "vectors"))
+        for number, item in enumerate(ids):
+            values = (np.eye(3)[number % 3] + 0.001 * random.normal(size=(1, 3))).astype("f4")
+            writer.add("look", item, {"values": values}, Source(hash="v0" if item == "v3" else item))
+            writer.annotate(item, Annotation(("a cat",), "train"))
+    train_captioner(store.location, tmp_path / "run", settings=SMALL | {"retrieve": 2, "epochs": 1}, device="cpu")
+    run, cpu = TrainedRun.read(tmp_path / "run"), torch.device("cpu")
+    (model, statistics), ids = run.load(cpu), sorted(ids)
+    table = VideoTable(store, run.inputs, whole_items(["v0"]), run.settings.model, cpu)
+    table.standardise(statistics)
+    rows, cosines = model.retrieval.nearest([table.tensors["look"]["vector"]], table.tensors["look"]["source"])
+    assert {ids[row] for row in rows[0]} == {"v6", "v9"} and cosines.min() > 0.999
 
 
 def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
@@ -66,7 +86,7 @@ def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
             for pair in zip([1, *text], text, strict=False):
                 pairs[pair] += share / len(texts)
     counts = torch.tensor([[pairs[before, word] for word in range(5)] for before in range(5)])
-    shift, _, found = retrieval.encode([query])
+    shift, _, found = retrieval.encode([query], torch.tensor([9]))
     usual = torch.tensor([5, 0, 2, 3, 3]) / 5
     torch.testing.assert_close(
         shift[0], 0.4 * ((counts.sum(dim=0) + 0.01) / (usual + 0.01)).log(), rtol=1e-3, atol=1e-4
@@ -79,7 +99,7 @@ def test_only_the_commonest_followers_of_a_word_are_kept():
     followers = torch.cat([torch.arange(3, 203), torch.arange(107, 203)])
     retrieval = Retrieval(203, count=1, start=1)
     retrieval.learn([torch.eye(2)[:1]], torch.zeros(1, dtype=int), functional.pad(followers[None, :, None], (0, 1)))
-    found = retrieval.encode([torch.ones(1, 2)])[2]
+    found = retrieval.encode([torch.ones(1, 2)], torch.tensor([9]))[2]
     tokens, shifts = retrieval.after(found, torch.tensor([0]), torch.tensor([1]))
     assert sorted(tokens[shifts > 0].tolist()) == list(range(107, 203))
 

@@ -60,7 +60,8 @@ class Transformer(Captioner):
         return memories | {"mask": mask}
 
     def step(self, context: Context, state: State | None, words: Tensor) -> tuple[Tensor, State]:
-        place = 0 if state is None else state[0][0].shape[2]
+        # In an ensemble, another member may carry a caption on past the last place.
+        place = 0 if state is None else min(state[0][0].shape[2], self.places.num_embeddings - 1)
         rows, caches = self.dropout(self.embedding(words) + self.places.weight[place])[:, None], []
         for number, layer in enumerate(self.layers):
             rows, cache = layer(rows, context[f"memory{number}"], context["mask"], state and state[number])

@@ -66,6 +66,12 @@ class _Language(Captioner):
         self.cache_name = "cache" if "cache" in takes else "past_key_values"  # transformers 5 has had both.
         if self.cache_name not in takes:
             raise ReelcacheError(f"lm:{self.name} has no key-value cache. Choose another model.")
+        positions = getattr(frozen.config, "max_position_embeddings", None) or math.inf
+        if settings.prefix + self.Vocabulary([]).max_tokens(settings.max_words) >= positions:
+            raise ReelcacheError(
+                f"lm:{self.name} reads at most {positions} tokens, which is too few for captions of "
+                f"{settings.max_words} words. Choose another model, or have them cut with --set max_words=N."
+            )
         table = frozen.get_input_embeddings().weight
         self.scale = float(table.std())
         self.encoder = ContextEncoder(inputs, settings)

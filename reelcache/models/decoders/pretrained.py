@@ -1,6 +1,7 @@
 """A pretrained language model's files and tokens. No code from its folder runs."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -55,10 +56,17 @@ class Pieces(Vocabulary):
     def max_tokens(self, max_words: int) -> int:
         return _TOKENS_PER_WORD * max_words
 
-    def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
+    def lengths(self, captions: Sequence[Sequence[str]]) -> list[int]:
+        pairs = zip(captions, self._spelt(captions), strict=True)
+        return [max(len(words), math.ceil(len(tokens) / _TOKENS_PER_WORD)) for words, tokens in pairs]
+
+    def _spelt(self, captions: Sequence[Sequence[str]]) -> list[list[int]]:
         # The leading space gives the first word the same tokens as it has elsewhere.
-        texts = [" " + join_tokens(caption[:max_words]) for caption in captions]
-        rows = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+        texts = [" " + join_tokens(caption) for caption in captions]
+        return self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+
+    def encode(self, captions: Sequence[Sequence[str]], max_words: int) -> np.ndarray:
+        rows = self._spelt([caption[:max_words] for caption in captions])
         rows = [row[: self.max_tokens(max_words)] for row in rows]
         ids = np.full((len(rows), max(map(len, rows)) + 1), self.specials.end, np.int64)
         for target, row in zip(ids, rows, strict=True):

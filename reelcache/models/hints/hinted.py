@@ -42,7 +42,8 @@ class Hinted(Captioner):
         hints = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
         found: Context = {}
         if self.retrieval is not None:
-            *hint, found = self.retrieval.encode([videos[name]["vector"] for name in self.contexts])
+            vectors = [videos[name]["vector"] for name in self.contexts]
+            *hint, found = self.retrieval.encode(vectors, videos[self.contexts[0]]["source"])
             hints.append(hint)
         shifts, features = zip(*hints, strict=True)
         shift = sum(shifts, _CORRECTION_LR_MULTIPLIER * self.judge(torch.cat(features, dim=2)).float())

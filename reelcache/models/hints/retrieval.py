@@ -7,9 +7,8 @@ from torch.nn import functional
 from reelcache.models.captioner import Context
 from reelcache.models.hints.tables import Tables
 from reelcache.models.hints.word_prior import LR_MULTIPLIER
+from reelcache.runs.old_formats import SAME_VIDEO_COSINE
 
-# A video is known by its values, since it may come again under another id or from another decoding.
-_SAME_VIDEO_COSINE = 0.99
 # The first weighs the neighbours for the shifts. The others give hint features, of the nearest few and of all.
 _TEMPERATURES = (0.1, 0.03, 0.3)
 _SMOOTHING = 0.01
@@ -18,37 +17,43 @@ _FOLLOWERS = 96
 
 
 class Retrieval(Tables):
-    """``captions`` (N, R, T) belong to the training examples with the ``keys`` (N, D), padded with -1."""
+    """``captions`` (N, R, T) belong to the training examples with the ``keys`` (N, D), padded with -1.
+
+    ``sources`` (N,) stands for each example's footage, which the spans and the copies of a video share.
+    """
 
     NUM_FEATURES = len(_TEMPERATURES) + 2
 
     keys: Tensor
     videos: Tensor
+    sources: Tensor
     captions: Tensor
     usual: Tensor
 
     def __init__(self, words: int, count: int, start: int) -> None:
-        super().__init__("keys", "videos", "captions", "usual")
+        super().__init__("keys", "videos", "sources", "captions", "usual")
         self.words, self.count, self.start = words, count, start
         self.strengths = nn.Parameter(torch.tensor([0.4, 0.8]) / LR_MULTIPLIER)
 
-    def learn(self, vectors: list[Tensor], videos: Tensor, captions: Tensor) -> None:
-        """``videos`` (N,) numbers each example's video from 0. Examples share one if they are its spans."""
+    def learn(self, vectors: list[Tensor], sources: Tensor, captions: Tensor) -> None:
         usual = captions[captions >= 0].bincount(minlength=self.words) / (captions[..., 0] >= 0).sum()
-        self.fill(keys=_keys(vectors), videos=videos, captions=captions.int(), usual=usual)
+        self.fill(keys=_keys(vectors), sources=sources, captions=captions.int(), usual=usual)
 
-    def nearest(self, vectors: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The rows (B, K) of the most similar examples of *other* videos, and their cosines: -inf for none."""
+    def nearest(self, vectors: list[Tensor], sources: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows (B, K) of the most similar examples of other ``sources`` (B,), and their cosines: -inf for none."""
         with torch.autocast("cpu", enabled=False):
             cosines = _keys(vectors) @ self.keys.T
-        own = torch.zeros_like(cosines).index_add(1, self.videos, (cosines > _SAME_VIDEO_COSINE).float())
-        cosines = cosines.masked_fill(own.index_select(1, self.videos) > 0, -torch.inf)
-        best, rows = cosines.topk(min(self.count, cosines.shape[1]))
+        if len(self.sources):
+            own = sources[:, None] == self.sources
+        else:  # These weights only number their videos, and have learnt to know each by its values.
+            alike = torch.zeros_like(cosines).index_add(1, self.videos, (cosines > SAME_VIDEO_COSINE).float())
+            own = alike.index_select(1, self.videos) > 0
+        best, rows = cosines.masked_fill(own, -torch.inf).topk(min(self.count, cosines.shape[1]))
         return rows, best
 
-    def encode(self, vectors: list[Tensor]) -> tuple[Tensor, Tensor, Context]:
+    def encode(self, vectors: list[Tensor], sources: Tensor) -> tuple[Tensor, Tensor, Context]:
         """The shift (B, V) for every step, the hint features (B, V, NUM_FEATURES), and a table of word pairs."""
-        rows, cosines = self.nearest(vectors)
+        rows, cosines = self.nearest(vectors, sources)
         tokens = self.captions[rows].long()
         each = (tokens >= 0) / (tokens[..., 0] >= 0).sum(dim=2)[..., None, None]
         shares = [(cosines / temperature).softmax(dim=1).nan_to_num(0) for temperature in _TEMPERATURES]

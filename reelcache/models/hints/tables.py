@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 
 class Tables(nn.Module):
-    """The named buffers begin empty, and take the size of whatever they are filled or loaded with."""
+    """The named buffers begin empty, and take the size of whatever they are filled or loaded with.
+
+    One that the loaded weights lack is empty again.
+    """
 
     def __init__(self, *names: str) -> None:
         super().__init__()
@@ -22,5 +25,4 @@ class Tables(nn.Module):
 
 def _take_sizes(module: Tables, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     for name, _buffer in list(module.named_buffers(recurse=False)):
-        if prefix + name in state:
-            module.fill(**{name: torch.empty_like(state[prefix + name])})
+        module.fill(**{name: torch.empty_like(state.setdefault(prefix + name, torch.empty(0)))})

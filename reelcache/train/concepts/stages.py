@@ -30,7 +30,7 @@ from reelcache.outputs import checked_path, claim_folder
 from reelcache.progress import Progress, silent
 from reelcache.runs.settings import FitSettings
 from reelcache.train.concepts import classes as concept_classes
-from reelcache.train.concepts.attention import MAX_WORDS, Split, attention_task, masks_of
+from reelcache.train.concepts.attention import Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.localizer import localizer_task
 from reelcache.train.concepts.settings import ConceptSettings, concept_settings
@@ -171,8 +171,9 @@ class _Stages:
                 "No training caption names these concepts, so they will never be found: %s", ", ".join(unseen)
             )
         self._vocabulary = Vocabulary.count(corpora[0].flat, None)
+        longest = max(len(caption) for corpus in corpora for caption in corpus.flat)
         self._splits = [
-            Split(corpus, CaptionTable(corpus, self._vocabulary, MAX_WORDS), MapTable(maps, corpus.examples, device))
+            Split(corpus, CaptionTable(corpus, self._vocabulary, longest), MapTable(maps, corpus.examples, device))
             for corpus in corpora
         ]
         self._channels = self._splits[0].maps.row_shape[0]

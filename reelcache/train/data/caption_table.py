@@ -10,6 +10,8 @@ from reelcache.models.vocabulary import START, Vocabulary
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 
+_FEWEST_STEADY_STEPS = 32
+
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -60,8 +62,9 @@ class CaptionTable:
         order = np.argsort(-self.lengths[rows], kind="stable")
         rows, owners = rows[order], owners[order]
         lengths = self.lengths[rows]
-        steps = self.ids.shape[1] if steady_shapes else lengths[0]
-        if steady_shapes:
+        steps = int(lengths[0])
+        if steady_shapes:  # One long caption must not slow down the batches without it.
+            steps = min(self.ids.shape[1], max(_FEWEST_STEADY_STEPS, 1 << (steps - 1).bit_length()))
             padding = (0, _bucket(len(rows)) - len(rows))
             rows, owners, lengths = (np.pad(values, padding) for values in (rows, owners, lengths))
         targets = self.ids[rows, :steps].T

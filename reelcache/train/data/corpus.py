@@ -9,7 +9,7 @@ from itertools import chain
 
 import xxhash
 
-from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of
+from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
@@ -106,6 +106,4 @@ def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus
         )
     if not val.ids:
         logger.warning("No validation item has features, so the last epoch is kept rather than the best")
-    for warning in coarseness_warnings([store[name] for name in names], [*train.examples, *val.examples]):
-        logger.warning("%s", warning)
     return train, val

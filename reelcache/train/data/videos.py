@@ -8,10 +8,13 @@ from torch import Tensor
 
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
+from reelcache.cache_schema.footage import footage_of
+from reelcache.cache_schema.maintenance.describe import lineage_of
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
 from reelcache.runs.folder import ModelInput
 from reelcache.runs.settings import ModelSettings
+from reelcache.seals import digest
 from reelcache.train.data.graphs import load_concepts, load_graphs
 from reelcache.train.data.maps import MapTable, evenly, to_device
 from reelcache.train.data.padding import Arrays, padded
@@ -27,7 +30,8 @@ class VideoTable:
     """Every field is padded to the longest example's rows, so that a batch is one gather of a fixed shape.
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
-    P being 1 for vectors, and ``frame_mask`` (B, F). Concepts: ``regions``, ``classes``, ``scores``, ``mask``.
+    P being 1 for vectors, and ``frame_mask`` (B, F). With retrieval, the first context also has ``source`` (B,).
+    Concepts: ``regions``, ``classes``, ``scores``, ``mask``.
     Scene graphs: as ``models.cmg.scene_graph`` describes.
     """
 
@@ -49,6 +53,9 @@ class VideoTable:
             self.tensors[entry.name] = {key: torch.from_numpy(value).to(device) for key, value in arrays.items()}
             if entry.attention_width and feature.provenance.type == "maps":
                 self._maps[entry.name] = MapTable(feature, examples, device, most_frames=settings.attention_frames)
+        if settings.retrieve:
+            contexts = [entry.name for entry in inputs if entry.role == "context"]
+            self.tensors[contexts[0]]["source"] = torch.from_numpy(_source_keys(store, contexts, examples)).to(device)
 
     def statistics(self) -> Statistics:
         found = {}
@@ -78,6 +85,13 @@ class VideoTable:
                 real = torch.arange(maps.shape[1], device=self.device) < counts[:, None]
                 videos[name] |= {"cells": maps.flatten(3).transpose(2, 3), "frame_mask": real}
             yield videos
+
+
+def _source_keys(store: Store, names: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
+    """An int64 for each example's footage, or for its item's id where the footage is not known."""
+    lineage = {key: made for name in names for key, made in lineage_of(store, name).items()}
+    footage = footage_of(store, {example.item for example in examples}, lineage)
+    return np.array([int(digest(footage.get(example.item, example.item)), 16) >> 1 for example in examples], np.int64)
 
 
 def _load_context(
