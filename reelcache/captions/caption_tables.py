@@ -12,6 +12,7 @@ from reelcache.captions.layouts import FIELDS, LAYOUTS, Fields
 from reelcache.captions.reader import RecordReader
 from reelcache.captions.tables import Row, TextTable, UnclearHeader, check_header, column_key, find_columns, parse_table
 
+_GUARDED = ("id", "caption")
 _NUMBERED_CAPTIONS = re.compile(r"caption\d*")
 # Flickr8k numbers an image's captions as in a.jpg#0, and Flickr8k-CN as in a.jpg#zhc#0.
 _CAPTION_NUMBER = re.compile(r"(\.\w+)(?:#[a-z]+)?#\d+$")
@@ -56,7 +57,8 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
     check_header(replace(table, columns=columns), {role: FIELDS[role] for role in meant})
     reader.found.names_clips = "language" in columns
     unread = [index for index in reader.unread(names) if index not in numbered]
-    is_ours = {"id", "caption"} <= set(map(column_key, names))  # As `caption --out` and `score --per-item` write them.
+    # `caption --out` and `score --per-item` write these two names, and guard their cells.
+    is_ours = len(numbered) < 2 and all(role in columns and names[columns[role]].lower() == role for role in _GUARDED)
     for row in table.rows:
         if row.is_comment:
             continue
@@ -71,7 +73,7 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
         else:
             table.require_width(row, len(names))
         if is_ours:
-            fields |= {role: from_cell(fields[role]) for role in ("id", "caption") if isinstance(fields.get(role), str)}
+            fields["id"], fields["caption"] = from_cell(fields["id"]), from_cell(fields["caption"])
         if table.delimiter == "\t" and names == ("1", "2") and (piece := _PRINTED_PIECE.fullmatch(fields["id"])):
             fields |= piece.groupdict() if extension_of(piece["id"]) else {}
         fields["unread"] = [(names[index], row.cell(index)) for index in unread]

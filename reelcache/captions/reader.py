@@ -21,8 +21,6 @@ from reelcache.captions.times import Span
 from reelcache.captions.unread_times import UnreadTimes
 from reelcache.errors import ReelcacheError
 
-_IN_UNITS = (*TIME_ROLES, "duration")
-
 
 class Repeats(dict):
     """An object with a repeated key, of which ``json`` would silently keep the last value."""
@@ -37,6 +35,7 @@ class RecordReader:
         self.found, self.named, self.what = CaptionFile(name), named, what
         self._known: dict[tuple[str, ...], tuple[Layout, dict[str, int]]] = {}
         self._unread: dict[tuple[str, ...], list[int]] = {}
+        self._implied: dict[tuple[str, ...], Fields] = {}
         self._unread_times = UnreadTimes()
         self._has_turns = False
 
@@ -111,15 +110,22 @@ class RecordReader:
 
     def adapt(self, where: str, names: tuple[str, ...], fields: Fields) -> Fields:
         """The fields as their layout means them, or none for a row to pass over."""
-        layout, roles = self._known[names]
-        fields["turns"] = "caption" in roles and names[roles["caption"]].lower() in CONVERSATION_KEYS
         try:
-            fields["per_second"] = units_of(tuple(names[roles[role]] for role in _IN_UNITS if role in roles))
-            adapted = layout.adapt(fields)
+            adapted = self._known[names][0].adapt(fields | self._implied_by(names))
         except ValueError as error:
             raise self.found.error(where, str(error)) from None
         self.found.not_english += adapted is None
         return adapted or {}
+
+    def _implied_by(self, names: tuple[str, ...]) -> Fields:
+        """What the names say of all their records: the units of the times, and whether the captions are turns."""
+        if names not in self._implied:
+            read = {role: names[index] for role, index in self.roles(names).items()}
+            self._implied[names] = {
+                "per_second": units_of([read[role] for role in (*TIME_ROLES, "duration") if role in read]),
+                "turns": read.get("caption", "").lower() in CONVERSATION_KEYS,
+            }
+        return self._implied[names]
 
     def text(self, where: str, value: Any) -> str:
         if type(value) not in (str, int, type(None)):
@@ -183,8 +189,8 @@ class RecordReader:
             else:
                 problem = f"expected a caption or a list of captions, but found {repr(fields['caption'])[:60]}."
                 raise self.found.error(where, problem)
-        if captions and not any(spans):
-            self._unread_times.add(item, fields.get("unread", ()))
+        if fields.get("unread") and captions and not any(spans):
+            self._unread_times.add(item, fields["unread"])
         return captions, spans
 
     def _listed(self, where: str, given: Any) -> list[Any]:

@@ -1,7 +1,6 @@
 """The spans of one row's or record's captions."""
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from reelcache.captions.layouts import Fields
@@ -11,8 +10,7 @@ _MILLISECONDS = re.compile(r"(?i:(?:^|[\W_])(?:ms|msec|millis\w*)\b)|[a-z]Ms$")
 _FRAMES = re.compile(r"(?i:(?:^|[\W_])frames?(?:[\W_]|$))|[a-z]Frames?$")
 
 
-@lru_cache(maxsize=256)
-def units_of(names: tuple[str, ...]) -> int:
+def units_of(names: list[str]) -> int:
     """How many of the units in the time columns ``names`` make a second."""
     if frames := [name for name in names if _FRAMES.search(name)]:
         raise ValueError(f"{frames[0]!r} does not seem to hold seconds. Convert it to seconds.")
