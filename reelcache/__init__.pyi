@@ -8,6 +8,7 @@ from .cache_schema.maintenance.describe import describe_store as describe_store
 from .cache_schema.maintenance.edit import remove_feature as remove_feature
 from .cache_schema.maintenance.edit import remove_items as remove_items
 from .cache_schema.maintenance.edit import rename_feature as rename_feature
+from .cache_schema.maintenance.edit import restore_items as restore_items
 from .cache_schema.maintenance.pack import pack_stores as pack_stores
 from .cache_schema.maintenance.pack import unpack_store as unpack_store
 from .cache_schema.maintenance.verify import verify_store as verify_store

@@ -88,7 +88,7 @@ def verify(location: str, record: bool = False) -> object:
 
 
 def pack(location: str) -> object:
-    shutil.copy("p.h5.good", "out.h5")
+    shutil.copy("p.h5.good", "out.h5", overwrite=True)
     try:
         reelcache.pack_stores([location], "out.h5")
     except reelcache.ReelcacheError:
@@ -124,7 +124,7 @@ def compact(location: str) -> object:
 
 
 def report(run: str) -> object:
-    page = reelcache.write_report([run], "out.html").read_text()
+    page = reelcache.write_report([run], "out.html", overwrite=True).read_text()
     if stale := re.search(r"out of date: (\S+ is missing)", page):
         raise reelcache.ReelcacheError(stale[1])
     return page

@@ -3,23 +3,28 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
 from os import PathLike
 
+from reelcache.cache_schema.caption_origins import origin_of, with_fresh_captions
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.footage import footage_of
-from reelcache.cache_schema.identity import Items, items_of_files, items_of_list, source_aliases, tie, without_own_cut
+from reelcache.cache_schema.identity import (
+    Items,
+    items_of_files,
+    items_of_list,
+    require_unshifted,
+    source_aliases,
+    tie,
+    without_own_cut,
+)
 from reelcache.cache_schema.lengths import require_spans_within
-from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
+from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.captions.beside import Media
 from reelcache.captions.entries import CaptionFile, split_name
 from reelcache.captions.files import read_id_list
-from reelcache.captions.ids import (
-    likely_shift,
-    some,
-)
+from reelcache.captions.ids import plain_id, shifted, some
 from reelcache.captions.layouts import parse_columns
 from reelcache.captions.sidecars import read_files, without_repeats
 from reelcache.captions.splits import assign_splits
@@ -32,7 +37,8 @@ class AnnotationSummary:
     """What the store holds after annotating.
 
     ``splits`` counts all items and ``splits_with_features`` those that can be trained or scored on. ``seeded`` is the
-    number of items whose split was drawn by seed in this call.
+    number of items whose split was drawn by seed in this call. ``withdrawn`` are the ids in the files that were left
+    out for that reason.
     """
 
     items: int
@@ -46,6 +52,7 @@ class AnnotationSummary:
     warnings: list[str]
     timed_captions: int = 0
     items_with_category: int = 0
+    withdrawn: list[str] = field(default_factory=list)
 
 
 def annotate(
@@ -56,19 +63,30 @@ def annotate(
     id_map: str | PathLike[str] | None = None,
     columns: str | Mapping[str, str] | None = None,
     encoding: str = "utf-8",
+    shift: int | None = None,
+    add: bool | None = None,
+    overwrite: bool = False,
 ) -> AnnotationSummary:
     """Read caption ``files`` into a live store, before or after extracting. See docs/caption-files.md.
 
-    Each item in the files has its captions replaced, and other items keep theirs. ``splits`` maps a split's name to a
-    list of ids, and wins over the files. ``id_map`` pairs the files' ids with the items'. ``columns`` names the
+    A file replaces the captions that it gave an item before. Where the item has them from another file, ``add`` keeps
+    those and ``overwrite`` drops them. ``splits`` maps a split's name to a list of ids, and wins over the files.
+    ``id_map`` pairs the files' ids with the items', and ``shift`` is added to the number in each. ``columns`` names the
     column or key of any of id, caption, start, end, span, split and category. ``encoding`` is that of all the text
     files. An error changes nothing.
     """
+    if add and overwrite:
+        raise UsageError("Give either --add or --overwrite.")
     files = [files] if isinstance(files, str | PathLike) else files
     caption_files, lists = _read_inputs(files, splits or {}, parse_columns(columns), encoding, Media(_item_ids(store)))
+    if shift:
+        caption_files = [_shifted_file(file, shift) for file in caption_files]
+        lists = [(split, path, shifted(ids, shift)) for split, path, ids in lists]
     store = store if isinstance(store, Store) else create_store(store)
     with store.locked():
-        return _annotate(store, caption_files, lists, id_map, encoding)
+        return _annotate(
+            store, caption_files, lists, id_map, encoding, check_shift=shift is None, add=add, overwrite=overwrite
+        )
 
 
 def _item_ids(store: Store | str | PathLike[str]) -> Iterable[str]:
@@ -83,6 +101,10 @@ def _annotate(
     lists: Sequence[tuple[str, str, list[str]]],
     id_map: str | PathLike[str] | None,
     encoding: str,
+    *,
+    check_shift: bool,
+    add: bool | None,
+    overwrite: bool,
 ) -> AnnotationSummary:
     items, before = store.item_sources(), store.annotations()
     featured = {item for name in store for item in store[name].ids if item in items}
@@ -93,11 +115,17 @@ def _annotate(
     warnings: list[str] = []
 
     stored = tie(before, items, aliases)
-    fresh = _gather(caption_files, items, aliases, warnings)
-    merged = stored | {
-        item: stored.get(item, NO_ANNOTATION).updated_by(without_own_cut(item, new, items))
-        for item, new in fresh.items()
-    }
+    # A withdrawn item still takes part in the matching, or its captions would pass to one of a similar name.
+    ledger = store.contents.ledger
+    gone = dict.fromkeys(filter(ledger.is_withdrawn, map(plain_id, written)), Source()) if ledger.rows else {}
+    fresh = _gather(caption_files, {**gone, **items} if gone else items, aliases, store.contents.root, warnings)
+    lists = [(split, path, [name for name in ids if plain_id(name) not in gone]) for split, path, ids in lists]
+    withdrawn = {name for name in fresh if name not in items and ledger.knows_name(name)}
+    fresh = {item: without_own_cut(item, new, items) for item, new in fresh.items() if item not in withdrawn}
+    if check_shift and not aliases:
+        advice = "Add --shift {step} to move the files' numbers, or --shift 0 if they are right as they are."
+        require_unshifted(fresh, items, advice=advice)
+    merged = with_fresh_captions(stored, fresh, add=add, overwrite=overwrite)
     listed = _listed_splits(lists, merged, items, aliases, warnings)
     captioned = {item for item, annotation in merged.items() if annotation.captions}
     labelled = {item for item, annotation in merged.items() if annotation.category}
@@ -114,11 +142,6 @@ def _annotate(
         warnings.append(
             f"No id in the files ({some(fresh)}) is an item of the store ({some(sorted(items))}). "
             "If they are the same videos, pair the ids with --id-map."
-        )
-    if likely_shift(featured, len(captioned), lambda names: len(captioned.intersection(names))):
-        warnings.append(
-            "The features' ids look shifted by one against the captions'. If one side counts from 0 and the other "
-            "from 1, annotate a new store and import the features into it with --shift."
         )
     if idle := sorted(usable - assigned.keys()):
         warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")
@@ -139,7 +162,13 @@ def _annotate(
         warnings=warnings,
         timed_captions=sum(span is not None for item in captioned for span in after[item].spans),
         items_with_category=len(labelled),
+        withdrawn=sorted(withdrawn),
     )
+
+
+def _shifted_file(file: CaptionFile, shift: int) -> CaptionFile:
+    entries = (replace(entry, number=None) for entry in file.entries.values())
+    return replace(file, entries=dict(zip(shifted(file.entries, shift), entries, strict=True)))
 
 
 def _read_inputs(
@@ -162,13 +191,13 @@ def _read_inputs(
 
 
 def _gather(
-    files: Sequence[CaptionFile], items: Items, aliases: Mapping[str, str], warnings: list[str]
+    files: Sequence[CaptionFile], items: Items, aliases: Mapping[str, str], store_folder: str, warnings: list[str]
 ) -> dict[str, Annotation]:
     """What the files say, by item. Several files' captions for one item add up."""
     fresh: dict[str, Annotation] = {}
     paired = list(zip(files, items_of_files(files, items, aliases), strict=True))
     for file, ids in without_repeats(paired):
-        named = file.split_by_name()
+        named, origin = file.split_by_name(), origin_of(file.name, store_folder)
         for name, entry in file.entries.items():
             item = ids[name]
             earlier, split = fresh.get(item, NO_ANNOTATION), entry.split or named
@@ -179,10 +208,11 @@ def _gather(
             source_id: str | int | None = entry.number
             if source_id is None and name != item:
                 source_id = name
-            timed = [*zip_longest(earlier.captions, earlier.spans), *entry.timed()]
+            timed = [*earlier.timed(), *entry.timed()]
             captions, spans = tuple(text for text, _ in timed), tuple(span for _, span in timed)
+            origins = earlier.origins + (origin,) * (len(captions) - len(earlier.captions))
             fresh[item] = earlier.updated_by(
-                Annotation(captions, split, entry.category, source_id, spans if any(spans) else ())
+                Annotation(captions, split, entry.category, source_id, spans if any(spans) else (), origins)
             )
         warnings += file.warnings
         if blank := sum(entry.captions.count("") for entry in file.entries.values()):

@@ -20,6 +20,8 @@ def adding_items(store: Store, arriving: Items) -> Iterator[None]:
     Captions are tied first, so the result depends neither on the order in which items finish nor on a kill. Those that
     another job writes meanwhile are tied at the end.
     """
+    if (ledger := store.contents.ledger).rows:
+        arriving = {id: file for id, file in arriving.items() if not ledger.is_withdrawn(id)}
     seen = _annotated_segments(store)
     _tie_waiting(store, arriving)
     new = set(arriving).difference(store.item_sources())

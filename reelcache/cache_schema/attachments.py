@@ -1,6 +1,6 @@
 """Small trained weights kept beside the feature that they made, so that a run can take them from the store alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +17,15 @@ def _attached(store: Store, name: str, provenance: Provenance) -> bool:
 
 
 def attach_weights(store: Store, name: str, provenance: Provenance, files: Sequence[Path]) -> None:
+    attach_files(store, name, provenance, {file.name: file.read_bytes() for file in files})
+
+
+def attach_files(
+    store: Store, name: str, provenance: Provenance, files: Mapping[str, bytes], *, drop: Collection[str] = ()
+) -> None:
     """Keep each file as an item of the group ``NAME.weights``, whose id is the file's name."""
     group = name + WEIGHTS_SUFFIX
-    if _attached(store, name, provenance) and all(file.name in store[group] for file in files):
+    if _attached(store, name, provenance) and all(file in store[group] for file in files) and not drop:
         return
     with store.writer() as writer:
         if group in store and not _attached(store, name, provenance):
@@ -28,8 +34,10 @@ def attach_weights(store: Store, name: str, provenance: Provenance, files: Seque
         writer.declare(
             group, Provenance(kind="weights", type="weights", settings={}, identity={"feature": provenance.fingerprint})
         )
-        for file in files:
-            writer.add(group, file.name, {"values": np.fromfile(file, np.uint8)}, Source())
+        for file, content in files.items():
+            writer.add(group, file, {"values": np.frombuffer(content, np.uint8)}, Source())
+        for file in drop:
+            writer.absent(group, file, Source(), "replaced")
 
 
 def attached_weights(store: Store, name: str) -> dict[str, bytes]:

@@ -20,12 +20,15 @@ from reelcache.captions.ids import (
     apply_id_map,
     extension_of,
     id_key,
+    likely_shift,
     match_ids,
     match_with_aliases,
     plain_id,
+    some,
     twins_among,
 )
 from reelcache.captions.subtitles import without_language
+from reelcache.errors import ReelcacheError
 
 
 class ItemFile(Protocol):
@@ -149,6 +152,19 @@ def items_of_keys(keys: Iterable[str], known: Collection[str]) -> dict[str, str]
         if match := re.fullmatch(r"(?:video|vid)(\d+)", name):
             by_number[match[1]].append(name)
     return {key: by_number[key][0] for key in keys if len(by_number.get(key, ())) == 1} | match_ids(keys, known)
+
+
+def require_unshifted(names: Collection[str], known: Collection[str], *, advice: str) -> None:
+    """Refuse names 0 to N-1 for ids 1 to N, and the reverse. They fit all but one, and each means its neighbour.
+
+    In ``advice``, ``{step}`` stands for what would have to be added to the names, and ``{back}`` for its opposite.
+    """
+    if step := likely_shift(names, len(known), lambda tried: len(match_ids(tried, known, strict=False))):
+        raise ReelcacheError(
+            f"The ids {some(sorted(names))} look shifted by one against {some(sorted(known))}, as when one side counts "
+            "from 0 and the other from 1, so each video would get its neighbour's captions or features. "
+            + advice.replace("{step}", str(step)).replace("{back}", str(-step))
+        )
 
 
 def _match(names: Collection[str], items: Items, *, strict: bool = True) -> dict[str, str]:

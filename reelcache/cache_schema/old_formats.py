@@ -51,6 +51,11 @@ def annotations(version: int, stored: dict[str, Annotation], items: Callable[[],
     return {item: without_own_cut(item, annotation, known) for item, annotation in tied.items()}
 
 
+def writing_restores(version: int) -> bool:
+    """Whether a withdrawn item counts as restored once it has a later record."""
+    return version < 3
+
+
 def is_former_digest(saved: str, annotation: Annotation) -> bool:
     """Whether a record's ``source.hash`` is what formats 1 and 2 stored in place of ``annotation.digest()``."""
     text = (

@@ -7,8 +7,11 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from reelcache.errors import ReelcacheError
+from reelcache.privacy import last_part, without_places
 
 _FINGERPRINTED = ("kind", "type", "settings", "identity", "labels")
+_KEPT_FINGERPRINT = "fingerprint"
+_LOCAL_NOTES = ("model_folder", "files")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,8 @@ class Provenance:
 
     @property
     def fingerprint(self) -> str:
+        if _KEPT_FINGERPRINT in self.notes:
+            return str(self.notes[_KEPT_FINGERPRINT])
         text = json.dumps(self._canonical(), sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -75,6 +80,24 @@ class Provenance:
             if named:
                 notes[key] = ", ".join(sorted(named))
         return replace(self, notes=notes)
+
+    def for_sharing(self) -> "Provenance":
+        """Without this machine's folders and URLs. If that changes a setting, the notes keep the fingerprint."""
+        kind, notes = self.kind, {key: value for key, value in self.notes.items() if key not in _LOCAL_NOTES}
+        if "model_folder" in self.notes:
+            family, _, model = kind.partition(":")
+            kind = f"{family}:{last_part(model)}"
+        if "spec" in notes:
+            head, *options = notes["spec"].split(",")
+            if "model_folder" in self.notes:
+                head = "".join([*head.rpartition("=")[:2], kind])
+            pairs = (option.partition("=") for option in options)
+            notes["spec"] = ",".join([head, *(key + sign + without_places(value) for key, sign, value in pairs)])
+        settings, identity, notes = without_places([self.settings, self.identity, notes])
+        shared = replace(self, kind=kind, settings=settings, identity=identity, notes=notes)
+        if shared.fingerprint == self.fingerprint:
+            return shared
+        return replace(shared, notes=notes | {_KEPT_FINGERPRINT: self.fingerprint})
 
     def differences(self, other: "Provenance") -> list[str]:
         """One line, ``key: this value -> the other's``, for each fingerprinted value that differs."""

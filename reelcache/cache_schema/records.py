@@ -1,6 +1,6 @@
 """What a store knows about an item beside its arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reelcache.captions.times import Span
@@ -24,7 +24,10 @@ class DamageError(ReelcacheError):
 
 @dataclass(frozen=True)
 class Source:
-    """What an item was made from. ``path`` is relative; a derived item's ``hash`` is its input's checksum."""
+    """What an item was made from. ``path`` is relative; a derived item's ``hash`` is its input's checksum.
+
+    ``folder`` is a digest of the file's folder. It tells an edited file from another of the same name.
+    """
 
     size: int = 0
     mtime_ns: int = 0
@@ -32,6 +35,17 @@ class Source:
     path: str = ""
     start_seconds: float | None = None
     end_seconds: float | None = None
+    folder: str = field(default="", compare=False, repr=False)
+
+    @property
+    def content_hash(self) -> str:
+        """The hash without the marks that say how the file was read."""
+        return self.hash.partition("+")[0]
+
+    @property
+    def content(self) -> tuple[str, float | None, float | None]:
+        """Equal for the same part of the same file, whatever it is called."""
+        return self.content_hash, self.start_seconds, self.end_seconds
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,7 @@ class Annotation:
     """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs.
 
     ``spans`` is empty, or has for each caption its start and end in seconds, or ``None`` if it is of the whole item.
+    ``origins`` is empty, or has for each caption a digest of where its file lay, or 0 if that is not known.
     """
 
     captions: tuple[str, ...] = ()
@@ -63,6 +78,11 @@ class Annotation:
     category: str | None = None
     source_id: str | int | None = None
     spans: tuple[Span | None, ...] = ()
+    origins: tuple[int, ...] = field(default=(), compare=False, repr=False)
+
+    def timed(self) -> list[tuple[str, Span | None]]:
+        """Each caption with its span."""
+        return list(zip(self.captions, self.spans or [None] * len(self.captions), strict=True))
 
     def updated_by(self, newer: "Annotation") -> "Annotation":
         """Each part that ``newer`` has replaces this one's. Spans go with their captions."""

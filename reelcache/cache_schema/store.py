@@ -2,29 +2,33 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reelcache.atomic import alone_in
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
-from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, note_files
+from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, next_generation, note_files
 from reelcache.cache_schema.container.manifest import MANIFEST, Manifest
-from reelcache.cache_schema.container.segments import SUFFIXES, Format
+from reelcache.cache_schema.container.segments import SUFFIXES, Format, write_segment
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
+    LEDGER,
     WEIGHTS_SUFFIX,
     annotation_checksum,
+    ledger_table,
     require_feature_name,
 )
 from reelcache.cache_schema.feature import Feature, MissingKeyError
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, Source
+from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, DamageError, Source
 from reelcache.cache_schema.writer import Writer
 from reelcache.errors import ReelcacheError, UsageError, unknown
+
+T = TypeVar("T")
 
 
 class _Sources(Mapping[str, Source]):
@@ -153,10 +157,14 @@ class Store:
         """Write all that differs in one segment. ``before`` is what ``annotations`` gave inside ``locked``."""
         outdated = self.contents.version != FORMAT_VERSION
         stored = self._stored_annotations() if outdated else before
+        if outdated and (rows := self.contents.ledger.rows):
+            folder = self.contents.folder()
+            write_segment(folder / SEGMENTS, self.format, next_generation(folder), {LEDGER: ledger_table(rows)})
         with self._writer(float("inf")) as writer:
             for id in sorted(stored.keys() | after.keys()):
-                if after.get(id, NO_ANNOTATION) != stored.get(id, NO_ANNOTATION):
-                    writer.annotate(id, after.get(id, NO_ANNOTATION))
+                old, new = stored.get(id, NO_ANNOTATION), after.get(id, NO_ANNOTATION)
+                if (old, old.origins) != (new, new.origins):
+                    writer.annotate(id, new)
         if outdated:  # The manifest comes last, as its version says that the annotations need no translation.
             note_files(self.contents.folder())
             self.refresh()
@@ -178,6 +186,18 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self.location!r}: {', '.join(self.features) or 'no features'}>"
+
+
+def despite_compaction(stores: Sequence[Store], work: Callable[[], T]) -> T:
+    """Do ``work``, and start it again on refreshed stores if a compaction takes a segment away under it."""
+    while True:
+        try:
+            return work()
+        except DamageError:
+            if not any(store.contents.was_compacted(store.contents.reopened()) for store in stores):
+                raise
+            for store in stores:
+                store.refresh()
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:

@@ -1,15 +1,16 @@
 """Embeddings of words by a joint model's text side, attached to the feature that they can be compared with."""
 
 import io
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from reelcache.cache_schema.attachments import attach_weights, attached_weights
+from reelcache.cache_schema.attachments import attach_files, attached_weights
+from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX
 from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
+from reelcache.eval.tokenizer import tokenize
 from reelcache.seals import digest
 
 WORD_FILES = "words-"
@@ -30,7 +31,34 @@ def cached_words(store: Store, name: str) -> dict[str, np.ndarray]:
 
 def cache_words(store: Store, name: str, vectors: Mapping[str, np.ndarray]) -> None:
     """Each call adds a file of its own, so jobs that overlap lose nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, f"{WORD_FILES}{digest(list(vectors))}.npz")
-        np.savez(file, words=list(vectors), vectors=np.stack(list(vectors.values())))
-        attach_weights(store, name, store[name].provenance, [file])
+    attach_files(store, name, store[name].provenance, _word_file(vectors))
+
+
+def files_for_captions(store: Store, name: str, annotations: Iterable[Annotation]) -> dict[str, bytes]:
+    """The feature's attached files, without any word that these annotations lack."""
+    files = attached_weights(store, name)
+    if not (vectors := cached_words(store, name)):
+        return files
+    said = {word for note in annotations for caption in note.captions for word in tokenize(caption)}
+    kept = {word: vector for word, vector in vectors.items() if word in said}
+    if len(kept) == len(vectors):
+        return files
+    return {file: content for file, content in files.items() if not file.startswith(WORD_FILES)} | _word_file(kept)
+
+
+def forget_unsaid_words(store: Store) -> None:
+    """Drop the words that no caption has any more, so that compaction erases them."""
+    for name in store:
+        group = name + WEIGHTS_SUFFIX
+        if has_text_side(store[name].provenance) and group in store and not store[group].records.failed_ids():
+            before = attached_weights(store, name)
+            after = files_for_captions(store, name, store.annotations().values())
+            if dropped := before.keys() - after.keys():
+                attach_files(store, name, store[name].provenance, after, drop=dropped)
+
+
+def _word_file(vectors: Mapping[str, np.ndarray]) -> dict[str, bytes]:
+    if not vectors:
+        return {}
+    np.savez(content := io.BytesIO(), words=list(vectors), vectors=np.stack(list(vectors.values())))
+    return {f"{WORD_FILES}{digest(list(vectors))}.npz": content.getvalue()}

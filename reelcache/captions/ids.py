@@ -63,12 +63,12 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
     by_key, by_ending = defaultdict(list), defaultdict(list)
     for item in known:
         by_key[key := id_key(item)].append(item)
-        for ending in _endings(key):
+        for ending in endings_of(key):
             by_ending[ending].append(item)
     partial, twins, known_twins = defaultdict(list), twins_among(written), twins_among(known)
     for name in (name for name in written if name not in known):
         same, longer = by_key.get(key := id_key(name), []), by_ending.get(key, [])
-        shorter = [item for ending in _endings(key) for item in by_key.get(ending, ())]
+        shorter = [item for ending in endings_of(key) for item in by_key.get(ending, ())]
         if name in twins or (extension_of(name) and not known_twins.isdisjoint([*same, *longer[:2], *shorter])):
             same, longer, shorter = (
                 [item for item in items if extension_of(item) == extension_of(name)]
@@ -112,9 +112,13 @@ def match_with_aliases(
 
 def shifted(names: Collection[str], step: int) -> list[str]:
     """With ``step`` added to the number that ends each. Numbers that are padded with zeros stay so."""
-    numbers = (match[0] for name in names if (match := _LAST_NUMBER.search(name)))
+    stems = [without_extension(name) for name in names]
+    numbers = (match[0] for stem in stems if (match := _LAST_NUMBER.search(stem)))
     width = max((len(number) for number in numbers if number[0] == "0"), default=0)
-    return [_LAST_NUMBER.sub(lambda number: str(int(number[0]) + step).zfill(width), name) for name in names]
+    return [
+        _LAST_NUMBER.sub(lambda number: str(int(number[0]) + step).zfill(width), stem) + name[len(stem) :]
+        for name, stem in zip(names, stems, strict=True)
+    ]
 
 
 def likely_shift(names: Collection[str], others: int, count_fitting: Callable[[list[str]], int]) -> int:
@@ -132,7 +136,7 @@ def id_key(name: str) -> str:
     return unicodedata.normalize("NFC", plain_id(name)).lstrip("/")
 
 
-def _endings(key: str) -> list[str]:
+def endings_of(key: str) -> list[str]:
     """The key without one or more of its leading folders."""
     parts = key.split("/")
     return ["/".join(parts[start:]) for start in range(1, len(parts))]

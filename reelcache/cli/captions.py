@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from reelcache.cli.options import IdMap, Json, Overwrite
-from reelcache.cli.printing import note, print_json, print_table
+from reelcache.cli.printing import note, note_withdrawn, print_json, print_table
 from reelcache.settings import split_pairs
 
 if TYPE_CHECKING:
@@ -37,6 +37,11 @@ def annotate(
     encoding: Annotated[
         str, Option(metavar="NAME", help="That of the text files, such as utf-16 or cp1252.")
     ] = "utf-8",
+    shift: Annotated[int | None, Option(metavar="N", help="Add this to the number in each of the files' ids.")] = None,
+    add: Annotated[bool, Option("--add", help="Keep the captions that the items have from other files.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Drop the captions that they have from other files.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add captions, splits and categories to a store."""
@@ -50,7 +55,11 @@ def annotate(
         id_map=id_map,
         columns=columns,
         encoding=encoding,
+        shift=shift,
+        add=add or None,
+        overwrite=overwrite,
     )
+    note_withdrawn(summary.withdrawn)
     if as_json:
         print_json(asdict(summary))
     else:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from reelcache.cli.options import FeatureName, IdMap, LiveStore, Overwrite, Settings, StoreArgument
-from reelcache.cli.printing import note, note_ids
+from reelcache.cli.printing import note, note_ids, note_withdrawn
 from reelcache.cli.progress import shown_progress
 from reelcache.errors import UsageError
 from reelcache.settings import build, split_pairs
@@ -57,6 +57,7 @@ def import_(
     print(f"Imported {summary.imported:,} items as {feature}.")
     note_ids(summary.unmatched, "ids are unmatched and became new items (see --id-map)")
     note_ids(summary.missing, "items of the store are not in the files")
+    note_withdrawn(summary.withdrawn)
     _exit_on(summary.failures)
 
 

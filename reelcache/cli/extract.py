@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from reelcache.allocator import collect_garbage_rarely
 from reelcache.cli.options import Device, Json, Weights
-from reelcache.cli.printing import note, note_ids, print_json, print_table, size
+from reelcache.cli.printing import note, note_ids, note_withdrawn, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
@@ -39,6 +39,9 @@ def extract(
     ] = False,
     bfloat16: Annotated[bool, Option("--bfloat16", help="Run networks in bfloat16 on a CPU that has it.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try files that failed before again.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Let other files take over the ids of stored items.")
+    ] = False,
     segment_seconds: Annotated[float, Option(help="Publish finished items this often.")] = 30.0,
     stall_seconds: Annotated[float, Option(help="Give up on a file when its reader is silent this long.")] = 120.0,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done and how much disk it takes.")] = False,
@@ -63,6 +66,7 @@ def extract(
             accept_partial=accept_partial,
             bfloat16=bfloat16,
             retry_failed=retry_failed,
+            overwrite=overwrite,
             segment_seconds=segment_seconds,
             stall_seconds=stall_seconds,
             dry_run=dry_run,
@@ -70,6 +74,7 @@ def extract(
         )
     note_ids(summary.vanished, "stored items are not among these sources (`reelcache remove --items` withdraws them)")
     if dry_run:
+        note_withdrawn(summary.withdrawn)
         _print_plan(summary)
         return
     print_extraction(summary)
@@ -93,6 +98,7 @@ def print_extraction(summary: "ExtractionSummary") -> None:
             note(f"failed: {item_id} ({', '.join(names)}): {reason}")
     for item_id in sorted(summary.partial):
         note(f"partial: {item_id}: only its readable part was used")
+    note_withdrawn(summary.withdrawn)
     if summary.not_retried:
         note(f"{summary.not_retried} of these failed in an earlier run; --retry-failed tries them again.")
     due = ", ".join(f"{name} {count}" for name, count in summary.due.items() if count)

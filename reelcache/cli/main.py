@@ -37,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "unpack": store.unpack,
     "compact": store.compact,
     "remove": store.remove,
+    "restore": store.restore,
     "rename": store.rename,
     "import": exchange.import_,
     "export": exchange.export,

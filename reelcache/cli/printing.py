@@ -32,6 +32,10 @@ def note_ids(ids: Sequence[str], what: str) -> None:
         note(f"{len(ids):,} {what}: {', '.join(ids[:LISTED])}{', ...' if len(ids) > LISTED else ''}")
 
 
+def note_withdrawn(ids: Sequence[str]) -> None:
+    note_ids(ids, "items are withdrawn, and were left out (`reelcache restore` lets them in again)")
+
+
 def size(count: int) -> str:
     from rich.filesize import decimal
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
-from reelcache.cli.options import Json, LiveStore, StoreArgument
-from reelcache.cli.printing import LISTED, note, note_ids, print_json, print_table, size
+from reelcache.cli.options import Json, LiveStore, Overwrite, StoreArgument
+from reelcache.cli.printing import LISTED, note, note_ids, note_withdrawn, print_json, print_table, size
 from reelcache.cli.progress import shown_progress
 from reelcache.errors import UsageError
 
@@ -120,7 +120,7 @@ def verify(
 
 
 def pack(
-    stores: Annotated[list[str], Argument(metavar="STORE...", help="Live or packed stores; the last wins a conflict.")],
+    stores: Annotated[list[str], Argument(metavar="STORE...", help="Live or packed stores.")],
     out: Annotated[str, Option(metavar="OUT.h5|OUT.zarr", help="The packed store to write.")],
     feature: Annotated[list[str] | None, Option(metavar="NAME", help="Keep only these features.")] = None,
     split: Annotated[list[str] | None, Option(metavar="NAME", help="Keep only the items of these splits.")] = None,
@@ -131,6 +131,8 @@ def pack(
     description: Annotated[str | None, Option(metavar="TEXT", help="What it holds, in plain text.")] = None,
     card: Annotated[bool, Option("--card", help="Write a data card for the Hugging Face Hub, as README.md.")] = False,
     repo: Annotated[str | None, Option(metavar="USER/NAME", help="Its name on the Hub, for the card's lines.")] = None,
+    last_wins: Annotated[bool, Option("--last-wins", help="Where stores disagree on an item, take the last.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Merge stores into one .h5 file or one .zarr folder, to share."""
     from reelcache.cache_schema.maintenance.pack import pack_stores
@@ -140,7 +142,7 @@ def pack(
     if card:
         from reelcache.workflows.card import UNNAMED, card_path, write_card
 
-        card_path(out, repo or UNNAMED)
+        card_path(out, repo or UNNAMED, overwrite=overwrite)
     with shown_progress() as progress:
         summary = pack_stores(
             stores,
@@ -150,12 +152,15 @@ def pack(
             licence=licence,
             citation=citation,
             description=description,
+            last_wins=last_wins,
+            overwrite=overwrite,
             progress=progress,
         )
+    note_withdrawn(summary.withdrawn)
     _print_written(summary, out)
     if card:
         hint = "" if repo else f" Its lines say {UNNAMED}; --repo sets that."
-        print(f"Wrote its data card, {write_card(out, repo or UNNAMED)}.{hint}")
+        print(f"Wrote its data card, {write_card(out, repo or UNNAMED, overwrite=overwrite)}.{hint}")
 
 
 def unpack(
@@ -208,6 +213,15 @@ def remove(
         print(f"Withdrew {len(done.removed):,} items. Their bytes stay on the disk until `reelcache compact`.")
     else:
         raise UsageError("Give either --feature NAME or --items FILE.")
+
+
+def restore(
+    store: LiveStore, items: Annotated[str, Option(metavar="FILE", help="The withdrawn items; one id on each line.")]
+) -> None:
+    """Let withdrawn items into a live store again."""
+    from reelcache.cache_schema.maintenance.edit import restore_items
+
+    print(f"Restored {len(restore_items(store, items)):,} items. The next `extract` and `annotate` bring them back.")
 
 
 def rename(

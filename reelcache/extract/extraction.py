@@ -19,6 +19,7 @@ from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.faults import reader_versions
+from reelcache.extract.planning import clashes
 from reelcache.extract.planning.derived import plan_derived
 from reelcache.extract.planning.plan import Plan, plan_media, records_of
 from reelcache.extract.planning.sources import Item, find_items, is_collection
@@ -47,6 +48,7 @@ class ExtractionSummary:
     seconds: float = 0.0
     pace: str = ""
     vanished: list[str] = field(default_factory=list)  # stored items that the given folders and lists no longer have
+    withdrawn: list[str] = field(default_factory=list)  # items of the sources that were left out for that reason
 
 
 def extract_features(
@@ -65,6 +67,7 @@ def extract_features(
     accept_partial: bool = False,
     bfloat16: bool = False,
     retry_failed: bool = False,
+    overwrite: bool = False,
     segment_seconds: float = 30.0,
     stall_seconds: float = 120.0,
     dry_run: bool = False,
@@ -74,7 +77,8 @@ def extract_features(
 
     ``sources`` are files, folders or lists, and may be empty when every feature is derived from the store.
     ``features`` are specs such as ``"r18=timm:resnet18.a1_in1k,fps=5"``. The other arguments are the command's options.
-    A file that cannot be read does not raise: it is named in the summary's ``failures``.
+    A file that cannot be read does not raise: it is named in the summary's ``failures``. Another file under a
+    stored item's id is refused, unless ``overwrite`` lets it take over the item.
     """
     started = time.perf_counter()
     check_device_name(device)
@@ -98,6 +102,8 @@ def extract_features(
     extraction = Extraction(store, specs, options, progress=progress)
     if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
+    if items is not None:
+        items = extraction.admit(items, found, overwrite=overwrite)
     plan = extraction.plan(items or [], retry_failed=retry_failed or accept_partial)
     if any(is_collection(os.fspath(source)) for source in sources):
         extraction.note_vanished(found, plan)
@@ -126,11 +132,27 @@ class Extraction:
         self.features = bind_features(specs, reader=options.reader, stored=stored)
         self._media = [feature for feature in self.features if feature.reads_media]
         self.summary = ExtractionSummary()
+        self._replacing: list[Item] = []
         for feature in self.features:
             if self._existing is not None:
                 self._existing.require_compatible(feature.name, feature.provenance)
             if feature.provenance.has_random_weights:
                 logger.warning("%s has RANDOM WEIGHTS: its values are good for timing only", feature.name)
+
+    def admit(self, items: list[Item], all_shards: Sequence[Item], *, overwrite: bool) -> list[Item]:
+        """The items that are not withdrawn. Those that would change what an id means are refused."""
+        if self._existing is None:
+            return items
+        withdrawn = clashes.withdrawn_among(self._existing, items)
+        self.summary.withdrawn = sorted(withdrawn)
+        items = [item for item in items if item.id not in withdrawn]
+        if self._media:
+            if not overwrite:
+                clashes.require_aligned(self._existing, all_shards)
+            self._replacing = clashes.other_files(self._existing, items, all_shards)
+            if self._replacing and not overwrite:
+                raise clashes.clash_error(self._replacing)
+        return items
 
     def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
         names = [feature.name for feature in self._media]
@@ -169,8 +191,11 @@ class Extraction:
         scheduler: str | None,
         all_shards: Sequence[Item] = (),
     ) -> None:
-        arriving = {item.id: item.clip for item in all_shards or items or ()}
-        with create_store(self._path, format=format) as store, adding_items(store, arriving):
+        store, left_out = create_store(self._path, format=format), set(self.summary.withdrawn)
+        arriving = {item.id: item.clip for item in all_shards or items or () if item.id not in left_out}
+        with adding_items(store, arriving):
+            if self._replacing:
+                clashes.forget_other_files(store, self._replacing, [feature.name for feature in self._media])
             self._copy(store, plan)
             if plan.jobs:
                 self.summary.pace = str(self._decode(store, plan.jobs, scheduler))

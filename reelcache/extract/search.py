@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from reelcache.cache_schema.blocks import read_blocks
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.store import Store, despite_compaction, open_store
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.text_side import embed_texts
 
@@ -45,7 +46,8 @@ def search_store(
         raise ReelcacheError(f"{chosen.name!r} cannot be searched by text. {_ADVICE}")
     if provenance.has_random_weights:
         raise ReelcacheError(f"{chosen.name!r} has random weights, so a search would mean nothing. {_ADVICE}")
-    return _rank(store, chosen.name, embed_texts(store, chosen.name, [text], weights=weights)[0], top)
+    query = embed_texts(store, chosen.name, [text], weights=weights)[0]
+    return despite_compaction([store], partial(_rank, store, chosen.name, query, top))
 
 
 def _is_searchable(provenance: Provenance) -> bool:

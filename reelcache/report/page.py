@@ -9,6 +9,7 @@ import jinja2
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.outputs import Location, OutputFile
+from reelcache.privacy import without_paths
 from reelcache.report import wording
 from reelcache.report.comparison import runs_section
 from reelcache.report.footage import Footage
@@ -73,7 +74,7 @@ def _template() -> jinja2.Template:
         "percent": "{:.2%}".format,
         "points": lambda fraction: f"{100 * fraction:.1f}",
         "clock": wording.clock,
-        "pathless": wording.without_paths,
+        "pathless": without_paths,
         "setting": wording.setting,
     }
     return environment.get_template("page.html")

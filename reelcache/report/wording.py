@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
@@ -10,22 +9,15 @@ from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
-MAX_CHARACTERS = 400
+from reelcache.privacy import without_paths
 
-_URL = re.compile(r"\b[a-z][a-z0-9+]{0,15}://[^\s'\"]+")
-_FOLDERS = re.compile(r"(?<![\w<./)])/(?=\S)(?:[^/'\":\n]+/)+|\b[A-Za-z]:\\+(?:[^\\'\":\n]+\\+)+")
+MAX_CHARACTERS = 400
 
 
 def shortened(value: Any) -> Any:
     """Cut text that is too long to read. The page's own markup and pictures pass."""
     too_long = isinstance(value, str) and not isinstance(value, Markup) and len(value) > MAX_CHARACTERS
     return value[:MAX_CHARACTERS] + "…" if too_long else value
-
-
-def without_paths(text: str) -> str:
-    """Keep only the last part of each absolute path and URL, as the rest may hold a user's name or a token."""
-    text = _URL.sub(lambda url: re.split("[?#]", url[0])[0].rstrip("/").rpartition("/")[2].rpartition("@")[2], text)
-    return _FOLDERS.sub("", text)
 
 
 def setting(value: Any) -> str:

@@ -12,6 +12,7 @@ from reelcache.cache_schema.maintenance.describe import describe_store
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.listing import weights_licence
+from reelcache.outputs import require_no_loss
 from reelcache.seals import digest
 
 UNNAMED = "USER/NAME"
@@ -23,8 +24,11 @@ _HUB_LICENCE = re.compile(
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?=\s)", re.MULTILINE)
 
 
-def card_path(packed: str, repo: str) -> Path:
-    """Where the card goes. A README that someone has written or edited is never replaced."""
+def card_path(packed: str, repo: str, *, overwrite: bool = False) -> Path:
+    """Where the card goes. A README that someone has written or edited is never replaced.
+
+    A card bears its own checksum, so that it is also known in a fresh clone of the data set.
+    """
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
         raise UsageError(f"--repo {repo!r} is not of the form USER/NAME.")
     path = Path(packed).expanduser().parent / "README.md"
@@ -33,12 +37,14 @@ def card_path(packed: str, repo: str) -> Path:
         body = saved[: -len(_SIGNATURE.format(digest(b"")))]
         if saved != _signed(body):
             raise ReelcacheError(f"{path} exists, and the card would replace it. Pack into a folder of its own.")
+        is_its_own = f"/{Path(packed).name}'".encode() in body
+        require_no_loss(path, None if is_its_own else "it is the card of another pack", overwrite=overwrite)
     return path
 
 
-def write_card(packed: str, repo: str) -> Path:
+def write_card(packed: str, repo: str, *, overwrite: bool = False) -> Path:
     """``repo`` is the data set's name on the Hub, for the lines that load it."""
-    path, store = card_path(packed, repo), describe_store(packed)
+    path, store = card_path(packed, repo, overwrite=overwrite), describe_store(packed)
     url = f"hf://datasets/{repo}/{Path(packed).name}"
     parts = [
         _metadata(store),
@@ -101,9 +107,8 @@ def _contents(store: dict[str, Any]) -> list[str]:
         made = {key: feature["provenance"][key] for key in ("kind", "settings", "identity")}
         lines = [f'  "{key}": {json.dumps(value, ensure_ascii=False)},' for key, value in made.items()]
         parts.append(f"### {_text(name)}")
-        parts += ["**Its weights are random: it is good for timing, and for nothing else.**"] * feature[
-            "random_weights"
-        ]
+        if feature["random_weights"]:
+            parts.append("**Its weights are random: it is good for timing, and for nothing else.**")
         parts.append(_code("\n".join(["{", *lines, f'  "fingerprint": "{feature["fingerprint"]}"', "}"]), "json"))
         if feature["extend"]:
             parts += ["This makes it for other videos:", _code(feature["extend"], "sh")]

@@ -45,6 +45,9 @@ class Annotate:
     id_map: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
     encoding: str = "utf-8"
+    shift: int | None = None
+    add: bool = False
+    overwrite: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

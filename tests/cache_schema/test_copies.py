@@ -65,7 +65,7 @@ def test_annotations_at_once_all_take_effect(tmp_path):
     new = write("new.csv", "id,caption\n" + "".join(f"{id},new\n" for id in ids))
     with ThreadPoolExecutor(2) as pool:
         jobs = (
-            pool.submit(annotate, store, [new]),
+            pool.submit(annotate, store, [new], overwrite=True),
             pool.submit(annotate, store, splits={"x": write("x", "\n".join(ids))}),
         )
         assert all(job.result() for job in jobs)

@@ -58,6 +58,7 @@ def test_a_withdrawn_item_leaves_everything_and_compaction_erases_it(tmp_path, f
     for found in map(open_store, (store, tmp_path / "p.h5")):
         assert [found[name].ids for name in found] == [sorted({*IDS} - {"video1"})] * 2
         assert found.annotations().keys() == {"video0", "video2"}
+    reelcache.restore_items(store, ["video1"])
     assert "video1" in add(open_store(store), "r18", [1])["r18"]
 
 

@@ -257,7 +257,8 @@ def test_a_shift_is_seen_through_an_id_map_and_by_a_later_annotate(tmp_path):
         import_features(tmp_path / "s", file, "x", id_map=tmp_path / "map.txt")
     import_features(tmp_path / "bare", file, "x")
     (tmp_path / "c.csv").write_text("id,caption\nvideo1,a dog\nvideo2,a cat")
-    assert "shifted by one" in annotate(tmp_path / "bare", [tmp_path / "c.csv"]).warnings[0]
+    with pytest.raises(ReelcacheError, match="shifted by one"):
+        annotate(tmp_path / "bare", [tmp_path / "c.csv"])
 
 
 @pytest.mark.parametrize("name", ["npy", "out.h5"])

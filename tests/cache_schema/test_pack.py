@@ -34,7 +34,8 @@ def test_packing_keeps_everything_in_any_pair_of_formats(tmp_path, format, suffi
     fill(tmp_path / "s", format)
     out = tmp_path / f"new/p{suffix}"
     assert pack_stores([tmp_path / "s"], out).items == {"maps": 4, "r18": 4}
-    pack_stores([out, tmp_path / "s"], out)
+    pack_stores([out, tmp_path / "s"], tmp_path / "both.h5")
+    pack_stores([tmp_path / "both.h5"], out)
     assert_filled(open_store(out))
     assert list(out.parent.iterdir()) == [out]
     assert not any(os.fsencode(tmp_path) in file.read_bytes() for file in [out, *out.rglob("*")] if file.is_file())
@@ -62,16 +63,16 @@ def test_features_without_values_are_packed(tmp_path, format):
     assert open_store(out)["failed"].records["a"].reason == "bad"
 
 
-def test_the_later_store_wins_unless_it_failed_on_the_same_file(tmp_path, caplog):
+def test_the_later_store_wins_unless_it_failed_on_the_same_file(tmp_path):
     add(create_store(tmp_path / "a"), "r18", [0, 1, 2])
     with create_store(tmp_path / "b").writer() as writer:
         writer.declare("r18", recipe())
         writer.fail("r18", "video0", source(0), "timed out")
         writer.fail("r18", "video1", source(7), "the new file is broken")
     add(open_store(tmp_path / "b"), "r18", [8], ["video2"])
-    pack_stores([tmp_path / "a", tmp_path / "b"], tmp_path / "p.h5")
+    pack_stores([tmp_path / "a", tmp_path / "b"], tmp_path / "p.h5", last_wins=True)
     packed = open_store(tmp_path / "p.h5")["r18"]
-    assert packed.ids == ["video0", "video2"] and "2 items ('video1', 'video2')" in caplog.text
+    assert packed.ids == ["video0", "video2"]
     assert_same(packed["video2"], item("r18", 8))
 
 

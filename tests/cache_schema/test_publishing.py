@@ -33,7 +33,7 @@ def test_licence_citation_and_description_stay_with_a_store(tmp_path, live, name
     pack_stores([live], tmp_path / name, **ABOUT)
     unpack_store(tmp_path / name, tmp_path / "again")
     (tmp_path / "c.csv").write_text("id,caption\nvideo0,a dog")
-    annotate(tmp_path / "again", [tmp_path / "c.csv"])
+    annotate(tmp_path / "again", [tmp_path / "c.csv"], add=True)
     compact_store(tmp_path / "again")
     pack_stores([tmp_path / "again"], tmp_path / "last.h5", description="")
     assert describe_store(tmp_path / "again").items() >= ABOUT.items()
@@ -64,7 +64,7 @@ def test_a_card_has_the_hubs_form_and_keeps_text_as_text(tmp_path, live):
     assert "\\# &lt;b&gt;x&lt;/b&gt; \\[a\\](b) \\| 猫\n\\---" in text
     assert f"````bibtex\n{ABOUT['citation']}\n````" in text
     assert re.search(r"^\| r18 \|.*\| 4 \| 1 \| 1 \|$", text, re.MULTILINE)
-    pack_stores([live], tmp_path / "p.h5", licence='Research only: "ask"\n---')
+    pack_stores([live], tmp_path / "p.h5", licence='Research only: "ask"\n---', overwrite=True)
     front = yaml.safe_load(write_card(str(tmp_path / "p.h5"), "a/b").read_text().split("---")[1])
     assert (front["license"], front["license_name"]) == ("other", "research-only-ask")
 

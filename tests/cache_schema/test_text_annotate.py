@@ -48,7 +48,7 @@ def test_annotating_again_replaces(tmp_path, write, format):
     assert (summary.ids_without_video, summary.videos_without_caption) == (["lost"], ["bare"])
     assert summary.splits_with_features == {"train": 1, "val": 1}
     assert "passed over 1 empty captions" in summary.warnings[0]
-    annotate(store, [write("d.json", {"b": ["four"]})])
+    annotate(store, [write("d.json", {"b": ["four"]})], overwrite=True)
     assert store.annotations()["a"] == Annotation(("one", "two"), "train", source_id="a.mp4")
     assert store.annotations()["b"] == Annotation(("four",), "val")
 
@@ -121,7 +121,8 @@ def test_msvd_files_reach_the_same_item(store, write, ids):
     id_map = write("map.txt", "-yt_1_5 vid1\r\n")
     annotate(store, [write("sents_train_lc.txt", "vid1\ta cat\n")], id_map=id_map)
     assert store.annotations() == {"-yt_1_5": Annotation(("a cat",), "train", source_id="vid1")}
-    annotate(store, [write("c.csv", "VideoID,Start,End,Language,Description\n-yt,1,5,English,A cat.")], id_map=id_map)
+    table = write("c.csv", "VideoID,Start,End,Language,Description\n-yt,1,5,English,A cat.")
+    annotate(store, [table], id_map=id_map, overwrite=True)
     assert store.annotations() == {"-yt_1_5": Annotation(("A cat.",), "train", source_id="vid1")}
 
 

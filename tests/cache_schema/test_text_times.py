@@ -107,7 +107,7 @@ def test_times_far_past_the_end_are_refused_in_either_order(tmp_path, monkeypatc
     with refused:
         annotate("s", ["late.csv"])
     assert open_store("s").annotations()["a"].spans == () and "a" in open_store("s")["tint"]
-    assert annotate("s", ["near.csv"]).timed_captions == 1
+    assert annotate("s", ["near.csv"], overwrite=True).timed_captions == 1
 
 
 def test_a_list_of_cuts_under_unknown_names_is_not_taken_for_whole_files(tmp_path):

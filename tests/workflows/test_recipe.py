@@ -67,7 +67,7 @@ def test_variants_and_seeds_give_a_table_and_only_what_changed_is_redone(recipe,
     assert re.search(rf"^BL +beam 1 .* {cider} +8 of 8$", done.stdout, re.MULTILINE)
 
     Path("fixed.csv").write_text("id,caption,split\nv4,nothing of the kind,test\n")
-    annotate("store", ["fixed.csv"])
+    annotate("store", ["fixed.csv"], overwrite=True)
     assert run_recipe(recipe, device="cpu").rows[0].scores["CIDEr"] != saved
 
 

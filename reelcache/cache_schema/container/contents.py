@@ -5,8 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.ledger import Ledger, restoration_rows
 from reelcache.cache_schema.container.live import CLAIMS, Claim, Snapshot, damaged_claim, read_snapshot, segment_files
 from reelcache.cache_schema.container.manifest import HOW_TO_RESTORE, MANIFEST, Manifest
 from reelcache.cache_schema.container.segments import Format, Segment
@@ -15,6 +17,7 @@ from reelcache.cache_schema.container.tables import (
     LEDGER,
     WEIGHTS_SUFFIX,
     FieldTypes,
+    id_digest,
     require_known_format,
 )
 from reelcache.cache_schema.records import DamageError
@@ -95,11 +98,20 @@ class Contents:
         self.claimed = {name: claim.provenance for name, claim in claims if claim.provenance}
         self.about = next((segment.about for segment in self.snapshot.segments if segment.about), {})
         self._latest: dict[str, LatestRecords] = {}
-        ledger = LatestRecords(LEDGER, self.holders(LEDGER), {})
-        self.withdrawn = {key: ledger.column("generations").item(at) for key, at in ledger.positions.items()}
+        self.ledger = self._read_ledger()
         for name in {name for segment in self.snapshot.segments for name in self.snapshot.foreign_groups(segment)}:
             if not self.holders(name):  # No segment has the claim's fingerprint, so the claim must have changed.
                 raise damaged_claim(f"{self.location}/{CLAIMS}/{name}.{self.snapshot.claims[name].number}.json")
+
+    def _read_ledger(self) -> Ledger:
+        latest = LatestRecords(LEDGER, self.holders(LEDGER), {})
+        rows = {key: latest.column("generations").item(at) for key, at in latest.positions.items()}
+        if rows and old_formats.writing_restores(self.version):
+            for group in [*self.claimed, ANNOTATIONS]:
+                for id in LatestRecords(group, self.holders(group), rows).positions:
+                    if (generation := rows.get(id_digest(id))) is not None:
+                        rows |= restoration_rows(id, generation)
+        return Ledger(rows)
 
     def require_complete(self) -> "Contents":
         """Raise ``DamageError`` if a listed file is missing, as older values, captions or splits might then show."""
@@ -132,8 +144,8 @@ class Contents:
 
     def latest(self, group: str) -> LatestRecords:
         if group not in self._latest:
-            withdrawn = {} if group.endswith(WEIGHTS_SUFFIX) else self.withdrawn
-            self._latest[group] = LatestRecords(group, self.holders(group), withdrawn)
+            void_until = {} if group.endswith(WEIGHTS_SUFFIX) else self.ledger.void_until
+            self._latest[group] = LatestRecords(group, self.holders(group), void_until)
         return self._latest[group]
 
     def fields(self, group: str) -> FieldTypes:

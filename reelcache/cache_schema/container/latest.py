@@ -22,7 +22,7 @@ class LatestRecords:
     ``hidden`` are the positions of the values that `verify` has marked as damaged, and that still cannot be read.
     """
 
-    def __init__(self, group: str, segments: list[Segment], withdrawn: Mapping[str, int]) -> None:
+    def __init__(self, group: str, segments: list[Segment], void_until: Mapping[str, int]) -> None:
         self.group, self.segments = group, segments
         tie_break = _TIE_BREAKS.get(group, _FEATURE_TIE_BREAK)
         self.deciding_columns = ["generations", *tie_break]
@@ -33,8 +33,8 @@ class LatestRecords:
         self.present = np.repeat(np.array([segment.present for segment in segments], bool), counts)
         ties = [~self.column(name) for name in reversed(tie_break)]
         order = np.lexsort([self.present, *ties, self.column("generations")])
-        if withdrawn:
-            until = np.fromiter((withdrawn.get(id_digest(id), -1) for id in self.column("ids").tolist()), np.int64)
+        if void_until:
+            until = np.fromiter((void_until.get(id_digest(id), -1) for id in self.column("ids").tolist()), np.int64)
             order = order[(self.column("generations") > until)[order]]
         self.positions = self._last_of_each_id(order)
         self.hidden: dict[str, int] = {}

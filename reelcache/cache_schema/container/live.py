@@ -93,6 +93,10 @@ def newest_generation(names: Iterable[str]) -> int:
     return max((int(name[:10]) for name in names), default=0)
 
 
+def next_generation(root: Path) -> int:
+    return newest_generation(segment_files(LocalFiles(), str(root))) + 1
+
+
 def stems_of(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name.partition(".")[0] for name in names)
 

@@ -28,6 +28,7 @@ from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
     LEDGER,
+    ORIGIN_COLUMN,
     SPAN_COLUMNS,
     FieldTypes,
     GroupData,
@@ -44,7 +45,7 @@ Format = Literal["hdf5", "zarr"]
 SUFFIXES: dict[Format, str] = {"hdf5": ".h5", "zarr": ".zarr"}
 INDEX_SUFFIX = ".index"
 _BAD_CONTENT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
-_BY_CAPTION = ("captions", *SPAN_COLUMNS)
+_BY_CAPTION = ("captions", ORIGIN_COLUMN, *SPAN_COLUMNS)
 
 
 def write_container(
@@ -142,7 +143,7 @@ class Segment:
                 self.version = root.get("reelcache_format")
                 if root and old_formats.has_checksum(root) and root.get(SEAL) != _seal(self.groups, _about(root)):
                     raise DamageError("its attributes do not match their checksum")
-            self.about = _about(self.groups.get(LEDGER, root))
+            self.about = _about(root) or _about(self.groups.get(LEDGER, {}))
             for name in self.features:
                 if not is_safe_name(name):
                     raise DamageError(f"{name!r} cannot name a feature")
@@ -199,7 +200,9 @@ class Segment:
 
     def column_names(self, group: str) -> list[str]:
         if group == ANNOTATIONS:
-            return [*ANNOTATION_COLUMNS, *(SPAN_COLUMNS if self.groups[group].get("timed") else ())]
+            spans = SPAN_COLUMNS if self.groups[group].get("timed") else ()
+            origins = [ORIGIN_COLUMN] if self.groups[group].get("origins") else []
+            return [*ANNOTATION_COLUMNS, *spans, *origins]
         return ["ids", "generations"] if group == LEDGER else feature_columns(self.fields(group))
 
     def fields(self, group: str) -> FieldTypes:
@@ -209,7 +212,7 @@ class Segment:
     def annotations(self, rows: np.ndarray) -> dict[str, Annotation]:
         columns = {name: self.column(ANNOTATIONS, name) for name in self.column_names(ANNOTATIONS)}
         with self.reading():
-            every = parse_annotations(columns.__getitem__, timed=SPAN_COLUMNS[0] in columns)
+            every = parse_annotations(columns)
         return {id: every[row] for id, row in zip(self.column(ANNOTATIONS, "ids")[rows], rows.tolist(), strict=True)}
 
     def _index_column(self, group: str, name: str) -> np.ndarray:

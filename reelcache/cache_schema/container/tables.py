@@ -43,6 +43,7 @@ ANNOTATION_COLUMNS = (
     "captions_offsets",
 )
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
+ORIGIN_COLUMN = "caption_origins"
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
@@ -100,10 +101,10 @@ def id_digest(id: str) -> str:
 
 
 def ledger_table(
-    withdrawn: Mapping[str, int], replaced: Iterable[str] = (), about: Mapping[str, str] | None = None
+    rows: Mapping[str, int], replaced: Iterable[str] = (), about: Mapping[str, str] | None = None
 ) -> GroupData:
-    """``withdrawn`` maps each id's digest to the generation of its withdrawal."""
-    columns = {"ids": np.array(list(withdrawn), object), "generations": np.array(list(withdrawn.values()), np.int64)}
+    """``rows`` are those of a ``Ledger``."""
+    columns = {"ids": np.array(list(rows), object), "generations": np.array(list(rows.values()), np.int64)}
     attributes = {"reelcache_format": FORMAT_VERSION, "replaces": json.dumps(sorted(replaced))}
     return GroupData(attributes | dict(about or {}), columns)
 
@@ -187,7 +188,8 @@ def item_checksum(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, int]
 
 def source_text(source: Source) -> str:
     times = (None if seconds is None else float(seconds) for seconds in (source.start_seconds, source.end_seconds))
-    return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times])
+    folder = [source.folder] if source.folder else []
+    return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times, *folder])
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -216,11 +218,21 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
     if timed := any(note.spans for note in notes):
         spans = [span or (np.nan, np.nan) for note in notes for span in note.spans or [None] * len(note.captions)]
         columns |= dict(zip(SPAN_COLUMNS, np.array(spans, np.float64).T.copy(), strict=True))
-    return GroupData({"reelcache_format": FORMAT_VERSION, "timed": int(timed)}, columns)
+    attributes = {"reelcache_format": FORMAT_VERSION, "timed": int(timed)}
+    if any(note.origins for note in notes):
+        attributes["origins"] = 1
+        columns[ORIGIN_COLUMN] = np.array([origin for note in notes for origin in _origins(note)], np.uint64)
+    return GroupData(attributes, columns)
 
 
-def parse_annotations(column: Callable[[str], np.ndarray], *, timed: bool) -> list[Annotation]:
+def _origins(note: Annotation) -> tuple[int, ...]:
+    return note.origins if len(note.origins) == len(note.captions) else (0,) * len(note.captions)
+
+
+def parse_annotations(columns: Mapping[str, np.ndarray]) -> list[Annotation]:
+    column, timed = columns.__getitem__, SPAN_COLUMNS[0] in columns
     captions, offsets = column("captions").tolist(), column("captions_offsets").tolist()
+    origins = column(ORIGIN_COLUMN).tolist() if ORIGIN_COLUMN in columns else []
     times = zip(*(column(name).tolist() for name in SPAN_COLUMNS), strict=True) if timed else ()
     spans = [None if math.isnan(start) else (start, end) for start, end in times]
     rows = zip(offsets, offsets[1:], column("splits"), column("categories"), column("source_ids"), strict=False)
@@ -231,6 +243,7 @@ def parse_annotations(column: Callable[[str], np.ndarray], *, timed: bool) -> li
             category or None,
             json.loads(known) if known else None,
             tuple(spans[start:stop]) if any(spans[start:stop]) else (),
+            tuple(origins[start:stop]),
         )
         for start, stop, split, category, known in rows
     ]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from reelcache.cache_schema.identity import items_of_keys, source_aliases
 from reelcache.cache_schema.lengths import require_spans_of_items
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Source
-from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.captions.ids import likely_shift, shifted, some
 from reelcache.captions.tables import read_id_map, read_text, split_lines
 from reelcache.errors import ReelcacheError
@@ -38,12 +38,14 @@ class ImportSummary:
         unmatched: Keys that fit no item of the store or the id map. They were imported under their own names.
         missing: Items of the store that the files do not have.
         failures: Items whose values are unusable, with the reason.
+        withdrawn: Items of the files that were left out for that reason.
     """
 
     imported: int
     unmatched: list[str]
     missing: list[str]
     failures: dict[str, str]
+    withdrawn: list[str] = field(default_factory=list)
 
 
 def import_features(
@@ -86,6 +88,9 @@ def import_features(
             )
         stored = target[feature].records if feature in target else {}
         failures = {}
+        withdrawn = {id for id in items if id not in known and _was_withdrawn(target, id)}
+        unmatched = [key for key in unmatched if not _was_withdrawn(target, key)]
+        items = {id: entry for id, entry in items.items() if id not in withdrawn}
         with adding_items(target, dict.fromkeys(items, Source())), target.writer() as writer:
             writer.declare(feature, provenance)
             for done, (id, entry) in enumerate(items.items(), 1):
@@ -104,7 +109,12 @@ def import_features(
                 else:
                     writer.add(feature, id, {name: arrays[name].astype(fields[name][0]) for name in fields}, source)
     require_spans_of_items(target, items)
-    return ImportSummary(len(target[feature]), unmatched, sorted(known - items.keys()), failures)
+    return ImportSummary(len(target[feature]), unmatched, sorted(known - items.keys()), failures, sorted(withdrawn))
+
+
+def _was_withdrawn(store: Store, key: str) -> bool:
+    spellings = [key, f"video{key}", f"vid{key}"] if key.isdigit() else [key]
+    return any(map(store.contents.ledger.knows_name, spellings))
 
 
 def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, str]]:

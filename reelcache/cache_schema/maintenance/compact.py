@@ -24,6 +24,7 @@ from reelcache.cache_schema.maintenance.merge import Parts, merged_annotations, 
 from reelcache.cache_schema.maintenance.verify import Damage, verify_store
 from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.word_vectors import forget_unsaid_words
 from reelcache.progress import Progress, silent
 
 # A merged segment is full when it has both. The first bounds the spare disk needed; the second, the number of files.
@@ -53,6 +54,7 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
     leftovers = sum(clear_leftovers(folder / part) for part in ("", live.CLAIMS, live.SEGMENTS))
     while True:
         try:
+            forget_unsaid_words(store)
             _compact(store, progress)
             break
         except DamageError:
@@ -94,7 +96,7 @@ def _compact(store: Store, progress: Progress) -> None:
         stems = [segment.stem for segment in batch]
         # Withdrawals are kept for ever, in case an older segment comes back from a copy or a rival compaction.
         groups[LEDGER] = ledger_table(
-            contents.withdrawn, {*stems, *(old for one in batch for old in one.replaces)}, contents.about
+            contents.ledger.rows, {*stems, *(old for one in batch for old in one.replaces)}, contents.about
         )
         live.publish_segment(folder, store.format, live.newest_generation(stems), groups)
         _delete(contents, stems)

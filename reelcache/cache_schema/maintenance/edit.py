@@ -1,4 +1,4 @@
-"""Takes items and features out of a live store, and renames features."""
+"""Takes items and features out of a live store, restores items, and renames features."""
 
 import os
 from collections.abc import Iterable
@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reelcache.cache_schema.container import live, tables
-from reelcache.cache_schema.container.files import LocalFiles
+from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.ledger import restoration_rows, withdrawal_rows
 from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, WEIGHTS_SUFFIX
 from reelcache.cache_schema.identity import items_to_withdraw
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.store import Store, despite_compaction, open_store
 from reelcache.captions.files import read_id_list
-from reelcache.captions.ids import id_key, match_ids, some
+from reelcache.captions.ids import id_key, match_ids, plain_id, some
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.progress import Progress, silent
 
@@ -44,11 +45,13 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
     """Withdraw items from every feature and from the captions, all at once. Compaction then erases their bytes.
 
     ``items`` are ids, or a file with one on each line. An id may have its file's extension, but not other folders.
+    The items stay out, whatever is extracted, annotated or merged, until ``restore_items``.
     """
     listed = read_id_list(items) if isinstance(items, str | os.PathLike) else list(items)
     store = open_store(location)
     with store.locked():
-        known = {*store.annotations(), *(id for name in store for id in store[name].records)}
+        annotations = store.annotations()
+        known = {*annotations, *(id for name in store for id in store[name].records)}
         removed = items_to_withdraw(listed, known)
         keys = set(map(id_key, removed))
         unknown = [name for name in dict.fromkeys(listed) if id_key(name) not in keys]
@@ -60,10 +63,33 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
         # The name that a caption once waited under would otherwise stay in the store for good.
         deleted = store.contents.latest(ANNOTATIONS).positions.keys() - known
         former_names = match_ids(deleted, removed, strict=False).keys()
-        generation = _next_generation(store)
-        ledger = tables.ledger_table(dict.fromkeys(map(tables.id_digest, sorted(removed | former_names)), generation))
-        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: ledger})
+        generation = live.next_generation(store.contents.folder())
+        rows: dict[str, int] = {}
+        for name in sorted(former_names):
+            rows |= {tables.id_digest(name): generation} | restoration_rows(name, generation)
+        media = [store[name].records for name in store if store[name].provenance.reader]
+        for id in sorted(removed):
+            alias = annotations[id].source_id if id in annotations else None
+            files = [source for records in media if id in records and (source := records[id].source).hash]
+            rows |= withdrawal_rows(id, [] if alias is None else [str(alias)], files, generation)
+        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: tables.ledger_table(rows)})
     return Removal(sorted(removed), unknown)
+
+
+def restore_items(location: PathLike, items: PathLike | Iterable[str]) -> list[str]:
+    """Let withdrawn items be extracted and annotated again, and give their ids. ``items`` is as in ``remove_items``."""
+    listed = read_id_list(items) if isinstance(items, str | os.PathLike) else list(items)
+    store = open_store(location)
+    with store.locked():
+        spellings = {spelling for name in listed for spelling in (name, plain_id(name), id_key(name))}
+        restored = sorted(filter(store.contents.ledger.is_withdrawn, spellings))
+        if not restored:
+            raise ReelcacheError(f"None of the ids ({some(listed) or 'there are none'}) is withdrawn from {location}.")
+        store.upgrade()
+        generation = live.next_generation(store.contents.folder())
+        rows = {key: at for id in restored for key, at in restoration_rows(id, generation).items()}
+        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: tables.ledger_table(rows)})
+    return restored
 
 
 def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress = silent) -> int:
@@ -75,10 +101,10 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
     with store.locked():
         _require_free(store, old, new)
         store.upgrade()
-        count, before, folder = len(store[old]), store.contents, store.contents.folder()
+        count, claims, folder = len(store[old]), store.contents.snapshot.claims, store.contents.folder()
         pairs = {old + end: new + end for end in ("", WEIGHTS_SUFFIX) if old + end in store}
         made = {source: _renamed(store[source].provenance, new) for source in pairs}
-        numbers = {name: _number_to_claim(before.snapshot.claims.get(name)) for name in pairs.values()}
+        numbers = {name: _number_to_claim(claims.get(name)) for name in pairs.values()}
 
         def copy(records: dict[str, LatestRecords]) -> None:
             groups = {
@@ -91,19 +117,25 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
                 )
                 for source, latest in records.items()
             }
-            live.publish_segment(folder, store.format, _next_generation(store), groups)
+            live.publish_segment(folder, store.format, live.next_generation(folder), groups)
+
+        def copy_all() -> Contents:
+            copy({source: store.contents.latest(source) for source in pairs})
+            return store.contents
+
+        def copy_late() -> None:
+            if late := [segment for segment in store.contents.holders(old, claims[old]) if segment.name not in seen]:
+                copy({old: LatestRecords(old, late, store.contents.ledger.void_until)})
 
         # The segment comes before its claim, so that a kill never leaves the new name empty.
-        copy({source: before.latest(source) for source in pairs})
+        seen = {segment.name for segment in despite_compaction([store], copy_all).snapshot.segments}
         for source, name in pairs.items():
-            live.claim_name(folder, name, made[source], before.snapshot.claims)
+            live.claim_name(folder, name, made[source], claims)
         for source in pairs:
-            live.claim_name(folder, source, None, before.snapshot.claims)
+            live.claim_name(folder, source, None, claims)
         # From now on a job that adds to the old name is stopped. What it has published meanwhile goes along.
-        seen, claim = {segment.name for segment in before.snapshot.segments}, before.snapshot.claims[old]
-        after = before.reopened()
-        if late := [segment for segment in after.holders(old, claim) if segment.name not in seen]:
-            copy({old: LatestRecords(old, late, after.withdrawn)})
+        store.refresh()
+        despite_compaction([store], copy_late)
     return count
 
 
@@ -137,7 +169,3 @@ def _renamed(provenance: Provenance, name: str) -> Provenance:
         return provenance
     head, comma, options = provenance.notes["spec"].partition(",")
     return replace(provenance, notes=provenance.notes | {"spec": f"{name}={head.rpartition('=')[2]}{comma}{options}"})
-
-
-def _next_generation(store: Store) -> int:
-    return live.newest_generation(live.segment_files(LocalFiles(), store.contents.root)) + 1

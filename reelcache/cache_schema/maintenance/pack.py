@@ -1,17 +1,19 @@
 """Merges stores into the one file or folder that is shared, and makes a live store of that again."""
 
-import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from reelcache.atomic import clear_leftovers, publishing
+from reelcache.cache_schema.attachments import attach_files
 from reelcache.cache_schema.container.files import disk_usage
+from reelcache.cache_schema.container.ledger import Ledger
 from reelcache.cache_schema.container.live import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
 from reelcache.cache_schema.container.tables import (
@@ -20,18 +22,19 @@ from reelcache.cache_schema.container.tables import (
     WEIGHTS_SUFFIX,
     GroupData,
     annotation_table,
-    id_digest,
     ledger_table,
 )
-from reelcache.cache_schema.identity import tie
+from reelcache.cache_schema.maintenance.agreement import joined_annotations, require_made_alike, superseded_items
 from reelcache.cache_schema.maintenance.merge import merged_feature
+from reelcache.cache_schema.maintenance.replacing import PackPlan, objection_to_replacing
+from reelcache.cache_schema.maintenance.sharing import require_plain_name, shared_annotations, with_shared_records
 from reelcache.cache_schema.records import Annotation, DamageError, Record
-from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.cache_schema.store import Store, create_store, despite_compaction, open_store
+from reelcache.cache_schema.word_vectors import files_for_captions
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError, UsageError, unknown
+from reelcache.outputs import checked_path, new_folder, require_no_loss
 from reelcache.progress import Progress, silent
-
-logger = logging.getLogger(__name__)
 
 MAX_ABOUT_CHARACTERS = 50_000
 _FORMATS: dict[str, Format] = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
@@ -39,11 +42,15 @@ _FORMATS: dict[str, Format] = {".h5": "hdf5", ".hdf5": "hdf5", ".zarr": "zarr"}
 
 @dataclass(frozen=True)
 class PackSummary:
-    """The number of items with values in each feature, the number of annotated items, and the size on disk."""
+    """The number of items with values in each feature, the number of annotated items, and the size on disk.
+
+    ``withdrawn`` are the items of one store that were left out because another has withdrawn them.
+    """
 
     items: dict[str, int]
     annotated: int
     disk_bytes: int
+    withdrawn: list[str] = field(default_factory=list)
 
 
 def pack_stores(
@@ -55,26 +62,33 @@ def pack_stores(
     licence: str | None = None,
     citation: str | None = None,
     description: str | None = None,
+    last_wins: bool = False,
+    overwrite: bool = False,
     progress: Progress = silent,
 ) -> PackSummary:
     """Merge live or packed stores into ``out``, an ``.h5`` file or a ``.zarr`` folder, in bounded memory.
 
-    ``features`` and ``splits`` keep only those named. Every item is checked on the way. Where stores disagree about
-    an item, the last one wins, with a warning. ``out`` appears only when whole, and replaces only a packed store.
-    It carries ``licence``, ``citation`` and ``description``, each by default that of the stores.
+    ``features`` and ``splits`` keep only those named. Every item is checked on the way. Stores that disagree about
+    an item are refused, unless ``last_wins``. ``out`` appears only when whole, and without ``overwrite`` replaces
+    only a pack that holds no more. It carries ``licence``, ``citation`` and ``description``, each by default that of
+    the stores.
     """
-    target = _checked_target(out)
+    target = checked_path(out, stores)
+    if target.suffix not in _FORMATS:
+        raise UsageError(f"Cannot pack into {out}. Give a local path that ends in .h5 or .zarr.")
     sources = [open_store(location) for location in stores]
     about = _about(sources, {"licence": licence, "citation": citation, "description": description})
     clear_leftovers(target.parent)
-    while True:
-        try:
-            return _pack(sources, target, features, splits, about, progress)
-        except DamageError as error:
-            if not any(store.contents.was_compacted(store.contents.reopened()) for store in sources):
-                raise DamageError(f"Nothing was packed: {error}. Run `reelcache verify` on each store.") from error
-            for store in sources:
-                store.refresh()
+
+    def pack() -> PackSummary:
+        plan = _plan(sources, features, splits, about, last_wins=last_wins)
+        require_no_loss(target, objection_to_replacing(target, plan), overwrite=overwrite)
+        return _write(sources, plan, target, progress)
+
+    try:
+        return despite_compaction(sources, pack)
+    except DamageError as error:
+        raise DamageError(f"Nothing was packed: {error}. Run `reelcache verify` on each store.") from error
 
 
 def unpack_store(
@@ -88,18 +102,20 @@ def unpack_store(
 
     ``format`` defaults to that of ``packed``. Every item is checked, and ``out`` appears only when whole.
     """
-    source, target = open_store(packed), Path(out).expanduser().absolute()
-    if "://" in os.fspath(out) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
-        raise ReelcacheError(f"Cannot unpack into {out}. Give a local folder that is new or empty.")
-    groups, annotations = {}, source.annotations()
+    source, target = open_store(packed), new_folder(out, [packed]).absolute()
+    return despite_compaction([source], lambda: _unpack(source, target, format, progress))
+
+
+def _unpack(source: Store, target: Path, format: Format | None, progress: Progress) -> PackSummary:
+    groups, annotations, withdrawals = {}, source.annotations(), source.contents.ledger.standing_rows()
     for name in source.contents.claimed:
-        parts = _choose_rows(name, [source], None)
+        parts = _rows(name, [source], dict.fromkeys(source[name].records, source))
         groups[name] = merged_feature(name, source[name].provenance, 0, parts, partial(progress, f"unpacking {name}"))
         groups[name].columns["generations"][:] = 1
     if annotations:
         groups[ANNOTATIONS] = annotation_table(annotations, [1] * len(annotations))
-    if source.about:
-        groups[LEDGER] = ledger_table({}, about=source.about)
+    if source.about or withdrawals:
+        groups[LEDGER] = ledger_table(withdrawals, about=source.about)
     target.parent.mkdir(parents=True, exist_ok=True)
     clear_leftovers(target.parent)
     with publishing(target) as temporary:
@@ -125,93 +141,84 @@ def _about(stores: Sequence[Store], given: dict[str, str | None]) -> dict[str, s
     return {key: text for key, text in about.items() if text}
 
 
-def _checked_target(out: str | os.PathLike[str]) -> Path:
-    target = Path(out).expanduser()
-    if target.suffix not in _FORMATS or "://" in os.fspath(out):
-        raise UsageError(f"Cannot pack into {out}. Give a local path that ends in .h5 or .zarr.")
-    if target.exists():
-        try:
-            store = open_store(target)
-            replaceable = not store.live and store.format == _FORMATS[target.suffix]
-        except ReelcacheError:
-            replaceable = False
-        if not replaceable:
-            raise ReelcacheError(f"{out} exists and is not a packed store. Move it away, or choose another name.")
-    return target
-
-
-def _pack(
-    stores: list[Store],
-    target: Path,
-    features: Sequence[str],
-    splits: Sequence[str],
-    about: dict[str, str],
-    progress: Progress,
-) -> PackSummary:
+def _plan(
+    stores: list[Store], features: Sequence[str], splits: Sequence[str], about: dict[str, str], *, last_wins: bool
+) -> PackPlan:
     available = sorted({name for store in stores for name in store})
     for name in features:
         if name not in available:
             raise ReelcacheError(unknown("feature", name, available))
-    holders = {name: [store for store in stores if name in store] for name in sorted(set(features)) or available}
-    for name, (first, *others) in holders.items():
-        for other in others:
-            if lines := first[name].provenance.differences(other[name].provenance):
-                raise ReelcacheError(
-                    f"{name!r} was made in different ways ({first.location} -> {other.location}):\n  "
-                    + "\n  ".join(lines)
-                    + "\nOne name cannot hold both. Leave it out with --feature, or extract one of them again."
-                )
-    for name, owners in list(holders.items()):
-        if keepers := [store for store in owners if name + WEIGHTS_SUFFIX in store]:
-            holders[name + WEIGHTS_SUFFIX] = keepers[-1:]
-    annotations: dict[str, Annotation] = {}
-    for store in stores:
-        newer = store.annotations()
-        _warn_of_conflicts("annotations", store, [id for id in newer if annotations.get(id, newer[id]) != newer[id]])
-        annotations = {id: note for id, note in annotations.items() if not _withdrew(store, id)} | newer
-    if len(stores) > 1:  # One store's captions may have waited for another's items.
-        annotations = tie(annotations, {id: one for store in stores for id, one in store.item_sources().items()}, {})
+    names = sorted(set(features)) or available
+    for name in names:
+        require_made_alike(name, stores)
+    ledger = Ledger.joined(store.contents.ledger for store in stores)
+    superseded = superseded_items(stores, ledger, last_wins=last_wins)
+    annotations = joined_annotations(stores, ledger, last_wins=last_wins)
     known = {note.split for note in annotations.values() if note.split}
     for split in splits:
         if split not in known:
             raise ReelcacheError(unknown("split", split, known))
-    members = None
     if splits:
         annotations = {id: note for id, note in annotations.items() if note.split in splits}
-        members = set(annotations)
 
-    def groups() -> Iterator[tuple[str, GroupData]]:
-        for name, sources in holders.items():
-            attached = name.endswith(WEIGHTS_SUFFIX)
-            parts = _choose_rows(name, sources if attached else stores, None if attached else members)
-            provenance = sources[0][name].provenance.with_notes_of(source[name].provenance for source in sources)
-            yield name, merged_feature(name, provenance, 0, parts, partial(progress, f"packing {name}"))
-        if annotations:
-            yield ANNOTATIONS, annotation_table(annotations, [1] * len(annotations))
+    def is_wanted(number: int, id: str) -> bool:
+        return (not splits or id in annotations) and id not in superseded[number] and not ledger.is_withdrawn(id)
+
+    owners = {name: _owners(name, stores, is_wanted) for name in names}
+    items = {id for store in stores for id in store.item_sources()}
+    return PackPlan(owners, shared_annotations(annotations, items), about, ledger)
+
+
+def _write(stores: list[Store], plan: PackPlan, target: Path, progress: Progress) -> PackSummary:
+    def groups(scratch: Store) -> Iterator[tuple[str, GroupData]]:
+        for name, owners in plan.owners.items():
+            made = [store[name].provenance for store in stores if name in store]
+            require_plain_name(name, made[0])
+            shared, parts = made[0].with_notes_of(made).for_sharing(), _rows(name, stores, owners)
+            yield (
+                name,
+                with_shared_records(merged_feature(name, shared, 0, parts, partial(progress, f"packing {name}"))),
+            )
+            yield from _attached_group(name, stores, plan.annotations.values(), scratch)
+        if plan.annotations:
+            yield ANNOTATIONS, annotation_table(plan.annotations, [1] * len(plan.annotations))
+        if plan.ledger.rows:
+            yield LEDGER, ledger_table(plan.ledger.rows)
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    write_container(target, _FORMATS[target.suffix], groups(), about)
+    with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+        write_container(target, _FORMATS[target.suffix], groups(create_store(folder)), plan.about)
     packed = open_store(target)
-    return PackSummary({name: len(packed[name]) for name in packed}, len(annotations), disk_usage(target)[1])
+    withdrawn = sorted({id for store in stores for id in store.item_sources() if plan.ledger.is_withdrawn(id)})
+    counts = {name: len(packed[name]) for name in packed}
+    return PackSummary(counts, len(plan.annotations), disk_usage(target)[1], withdrawn)
 
 
-def _choose_rows(name: str, stores: list[Store], wanted: set[str] | None) -> list[tuple[Segment, np.ndarray]]:
+def _attached_group(
+    name: str, stores: list[Store], annotations: Iterable[Annotation], scratch: Store
+) -> Iterator[tuple[str, GroupData]]:
+    """The feature's attached files, if it has any. They are filtered on their way through the store ``scratch``."""
+    group = name + WEIGHTS_SUFFIX
+    keepers = [store for store in stores if name in store and group in store]
+    if keepers and (files := files_for_captions(keepers[-1], name, annotations)):
+        attach_files(scratch, name, keepers[-1][name].provenance, files)
+        parts = _rows(group, [scratch], dict.fromkeys(files, scratch))
+        yield group, merged_feature(group, scratch[group].provenance, 0, parts)
+
+
+def _owners(name: str, stores: list[Store], is_wanted: Callable[[int, str], bool]) -> dict[str, Store]:
+    """``is_wanted`` takes a store's number and an id. The last store's record counts, unless it has less."""
     owners: dict[str, Store] = {}
-    for store in stores:
-        owners = {id: owner for id, owner in owners.items() if not _withdrew(store, id)}
-        if name not in store:
-            continue
-        conflicts = []
-        for id in store[name].records:
-            if id in owners:
-                old, new = owners[id][name].records[id], store[name].records[id]
-                if old.source.hash and new.source.hash and _content(old) != _content(new):
-                    conflicts.append(id)
-                elif _worth(old) > _worth(new):
-                    continue
-            if wanted is None or id in wanted:
+    for number, store in enumerate(stores):
+        for id in store[name].records if name in store else ():
+            if id in owners and _worth(owners[id][name].records[id]) > _worth(store[name].records[id]):
+                continue
+            if is_wanted(number, id):
                 owners[id] = store
-        _warn_of_conflicts(f"source files for {name!r}", store, conflicts)
+    return owners
+
+
+def _rows(name: str, stores: list[Store], owners: Mapping[str, Store]) -> list[tuple[Segment, np.ndarray]]:
     parts: list[tuple[Segment, np.ndarray]] = []
     for store in (store for store in stores if name in store):
         store[name].require_undamaged(id for id, owner in owners.items() if owner is store)
@@ -221,21 +228,5 @@ def _choose_rows(name: str, stores: list[Store], wanted: set[str] | None) -> lis
     return parts
 
 
-def _withdrew(store: Store, id: str) -> bool:
-    return bool(store.contents.withdrawn) and id_digest(id) in store.contents.withdrawn
-
-
-def _content(record: Record) -> tuple[str, float | None, float | None]:
-    return record.source.hash, record.source.start_seconds, record.source.end_seconds
-
-
 def _worth(record: Record) -> tuple[bool, bool, bool]:
     return record.status != "failed", record.status == "ok", not record.partial
-
-
-def _warn_of_conflicts(what: str, store: Store, ids: list[str]) -> None:
-    if ids:
-        logger.warning(
-            "%d items (%s) have other %s in %s than in an earlier store. The later store wins.",
-            *(len(ids), some(ids), what, store.location),
-        )

@@ -22,7 +22,13 @@ def identify(item: Item) -> Source:
         path=item.label,
         start_seconds=item.clip.start_seconds,
         end_seconds=item.clip.end_seconds,
+        folder=folder_digest(os.path.dirname(item.clip.path)),
     )
+
+
+@functools.lru_cache(maxsize=256)
+def folder_digest(folder: str) -> str:
+    return xxhash.xxh32_hexdigest(os.fsencode(os.path.realpath(folder)))
 
 
 @functools.lru_cache(maxsize=256)

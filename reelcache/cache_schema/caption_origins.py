@@ -1,0 +1,62 @@
+"""Lets a caption file replace the captions that it gave before, and no other file's."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
+from reelcache.captions.ids import some
+from reelcache.captions.times import Span
+from reelcache.errors import ReelcacheError
+from reelcache.seals import digest
+
+
+def origin_of(file: str, store_folder: str) -> int:
+    """A digest of the way from the store to the file, which holds when the two are moved together."""
+    place = os.path.join(os.path.realpath(os.path.dirname(os.path.abspath(file))), os.path.basename(file))
+    return int(digest(os.path.relpath(place, os.path.realpath(store_folder))), 16)
+
+
+def with_fresh_captions(
+    stored: Mapping[str, Annotation], fresh: Mapping[str, Annotation], *, add: bool | None, overwrite: bool
+) -> dict[str, Annotation]:
+    """``stored``, updated by ``fresh``.
+
+    A file that is new to an item may be a second opinion or a corrected copy, so it is refused unless it repeats the
+    item's captions, ``add`` keeps them, or ``overwrite`` drops them. If ``add`` is false rather than ``None``, the
+    files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
+    """
+    merged, disputed = dict(stored), []
+    for item, new in fresh.items():
+        old = stored.get(item, NO_ANNOTATION)
+        if old.captions and new.captions and not overwrite:
+            files, repeated = set(new.origins), set(new.timed())
+            origins = old.origins or (0,) * len(old.captions)
+            others = [
+                (caption, span, origin)
+                for (caption, span), origin in zip(old.timed(), origins, strict=True)
+                if origin not in files and (caption, span) not in repeated
+            ]
+            if others and (add is False or (add is None and files.isdisjoint(origins))):
+                disputed.append(item)
+            new = _with_others(new, others, origins)
+        merged[item] = old.updated_by(new)
+    if disputed:
+        raise ReelcacheError(
+            f"{len(disputed):,} items ({some(disputed)}) already have captions from another file. "
+            "Give --add to keep those as well, or --overwrite to replace them "
+            "(in a recipe, add = true or overwrite = true under [annotate])."
+        )
+    return merged
+
+
+def _with_others(
+    new: Annotation, others: list[tuple[str, Span | None, int]], earlier_origins: tuple[int, ...]
+) -> Annotation:
+    """The files keep their order, so that giving one of them again changes nothing."""
+    if not others:
+        return new
+    rank = {origin: at for at, origin in enumerate(dict.fromkeys([*earlier_origins, *new.origins]))}
+    own = [(caption, span, origin) for (caption, span), origin in zip(new.timed(), new.origins, strict=True)]
+    captions, spans, origins = zip(*sorted([*others, *own], key=lambda row: rank[row[2]]), strict=True)
+    return replace(new, captions=captions, spans=spans if any(spans) else (), origins=origins)
