@@ -28,15 +28,20 @@ def import_(
     dataset: Annotated[str | None, Option(metavar="NAME", help="Which array of each file to take.")] = None,
     suffix: Annotated[str | None, Option(metavar="TEXT", help="What follows the id in a file's name.")] = None,
     shift: Annotated[int | None, Option(metavar="N", help="Add this to each key's number: 1 if key 0 is vid1.")] = None,
+    times: Annotated[
+        str | None, Option(metavar="NAME|none", help="The array of the rows' seconds, or none to leave times out.")
+    ] = None,
+    zeros: Annotated[
+        Literal["keep", "absent"] | None, Option(help="What to do with videos whose zeros may never have been written.")
+    ] = None,
     format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
     images: Annotated[str | None, Option(metavar="DIR", help="For scene graphs of still images: their folder.")] = None,
     settings: Settings = None,
 ) -> None:
     """Import features or scene graphs that another tool made."""
     if all(path.endswith(".json") or os.path.isfile(os.path.join(path, "custom_prediction.json")) for path in paths):
-        _refuse_options(
-            "importing scene graphs", id_map=id_map, ids=ids, dataset=dataset, suffix=suffix, shift=shift, format=format
-        )
+        arrays = {"dataset": dataset, "suffix": suffix, "times": times, "zeros": zeros}
+        _refuse_options("importing scene graphs", id_map=id_map, ids=ids, shift=shift, format=format, **arrays)
         return _import_graphs(store, paths, feature, images, settings or [])
     _refuse_options("importing arrays", images=images, set=settings)
     from reelcache.cache_schema.exchange.importing import import_features
@@ -51,12 +56,15 @@ def import_(
             dataset=dataset,
             suffix=suffix,
             shift=shift,
+            times=times,
+            zeros=zeros,
             format=format,
             progress=progress,
         )
     print(f"Imported {summary.imported:,} items as {feature}.")
     note_ids(summary.unmatched, "ids are unmatched and became new items (see --id-map)")
     note_ids(summary.missing, "items of the store are not in the files")
+    note_ids(summary.passed_over, "files hold no arrays or lack the suffix, and were passed over")
     note_withdrawn(summary.withdrawn)
     _exit_on(summary.failures)
 

@@ -1,11 +1,14 @@
 """Opens a file of named arrays: NumPy's, PyTorch's, safetensors or HDF5. None of them can run code."""
 
+import math
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +20,34 @@ UNNAMED = "arr_0"
 """The name of the only array of a file that names none, as NumPy has it."""
 
 PICKLES = (".pkl", ".pickle", ".p", ".joblib")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+# Features shrink a few times at most. A small file that declares far more would fill the memory, and then the disk.
+_ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION = 256 * 1024**2, 100
 _CONVERT = "If you trust its maker, load it yourself and save its arrays with numpy.savez('features.npz', **arrays)."
 _UNREADABLE = (ValueError, MemoryError, EOFError, OSError, RuntimeError, LookupError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass
 class ArrayFile:
-    """``get`` gives an array, or an HDF5 dataset that is read when it is indexed."""
+    """``get`` gives an array, or an HDF5 dataset that is read when it is indexed.
+
+    ``unwritten_rows`` gives the indices along an array's first axis of which a part was never written.
+    """
 
     path: Path
     names: list[str]
     get: Callable[[str], Any]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    _last: tuple[str, Any] | None = None
+    unwritten_rows: Callable[[str], Collection[int]] = lambda name: ()
+    _recent: dict[str, Any] = field(default_factory=dict)
 
     def peek(self, name: str) -> Any:
-        """Has the ``shape`` and ``dtype``. The last is kept, as a stack is read row by row."""
-        if self._last is None or self._last[0] != name:
+        """Has the ``shape`` and ``dtype``. The last two are kept, as a stack and its times are read row by row."""
+        if name not in self._recent:
+            self._recent = dict(list(self._recent.items())[-1:])
             with _reading(self.path):
-                self._last = name, self.get(name)
-        return self._last[1]
+                self._recent[name] = self.get(name)
+        return self._recent[name]
 
     def load(self, name: str, row: Any = ()) -> np.ndarray:
         array = self.peek(name)
@@ -62,6 +73,14 @@ def _reading(path: Path) -> Iterator[None]:
         raise ReelcacheError(f"{path} is not a whole {kind}: {why}") from error
 
 
+def _require_plausible_size(path: Path, declared_bytes: int) -> None:
+    if declared_bytes > max(_ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION * (size := path.stat().st_size)):
+        raise ReelcacheError(
+            f"{path} has {size:,} bytes, but declares arrays of {declared_bytes:,}. If they were all written and "
+            "really are that large, save them without compression."
+        )
+
+
 def _npy(path: Path, stack: ExitStack) -> ArrayFile:
     def get(name: str) -> np.ndarray:
         with path.open("rb") as file:
@@ -72,6 +91,7 @@ def _npy(path: Path, stack: ExitStack) -> ArrayFile:
 
 def _npz(path: Path, stack: ExitStack) -> ArrayFile:
     archive = stack.enter_context(np.lib.npyio.NpzFile(stack.enter_context(path.open("rb")), allow_pickle=False))
+    _require_plausible_size(path, sum(member.file_size for member in archive.zip.infolist()))
     return ArrayFile(path, archive.files, lambda name: np.asarray(archive[name]))
 
 
@@ -85,6 +105,7 @@ def _pt(path: Path, stack: ExitStack) -> ArrayFile:
             f"{path} is damaged, or holds more than tensors, which could run code. {_CONVERT}"
         ) from None
     values = {str(name): value for name, value in saved.items()} if isinstance(saved, dict) else {UNNAMED: saved}
+    _require_plausible_size(path, sum(value.nbytes for value in values.values() if isinstance(value, torch.Tensor)))
 
     def get(name: str) -> np.ndarray:
         value = values[name]
@@ -122,13 +143,39 @@ def _to_numpy(tensor: Any) -> np.ndarray:
 def _hdf5(path: Path, stack: ExitStack) -> ArrayFile:
     import h5py
 
-    names: list[str] = []
     try:
         root = stack.enter_context(h5py.File(stack.enter_context(path.open("rb")), "r"))
     except OSError as error:
         raise ReelcacheError(f"{path} is not a whole HDF5 file, nor named {', '.join(READERS)}: {error}") from error
-    root.visititems(lambda name, node: names.append(name) if isinstance(node, h5py.Dataset) else None)
-    return ArrayFile(path, names, root.__getitem__, root.attrs)
+    sizes = dict(_dataset_sizes(path, root, "", ()))
+    _require_plausible_size(path, sum(sizes.values()))
+    return ArrayFile(path, list(sizes), root.__getitem__, root.attrs, cache(lambda name: _unwritten_rows(root[name])))
+
+
+def _dataset_sizes(path: Path, group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[tuple[str, int]]:
+    """Each dataset under each of its names. h5py's own visit passes over all but the first, and over links."""
+    import h5py
+
+    for name in group:
+        node = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group[name]
+        if node is None or (isinstance(node, h5py.Dataset) and (node.is_virtual or node.external)):
+            raise ReelcacheError(f"{path} keeps {prefix + name!r} in another file. Import that file itself.")
+        if isinstance(node, h5py.Dataset):
+            yield prefix + name, math.prod(node.shape or ()) * node.dtype.itemsize
+        elif isinstance(node, h5py.Group) and node not in (*above, group):
+            yield from _dataset_sizes(path, node, f"{prefix}{name}/", (*above, group))
+
+
+def _unwritten_rows(dataset: Any) -> Collection[int]:
+    """HDF5 gives room only to the chunks that are written to, and reads the others as zeros."""
+    if not dataset.shape or not dataset.size:
+        return ()
+    if dataset.chunks is None:
+        return () if dataset.id.get_storage_size() else range(len(dataset))
+    across = math.prod(math.ceil(size / step) for size, step in zip(dataset.shape[1:], dataset.chunks[1:], strict=True))
+    written: Counter[int] = Counter()
+    dataset.id.chunk_iter(lambda chunk: written.update(chunk.chunk_offset[:1]))
+    return {row for row in range(len(dataset)) if written[row - row % dataset.chunks[0]] < across}
 
 
 READERS = {".npy": _npy, ".npz": _npz, ".pt": _pt, ".pth": _pt, ".safetensors": _safetensors}

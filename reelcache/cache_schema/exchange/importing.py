@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 import xxhash
@@ -15,6 +16,7 @@ from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
+from reelcache.cache_schema.exchange.row_times import WAY_OUT
 from reelcache.cache_schema.identity import items_of_keys, source_aliases
 from reelcache.cache_schema.lengths import require_spans_of_items
 from reelcache.cache_schema.provenance import Provenance
@@ -22,10 +24,11 @@ from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.captions.ids import likely_shift, shifted, some
 from reelcache.captions.tables import read_id_map, read_text, split_lines
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.progress import Progress, silent
 
 PathLike = str | os.PathLike[str]
+Zeros = Literal["keep", "absent"]
 _TYPES = {2: "vectors", 3: "regions", 4: "maps"}
 
 
@@ -39,6 +42,7 @@ class ImportSummary:
         missing: Items of the store that the files do not have.
         failures: Items whose values are unusable, with the reason.
         withdrawn: Items of the files that were left out for that reason.
+        passed_over: The files in the folders that hold no arrays, or lack the suffix.
     """
 
     imported: int
@@ -46,6 +50,7 @@ class ImportSummary:
     missing: list[str]
     failures: dict[str, str]
     withdrawn: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
 
 
 def import_features(
@@ -58,6 +63,8 @@ def import_features(
     dataset: str | None = None,
     suffix: str | None = None,
     shift: int | None = None,
+    times: str | None = None,
+    zeros: Zeros | None = None,
     format: Format | None = None,
     progress: Progress = silent,
 ) -> ImportSummary:
@@ -67,19 +74,27 @@ def import_features(
     ``dataset`` whose ids are in the file or, one a line, in ``ids``. ``shift`` is added to the number in each key;
     without it, keys that seem to be off by one are refused. All is read and checked before anything is written. The
     fingerprint covers the content, so a feature that comes in several files is imported in one call.
+
+    ``times`` names the array of the rows' seconds, or is "none" to leave times out. Videos whose zeros may never have
+    been written are refused, unless ``zeros`` says to "keep" them or to record them as "absent".
     """
     tables.require_feature_name(feature)
+    if zeros not in (None, *get_args(Zeros)):
+        raise UsageError(unknown("value of zeros", str(zeros), get_args(Zeros)))
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     known, aliases = _known_ids(store, feature)
     listed = None if ids is None else [row.cells[0] for row in split_lines(read_text(ids))]
     with ExitStack() as stack:
         entries: list[ForeignArray] = []
+        passed_over: list[str] = []
         for path in files:
-            entries += find_arrays(path, stack, known, suffix=suffix, dataset=dataset, ids=listed)
+            found, others = find_arrays(path, stack, known, suffix=suffix, dataset=dataset, ids=listed, times=times)
+            entries += found
+            passed_over += others
         mapping = {} if id_map is None else read_id_map(id_map, [entry.key for entry in entries], known)
         entries = _shift(entries, shift, known, aliases | mapping)
         items, unmatched = _assign_ids(entries, known, aliases | mapping, expected=bool(known or mapping))
-        provenance, fields, checksums = _survey(items, files, progress)
+        provenance, fields, checksums = _survey(items, files, zeros, progress)
         target = create_store(store, format=format)
         if feature in target and target[feature].provenance.fingerprint != provenance.fingerprint:
             raise ReelcacheError(
@@ -97,7 +112,7 @@ def import_features(
                 progress("importing", done, len(items))
                 if id in stored and stored[id].status == "ok":
                     continue
-                arrays = _load(entry)
+                arrays, _ = _load(entry, zeros)
                 source = Source(arrays["values"].nbytes, 0, checksums[id], entry.file.name)
                 if _checksum(arrays) != checksums[id]:
                     raise ReelcacheError(f"{entry.file} changed while it was being imported.")
@@ -109,7 +124,9 @@ def import_features(
                 else:
                     writer.add(feature, id, {name: arrays[name].astype(fields[name][0]) for name in fields}, source)
     require_spans_of_items(target, items)
-    return ImportSummary(len(target[feature]), unmatched, sorted(known - items.keys()), failures, sorted(withdrawn))
+    return ImportSummary(
+        len(target[feature]), unmatched, sorted(known - items.keys()), failures, sorted(withdrawn), passed_over
+    )
 
 
 def _was_withdrawn(store: Store, key: str) -> bool:
@@ -171,16 +188,20 @@ def _assign_ids(
     return items, unmatched
 
 
-def _load(entry: ForeignArray) -> dict[str, np.ndarray]:
-    values, times = entry.load()
+def _load(entry: ForeignArray, zeros: Zeros | None) -> tuple[dict[str, np.ndarray], bool]:
+    """An item's fields, and whether its values are zeros that may never have been written."""
+    loaded = entry.load()
+    values = loaded.values
     if values.dtype.kind not in "biuf" or not values.ndim:
         raise ReelcacheError(
             f"{entry.key!r} in {entry.file} is {values.dtype} {values.shape}, not an array of numbers."
         )
     arrays = {"values": np.ascontiguousarray(np.atleast_2d(values), values.dtype.newbyteorder("<"))}
-    if times is not None and times.shape == (len(arrays["values"]),):
-        arrays["times"] = times.astype(np.float64)
-    return arrays
+    if loaded.blank and zeros != "keep":
+        return {"values": arrays["values"][:0]}, True
+    if loaded.times is not None:
+        arrays["times"] = loaded.times
+    return arrays, loaded.blank
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
@@ -188,13 +209,15 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def _survey(
-    items: Mapping[str, ForeignArray], files: list[Path], progress: Progress
+    items: Mapping[str, ForeignArray], files: list[Path], zeros: Zeros | None, progress: Progress
 ) -> tuple[Provenance, tables.FieldTypes, dict[str, str]]:
     """Read everything once, for the fields that all items share and for the hash of the content."""
     fields: tables.FieldTypes = {}
-    checksums, first = {}, ""
+    checksums, first, blank = {}, "", []
     for id, entry in items.items():
-        arrays = _load(entry)
+        arrays, is_blank = _load(entry, zeros)
+        if is_blank:
+            blank.append(entry.key)
         checksums[id] = _checksum(arrays)
         progress("checking", len(checksums), len(items))
         if arrays["values"].size:
@@ -205,9 +228,16 @@ def _survey(
                     f"{entry.key!r} in {entry.file} has rows of shape {own['values'][1]}, but {first!r} has "
                     f"{fields['values'][1]}. Import each feature under its own name."
                 )
-            fields = {
-                name: (np.result_type(fields[name][0], own[name][0]), own[name][1]) for name in fields if name in own
-            }
+            if own.keys() != fields.keys():
+                with_times, without = (entry.key, first) if "times" in own else (first, entry.key)
+                raise ReelcacheError(f"{with_times!r} has times, but {without!r} has none. {WAY_OUT}")
+            fields = {name: (np.result_type(fields[name][0], own[name][0]), own[name][1]) for name in fields}
+    if blank and zeros is None:
+        raise ReelcacheError(
+            f"{len(blank):,} of the {len(items):,} arrays ({some(blank)}) were never written or are all zeros, as when "
+            "their writer has died. Make the file again. Or add --zeros absent to record that these items have no "
+            "values, or --zeros keep if zeros are their values."
+        )
     if not fields:
         raise ReelcacheError(f"All arrays in {', '.join(map(str, files))} are empty.")
     content = xxhash.xxh3_128_hexdigest(to_utf8("".join(f"{id}\0{checksums[id]}" for id in sorted(checksums))))

@@ -68,7 +68,7 @@ def other_files(store: Store, items: Sequence[Item], all_shards: Sequence[Item])
 
 
 def _compare(store: Store, items: Sequence[Item]) -> tuple[list[tuple[Item, Record]], set[str]]:
-    """The items whose file no record is of, each with one of its records, and the folders above the other known items."""
+    """The items whose file no record is of, each with one of its records, and the folders above the other items."""
     media = [store[name].records for name in store if store[name].provenance.reader]
     changed, unchanged_folders = [], set()
     confirmed: Counter[tuple[str, str]] = Counter()
