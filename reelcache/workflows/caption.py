@@ -94,7 +94,7 @@ def caption_files(
         ids = usable_ids(store, trained.features, [key for key in names if key not in failures])
         examples = whole_items(ids)
         if timed:
-            examples = _pieces(store, {key: clips[names[key]] for key in ids}, every, failures)
+            examples = _pieces(store, trained.features, {key: clips[names[key]] for key in ids}, every, failures)
         for warning in coarseness_warnings([store[name] for name in trained.features], examples if every else ()):
             logger.warning("%s", warning)
         asked = examples if every else whole_items(example.item for example in examples)
@@ -158,15 +158,26 @@ def _extract(
     return {key: "; ".join(dict.fromkeys(reasons.values())) for key, reasons in failures.items()}
 
 
-def _pieces(store: Store, clips: Mapping[str, Clip], every: float | None, failures: dict[str, str]) -> list[Example]:
+def _pieces(
+    store: Store, inputs: Sequence[str], clips: Mapping[str, Clip], every: float | None, failures: dict[str, str]
+) -> list[Example]:
+    """The pieces of each clip. One whose pieces would all look the same to the run's ``inputs`` fails."""
     timed = [store[name] for name in store if "times" in store[name].fields]
     pieces: list[Example] = []
     for key, clip in clips.items():
-        last = max((one.read(key, ["times"])["times"].max(initial=0) for one in timed if key in one), default=0)
+        times = {one.name: one.read(key, ["times"])["times"] for one in timed if key in one}
         try:
-            pieces += [Example(key, span) for span in pieces_of(clip, float(last), every)]
+            spans = pieces_of(clip, float(max((rows.max(initial=0) for rows in times.values()), default=0)), every)
         except ReelcacheError as error:
             failures[key] = str(error)
+            continue
+        if len(spans) > 1 and all(len(times.get(name, ())) <= 1 for name in inputs):
+            failures[key] = (
+                "the run's features have one row for all of it, so every piece would get the same caption. "
+                "Leave out --every, or give its pieces in a .csv list with the columns id,path,start,end"
+            )
+        else:
+            pieces += [Example(key, span) for span in spans]
     return pieces
 
 

@@ -158,3 +158,9 @@ def test_a_mistake_is_named_before_any_work(folder, monkeypatch, source, asked, 
     (folder / "list.csv").write_text("videos/film0.mp4")
     with pytest.raises(ReelcacheError, match=message):
         reelcache.caption_files("no run", source, **asked)
+
+
+def test_pieces_that_would_all_look_the_same_are_refused(folder, tmp_path):
+    write_film(path := tmp_path / "a.mp4", ["red"], [1])
+    result = reelcache.caption_files(trained(folder, "rate"), path, every=0.3)
+    assert not result.captions and "the same caption" in result.failures[str(path)]
