@@ -7,6 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from clips import write_clip
 from commands import reelcache_in_process
 from scenes import COLOURS, sentence, write_film, write_films
 from test_manual import follow
@@ -164,3 +165,9 @@ def test_pieces_that_would_all_look_the_same_are_refused(folder, tmp_path):
     write_film(path := tmp_path / "a.mp4", ["red"], [1])
     result = reelcache.caption_files(trained(folder, "rate"), path, every=0.3)
     assert not result.captions and "the same caption" in result.failures[str(path)]
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".ts"])
+def test_pieces_end_with_a_file_whose_timestamps_start_late(tmp_path, suffix):
+    write_clip(path := tmp_path / f"a{suffix}", range(80, 88), fps=4)
+    assert pieces.pieces_of(Clip(str(path)), 1.0, 1) == [(0, 1), (1, 2)]

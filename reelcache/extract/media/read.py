@@ -114,6 +114,9 @@ def probe(clip: Clip) -> MediaInfo:
         else:
             with MediaFile(clip, _no_heartbeat) as source:
                 seconds = (source.container.duration or 0) / av.time_base
+                first = (source.container.start_time or 0) / av.time_base
+                if "matroska" in source.container.format.name and 0 < first < seconds:
+                    seconds -= first  # FFmpeg writes the time at which such a file ends, rather than its length.
                 rate, size, has_audio = 0.0, (0, 0), source.audio is not None
                 if source.video:
                     stream = source.film().stream
