@@ -14,4 +14,6 @@ def start() -> None:
 
 
 if __name__ == "__main__":
+    if not sys.flags.safe_path:  # `python -m` would take any library from the working directory.
+        del sys.path[0]
     start()

@@ -11,7 +11,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Teams of threads that share cores spi
 
 # Commands that the tests start share this one, and no test touches the user's own.
 _CACHE = tempfile.TemporaryDirectory(prefix="reelcache-tests-")
-os.environ["REELCACHE_CACHE"] = _CACHE.name
+os.environ["REELCACHE_CACHE"] = os.environ["XDG_STATE_HOME"] = _CACHE.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

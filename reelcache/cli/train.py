@@ -17,7 +17,7 @@ Search = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change the search: beam, length_penalty or candidates."),
 ]
-TrustCode = Annotated[bool, Option("--trust-code", help="Allow Python code that came inside the run's folder.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Allow the Python code that the run names or carries.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed; 0 by default.")]
 
 
@@ -66,6 +66,9 @@ def train(
     seed: Seed = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     settings: Settings = None,
+    weights: Annotated[
+        list[str] | None, Option(metavar="NAME=PATH", help="The folder of a feature's model, for the word prior.")
+    ] = None,
     device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
@@ -81,6 +84,7 @@ def train(
             features=feature or (),
             init=init,
             settings=chosen,
+            weights=split_pairs(weights or [], what="--weights"),
             device=device,
             trust_code=trust_code,
             progress=progress,
@@ -98,6 +102,7 @@ def evaluate(
     beam: Beam = None,
     settings: Search = None,
     meteor: WithMeteor = True,
+    include_seen: Annotated[bool, Option("--include-seen", help="Also score items that the run has seen.")] = False,
     out: Annotated[str | None, Option(metavar="DIR", help="Write the predictions here instead of into RUN.")] = None,
     per_item: Annotated[str | None, Option(metavar="FILE.csv", help="Write each item's scores here.")] = None,
     device: Device = "auto",
@@ -118,6 +123,7 @@ def evaluate(
         beam=beam,
         settings=_settings(settings),
         meteor=meteor,
+        include_seen=include_seen,
         out=out,
         overwrite=overwrite,
         device=device,

@@ -38,13 +38,16 @@ def report(
 
 
 def run(
-    recipe: Annotated[str, Argument(metavar="RECIPE.toml")], device: Device = "auto", as_json: Json = False
+    recipe: Annotated[str, Argument(metavar="RECIPE.toml")],
+    device: Device = "auto",
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Extract the items again that failed.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Extract, annotate, train and evaluate as a recipe says, and print a table of its variants."""
     from reelcache.workflows.recipe import run_recipe
 
     with shown_progress() as progress:
-        result = run_recipe(recipe, device=device, progress=progress)
+        result = run_recipe(recipe, device=device, retry_failed=retry_failed, progress=progress)
     with contextlib.redirect_stdout(sys.stderr):
         for summary in result.extractions:
             print_extraction(summary)

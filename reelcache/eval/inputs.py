@@ -18,10 +18,9 @@ from reelcache.captions.layouts import MissingColumn, parse_columns
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.runs.folder import DESCRIPTION, VOCABULARY, Run
-from reelcache.runs.results import Results
+from reelcache.runs.results import EVERYTHING, Results
 
 Predictions = str | PathLike[str] | Mapping[str, str]
-ReferenceSource = str | PathLike[str] | Store | Mapping[str, Sequence[str]]
 
 _COCO_FILE = re.compile(r"(?:^|/|COCO_[a-z]+\d{4}_)(0\d{11})$")
 
@@ -37,6 +36,9 @@ class ReferenceSet:
     entries: dict[str, CaptionEntry]
     aliases: dict[str, str]
     store: Store | None = None
+
+
+ReferenceSource = str | PathLike[str] | Store | Mapping[str, Sequence[str]] | ReferenceSet
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,20 @@ def run_file(run: str | PathLike[str], what: str, split: str | None) -> Path:
     if results:
         results.read()
     return path
+
+
+def run_references(run: str | PathLike[str], split: str | None) -> ReferenceSet:
+    """The references of a run's results: those in the store that they came from, or else those saved with them."""
+    if Path(run, DESCRIPTION).exists():
+        results = Results.named(Run.read(run), canonical_split(split or "test"))
+        origin, parts = results.read()
+        if (store := results.store_of(origin)) is not None:
+            found = load_references(store)
+            entries = {item: one for item, one in found.entries.items() if origin.split in (one.split, EVERYTHING)}
+            return replace(found, entries=entries, aliases={a: b for a, b in found.aliases.items() if b in entries})
+        if "references" not in parts:
+            raise ReelcacheError(f"The store of {run} has moved, or is at a URL. Name it as the references.")
+    return load_references(run_file(run, "references", split))
 
 
 def run_warnings(source: Predictions, split: str | None) -> list[str]:
@@ -116,6 +132,8 @@ def load_predictions(source: Predictions, split: str | None, columns: Columns) -
 
 
 def load_references(source: ReferenceSource, columns: Columns | None = None) -> ReferenceSet:
+    if isinstance(source, ReferenceSet):
+        return source
     if isinstance(source, Mapping):
         found = _from_mapping(source, "the references")
     elif isinstance(source, Store) or _is_store(os.fspath(source)):
@@ -156,7 +174,7 @@ def pair(
     if split is None:
         touched = {entries[item].split for item in items.values()}
         split = touched.pop() if len(touched) == 1 else None
-    elif not splits:
+    elif not splits or (split.partition("@")[0] == EVERYTHING and EVERYTHING not in splits):
         split = None
     elif (split := canonical_split(split if split in splits else split.partition("@")[0])) not in splits:
         raise ReelcacheError(f"{references.name}: {unknown('split', split, splits)}")

@@ -20,7 +20,7 @@ from reelcache.eval.inputs import (
     load_predictions,
     load_references,
     pair,
-    run_file,
+    run_references,
     run_warnings,
 )
 from reelcache.eval.meteor import Meteor, poolable
@@ -153,7 +153,7 @@ def _run_references(sources: Sequence[Predictions], split: str | None) -> Refere
     runs = [source for source in sources if not isinstance(source, Mapping) and os.path.isdir(source)]
     if not runs:
         raise UsageError("Give the references too. They can be left out only when A or B is a run's folder.")
-    first, *others = (load_references(run_file(run, "references", split)) for run in runs)
+    first, *others = (run_references(run, split) for run in runs)
     for other in others:
         for item, entry in other.entries.items():
             if sorted(first.entries.setdefault(item, entry).captions) != sorted(entry.captions):

@@ -11,6 +11,7 @@ from typing import Any
 from reelcache.errors import UsageError, unknown
 from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.settings import build, import_class, split_pairs
+from reelcache.trust import remember_module
 
 ENTRY_POINT_GROUP = "reelcache.extractors"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -120,6 +121,8 @@ def gather_specs(features: Sequence[str], preset: str | None, weights: Mapping[s
     for spec in map(Spec.parse, features):
         if asked.setdefault(spec.name, spec) != spec:
             raise UsageError(f"Two features are named {spec.name!r}. Give each its own, as in other={spec.kind}.")
+        if ":" in spec.kind and spec.kind.partition(":")[0] + ":" not in _BUILT_IN:
+            remember_module(spec.kind, own=True)
     specs = {spec.name: spec for spec in map(Spec.parse, PRESETS.get(preset or "", ()))} | asked
     if not specs:
         raise UsageError("Name what to extract with --feature or --preset. `reelcache features` lists the kinds.")

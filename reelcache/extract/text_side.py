@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -29,15 +29,15 @@ class _TextSide:
         self._step = probed_step(feature, choose_device(device), bfloat16=bfloat16, work_left=self._work_left)
         self._texts_done = self._texts_left = 0
 
-    def embed(self, texts: Sequence[str]) -> np.ndarray:
-        rows, size = [], self._step.batch_rows
-        with float32_as("ieee"):
-            for start in range(0, len(texts), size):
-                some = texts[start : start + size]
-                self._texts_done += len(some)
-                self._texts_left = len(texts) - start - len(some)
-                rows.append(self._step([self._prepare(some)])["values"])
-        return np.concatenate(rows)
+    def batches(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
+        size = self._step.batch_rows
+        for start in range(0, len(texts), size):
+            some = texts[start : start + size]
+            self._texts_done += len(some)
+            self._texts_left = len(texts) - start - len(some)
+            with float32_as("ieee"):
+                rows = self._step([self._prepare(some)])["values"]
+            yield rows
 
     def _work_left(self) -> float:
         return self._texts_left / self._texts_done
@@ -53,22 +53,36 @@ def embed_texts(
     bfloat16: bool = False,
 ) -> np.ndarray:
     """A row for each text. ``weights`` is the model's folder, if it came from one. The model stays loaded."""
-    provenance = store[name].provenance
-    spec = spec_of(name, provenance, None if weights is None else os.fspath(weights))
-    options = tuple(spec.options.items())
-    return _text_side(spec.name, spec.kind, options, provenance.identity["weights"], device, bfloat16).embed(texts)
+    return np.concatenate(list(_text_side_of(store, name, weights, device, bfloat16).batches(texts)))
 
 
-def embed_words(store: Store, name: str, words: Sequence[str], *, device: str, bfloat16: bool) -> np.ndarray:
-    """A joint model has learnt from sentences, so each word is put into one."""
+def embed_words(
+    store: Store,
+    name: str,
+    words: Sequence[str],
+    *,
+    weights: str | os.PathLike[str] | None,
+    device: str,
+    bfloat16: bool,
+) -> Generator[np.ndarray, None, None]:
+    """The words' rows, a batch at a time. A joint model has learnt from sentences, so each word is put into one."""
     provenance = store[name].provenance
     if provenance.has_random_weights:
         raise ReelcacheError(f"{name!r} has random weights, so a word prior would mean nothing.")
     prompt = _PROMPTS.get((provenance.media_input or {}).get("type", ""), _USUAL_PROMPT)
     try:
-        return embed_texts(store, name, list(map(prompt.format, words)), device=device, bfloat16=bfloat16)
+        yield from _text_side_of(store, name, weights, device, bfloat16).batches(list(map(prompt.format, words)))
     finally:
         _text_side.cache_clear()
+
+
+def _text_side_of(
+    store: Store, name: str, weights: str | os.PathLike[str] | None, device: str, bfloat16: bool
+) -> _TextSide:
+    provenance = store[name].provenance
+    spec = spec_of(name, provenance, None if weights is None else os.fspath(weights))
+    options = tuple(spec.options.items())
+    return _text_side(spec.name, spec.kind, options, provenance.identity["weights"], device, bfloat16)
 
 
 @functools.lru_cache(maxsize=1)

@@ -26,6 +26,14 @@ def is_own_class(model: str) -> bool:
     return ":" in model and not model.startswith("lm:")
 
 
+def is_built_in(model: str) -> bool:
+    return model.startswith("lm:") or model in _built_in_names()
+
+
+def _built_in_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(captioners.__path__)]
+
+
 def captioner_class(model: str) -> type[Captioner]:
     if model.startswith("lm:"):
         return language_captioner(model.removeprefix("lm:"))
@@ -37,7 +45,7 @@ def captioner_class(model: str) -> type[Captioner]:
 
 def _reference_of(name: str) -> str:
     """The ``module:Class`` that a short name stands for. Reading the entry points is slow, so it comes last."""
-    built_in = [module.name for module in pkgutil.iter_modules(captioners.__path__)]
+    built_in = _built_in_names()
     if name in built_in:
         return f"{captioners.__name__}.{name}:{name.title()}"
     installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reelcache.cache_schema.examples import Example
+from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.runs.folder import Run, reading
@@ -29,7 +29,7 @@ class ScoredCaption(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredSplit:
-    """``store`` is where the scored store was, or empty if that was not noted."""
+    """``store`` is where the scored store was, or empty if that is not known."""
 
     scores: dict[str, Score]
     covered: int
@@ -69,7 +69,7 @@ def read_run(folder: Path, name: str, stores: Sequence[Store]) -> ShownRun:
             continue
         if "scores" in parts:
             with reading(results.path("scores")):
-                run.splits[results.label] = _scored_split(origin, parts, run.store)
+                run.splits[results.label] = _scored_split(origin, parts, results.store_of(origin, stores), run.store)
     return run
 
 
@@ -83,7 +83,9 @@ def _find_store(run: Run, given: Sequence[Store]) -> Store | None:
     return None
 
 
-def _scored_split(origin: ResultsOrigin, parts: dict[str, Any], store: Store | None) -> ScoredSplit:
+def _scored_split(origin: ResultsOrigin, parts: dict[str, Any], scored: Store | None, own: Store | None) -> ScoredSplit:
+    """The references are those of the store that was ``scored``, unless the results have their own."""
+    store = own if scored is None else scored
     saved, references = parts["scores"], parts.get("references", {})
     predicted = {str(entry["image_id"]): entry["caption"] for entry in parts.get("predictions", ())}
     # Those two files know an item by COCO's number where it has one, and only the store pairs that with its id.
@@ -95,13 +97,16 @@ def _scored_split(origin: ResultsOrigin, parts: dict[str, Any], store: Store | N
     for item_id, span, caption, cider in zip(ids, spans, captions, ciders, strict=True):
         example = Example(span[0], (float(span[1]), float(span[2]))) if span else Example(item_id)
         public = next((key for key in (numbers.get(item_id), item_id) if key and predicted.get(key) == caption), None)
-        captioned[item_id] = ScoredCaption(example, caption, float(cider), list(references.get(public, ())))
+        texts = references.get(public, ())
+        if not references and scored is not None:
+            texts = examples_of(annotations, [example.item]).get(example, ())
+        captioned[item_id] = ScoredCaption(example, caption, float(cider), list(texts))
     return ScoredSplit(
         scores={key: Score(*map(float, (saved[key], *ends))) for key, ends in saved["intervals"].items()},
         covered=int(saved["items"]),
         total=int(saved["split_items"]),
         search=origin.search.describe(),
-        store=origin.stores[-1] if origin.stores else "",
+        store="" if scored is None else scored.contents.address,
         warnings=list(dict.fromkeys([*map(str, saved["warnings"]), *origin.warnings])),
         captioned=captioned,
     )

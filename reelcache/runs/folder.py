@@ -14,14 +14,14 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from reelcache.atomic import replace_file, replace_json
+from reelcache.atomic import replace_file
 from reelcache.cache_schema.container.tables import is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.outputs import Location, checked_path, claim_folder
-from reelcache.runs import old_formats
+from reelcache.runs import old_formats, places
 from reelcache.runs.learnt import Learnt, parse_learnt
 from reelcache.runs.settings import SearchSettings
 from reelcache.runs.tensor_files import TensorFile
@@ -31,7 +31,8 @@ from reelcache.settings import option_names
 RUN_FORMAT = 3
 DESCRIPTION, VOCABULARY, WEIGHTS, FEATURE_WEIGHTS = "run.json", "vocabulary.json", "model.safetensors", "weights"
 CHECKPOINT, METRICS, ITEMS, MODEL_SOURCE = "checkpoint.safetensors", "metrics.jsonl", "items.json", "model.py.txt"
-ENSEMBLE, MEMBERS, NGRAMS = "ensemble", "members", "ngrams.safetensors"
+ENSEMBLE, MEMBERS, NGRAMS, PROBE = "ensemble", "members", "ngrams.safetensors", "probe.json"
+WORDS = "words"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ def claim_run_folder(folder: Path, inputs: Iterable[Location]) -> None:
         Run.read(folder)  # It refuses another program's file of that name.
     # Weights without a description are refused by the caller, as a run that has arrived in part.
     recognised = described or (folder / WEIGHTS).exists() or (folder / CHECKPOINT).exists()
-    names = (VOCABULARY, METRICS, ITEMS, MODEL_SOURCE, NGRAMS, MEMBERS, FEATURE_WEIGHTS)
+    names = (VOCABULARY, METRICS, ITEMS, MODEL_SOURCE, NGRAMS, PROBE, WORDS, MEMBERS, FEATURE_WEIGHTS)
     claim_folder(folder, "run", names, recognised=recognised)
 
 
@@ -88,7 +89,8 @@ class Run:
     """``provenances`` covers the inputs and what they are derived from.
 
     ``data`` identifies the captions that it was trained on, and ``start`` the weights that it began from. ``files``
-    has the checksums of the files that never change. ``key`` ties the weights to the run.
+    has the checksums of the files that never change. ``key`` ties the weights to the run. ``stores`` and
+    ``model_places`` are the ``places`` of its store, and of its language model if that is in a folder.
 
     ``validation`` is the search that the run began with. All its epochs are validated by that, so that they can be
     ranked even if the run's own ``search`` is changed later. ``tokens_are_spaced`` puts a space between any two
@@ -103,6 +105,7 @@ class Run:
     provenances: dict[str, Provenance]
     data: str
     stores: list[str] = field(default_factory=list)
+    model_places: list[str] = field(default_factory=list)
     start: str = ""
     key: str = ""
     files: dict[str, str] = field(default_factory=dict)
@@ -130,9 +133,10 @@ class Run:
                 saved_settings=dict(saved["settings"]),
                 validation=SearchSettings(**saved["validation"]),
                 inputs=[ModelInput(**entry) for entry in saved["inputs"]],
-                provenances={name: Provenance.from_json(made) for name, made in saved["provenances"].items()},
+                provenances={name: places.own_provenance(made) for name, made in saved["provenances"].items()},
                 data=saved["data"],
                 stores=list(map(str, saved["stores"])),
+                model_places=list(map(str, saved.get("model_places", ()))),
                 **{key: saved[key] for key in ("start", "key", "files", "tokens_are_spaced", "format") if key in saved},
             )
             for name in [*run.provenances, *(part for file in run.files for part in file.split("/"))]:
@@ -140,7 +144,13 @@ class Run:
                     raise ValueError(f"{name!r} cannot name a feature or a file")
             if not run.features or not run.provenances.keys() >= set(run.features):
                 raise ValueError("it does not say how its features were made")
+        if not run.model_places:
+            run.name_model(run.model)
         return run
+
+    def name_model(self, model: str) -> None:
+        self.model, folder = places.short_model_name(model)
+        self.model_places = places.places_of(folder, self.folder) if folder else []
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write the ``files``, and last the description with their checksums."""
@@ -149,17 +159,25 @@ class Run:
             if not (self.folder / name).parent.resolve().is_relative_to(self.folder.resolve()):
                 raise ReelcacheError(f"{(self.folder / name).parent} is a link that leads out of the run. Remove it.")
             replace_file(self.folder / name, content)
-        self.files = {name: digest(content) for name, content in files.items()}
+        before, self.files = self.files, {name: digest(content) for name, content in files.items()}
+        replace_file(self.folder / DESCRIPTION, self.description())
+        for name in before.keys() - files.keys():
+            if name in (NGRAMS, old_formats.PHRASES):
+                (self.folder / name).unlink(missing_ok=True)
+
+    def description(self) -> bytes:
+        """The content of ``run.json``, which names no folder and no URL."""
         description = {
             "format": RUN_FORMAT,
             "model": self.model,
             "settings": self.saved_settings,
             "validation": dataclasses.asdict(self.validation),
             "inputs": [dataclasses.asdict(entry) for entry in self.inputs],
-            "provenances": {name: provenance.to_json() for name, provenance in self.provenances.items()},
-            **{key: getattr(self, key) for key in ("data", "stores", "start", "key", "files")},
+            "provenances": {name: places.shared_provenance(made) for name, made in self.provenances.items()},
+            "stores": list(map(places.hidden, self.stores)),
+            **{key: getattr(self, key) for key in ("model_places", "data", "start", "key", "files")},
         }
-        replace_json(self.folder / DESCRIPTION, sealed(description))
+        return json.dumps(sealed(description), indent=1).encode()
 
     def file(self, name: str) -> bytes:
         """The checked content of a file that never changes."""
@@ -194,6 +212,16 @@ class Run:
         with reading(self.folder / DESCRIPTION):
             keys = option_names(SearchSettings)
             return SearchSettings(**{key: value for key, value in self.saved_settings.items() if key in keys})
+
+    @property
+    def private_contents(self) -> list[str]:
+        """What it holds of its training captions beyond their words, for the user to know before sharing it."""
+        contents = []
+        if self.saved_settings.get("retrieve"):
+            contents.append("every training caption, for retrieve")
+        if NGRAMS in self.files or old_formats.PHRASES in self.files:
+            contents.append("the phrases that recur in the training captions, for candidates")
+        return contents
 
     def read_frequencies(self) -> DocumentFrequencies | None:
         """How common each n-gram is in the training captions, or ``None`` if the run did not keep that."""
@@ -237,23 +265,19 @@ class Run:
             return list(json.loads(self.file(VOCABULARY)))
 
     def places_of(self, store: Store) -> list[str]:
-        """The store's path relative to the run and absolute, so that it is found whether or not both move."""
-        if "://" in store.location:
-            return [store.location]
-        path = Path(store.location).expanduser().resolve()
-        return [os.path.relpath(path, self.folder.resolve()), str(path)]
+        return places.places_of(store.location, self.folder)
 
-    def local_paths(self, places: list[str]) -> list[Path]:
-        paths = (Path(os.path.normpath(self.folder.resolve() / place)) for place in places if "://" not in place)
-        return list(filter(os.path.exists, paths))
+    def local_paths(self, of: list[str]) -> list[Path]:
+        return places.local_paths(of, self.folder)
 
     def open_store(self, location: str | os.PathLike[str] | None) -> Store:
         """The given store, or else the one that the run was trained on."""
         if location is None:
-            urls = (url for url in self.stores if "://" in url)
-            location = next(iter(self.local_paths(self.stores)), None) or next(urls, None)
+            location = next(iter(self.local_paths(self.stores)), None) or places.remembered_url(self.stores)
             if location is None:
-                raise ReelcacheError(f"The store that {self.folder} was trained on has moved. Name it with --store.")
+                raise ReelcacheError(
+                    f"The store that {self.folder} was trained on has moved, or is at a URL. Name it with --store."
+                )
         store = open_store(location)
         self.require_features(store)
         return store

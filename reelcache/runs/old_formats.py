@@ -5,11 +5,13 @@
 | 1 | 0.1 | no checksums, key, ``items.json`` or origins of results; every model saved CMG's settings |
 | 2 | 0.2 | ``recipes`` for ``provenances``; one search for everything; phrases in ``ngrams.json``, with a consensus |
 
+Both name their stores by plain paths and URLs, and keep the references among their results.
+
 The values here are what those releases did. They stay as they are when a default changes.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reelcache.ngrams import DocumentFrequencies
@@ -28,7 +30,7 @@ _ADDED_SETTINGS = {"word_prior": False, "retrieve": 0, "bfloat16": False, "bleu_
 _ADDED_GRAPH_SETTINGS = {"standardise_graphs": False, "concept_scores": False, "lone_objects": False}
 _FIRST_GRAPH_DROPOUT = 0.6
 _SEARCH_SETTINGS = ("beam", "length_penalty", "candidates")
-_PHRASES = "ngrams.json"
+PHRASES = "ngrams.json"
 _UNCHECKED = "An earlier reelcache made these scores, and did not note from which weights and captions."
 
 
@@ -73,6 +75,16 @@ def _without_lm_prefix(own_model: str) -> str:
     return f"my_{own_model}" if own_model.startswith("lm:") else own_model
 
 
+def data_digest(corpora: Sequence[tuple[list[str], list[list[list[str]]]]], start: str) -> str:
+    """The ``data`` of a run that lists no items: of each split's ids and tokens, and the ``data`` of its ``start``."""
+    return digest(("".join(text_digest(corpus) for corpus in corpora) + start).encode())
+
+
+def text_digest(value: object) -> str:
+    """Releases took digests of Python's own spelling of a value. Only the folders that they began have such digests."""
+    return digest(repr(value).encode())
+
+
 def has_no_checksum(tensor_metadata: Mapping[str, str]) -> bool:
     """Whether this is the metadata of a safetensors file of format 1."""
     return tensor_metadata.keys() == {"record"}
@@ -85,9 +97,9 @@ def tensor_record(saved: Any) -> Any:
 
 def document_frequencies(files: Mapping[str, str], read: Callable[[str], bytes]) -> DocumentFrequencies | None:
     """The frequencies of a run of format 2 that was trained with ``candidates``. Other old runs have none."""
-    if _PHRASES not in files:
+    if PHRASES not in files:
         return None
-    saved = json.loads(read(_PHRASES))
+    saved = json.loads(read(PHRASES))
     counts = {tuple(phrase.split(" ")): count for phrase, count in saved["frequencies"].items()}
     return DocumentFrequencies.of_phrases(saved["documents"], counts)
 
@@ -111,3 +123,9 @@ def results_origin(
         return saved
     beam = read_parts().get("scores", search)["beam"]
     return {**saved, "search": {**search, "beam": beam}}
+
+
+def scored_seen_items(saved: Mapping[str, Any]) -> bool:
+    """Whether the origin of results is that of a release, which scored seen items of a held-out split unasked."""
+    held_out = "search" not in saved and saved["split"] not in ("train", "all")
+    return held_out and any("not a held-out score" in warning for warning in saved["warnings"])

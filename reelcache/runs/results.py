@@ -13,9 +13,11 @@ from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.outputs import require_no_loss
+from reelcache.privacy import last_part
 from reelcache.runs import old_formats
 from reelcache.runs.folder import Run, reading
 from reelcache.runs.learnt import item_prints
+from reelcache.runs.places import share_a_place
 from reelcache.runs.settings import SearchSettings
 from reelcache.seals import digest, sealed, unsealed
 
@@ -43,9 +45,9 @@ class ResultsOrigin:
     warnings: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def store_name(self) -> str:
-        return self.stores[-1].partition("?")[0].rstrip("/").rpartition("/")[2]
+
+def store_name(store: Store) -> str:
+    return last_part(store.contents.address)
 
 
 def split_members(store: Store, run: Run, split: str) -> list[str]:
@@ -83,12 +85,12 @@ class Results:
         return own if own.path("predictions").exists() else first
 
     @classmethod
-    def place_for(cls, run: Run, folder: Path, origin: ResultsOrigin) -> "Results":
+    def place_for(cls, run: Run, folder: Path, origin: ResultsOrigin, store: Store) -> "Results":
         """Where new results go, so that they replace only those of the same split, store and search."""
         place = cls(run, folder, origin.split.replace("/", "_"))
         if place._holds_another_store(origin):
-            name = re.sub(r"[^\w.-]", "_", origin.store_name)[:64]
-            place = cls(run, folder, f"{place.label}@{name}-{digest(origin.stores[0].partition('?')[0])[:6]}")
+            name = re.sub(r"[^\w.-]", "_", store_name(store))[:64]
+            place = cls(run, folder, f"{place.label}@{name}-{digest(origin.stores[0])[:6]}")
         there, apart = place._readable_origin(), place._of_search(origin.search)
         if apart.path("predictions").exists() or (there is not None and there.search != origin.search):
             return apart
@@ -101,7 +103,7 @@ class Results:
         if there is not None and there.data == new.data:
             return False
         stores = there.stores if there is not None and there.stores else self.run.stores
-        return set(stores).isdisjoint(new.stores)
+        return not share_a_place(stores, new.stores)
 
     def _of_search(self, search: SearchSettings) -> "Results":
         name = f"beam{search.beam}"
@@ -111,12 +113,16 @@ class Results:
             name += f"-candidates{search.candidates}"
         return replace(self, label=f"{self.label}@{name}")
 
+    @property
+    def are_in_run(self) -> bool:
+        return self.folder.resolve().is_relative_to(self.run.folder.resolve())
+
     def path(self, part: str) -> Path:
         return self.folder / f"{part}-{self.label}.json"
 
     def require_replaceable(self, new: ResultsOrigin, *, overwrite: bool) -> None:
         """Results in the run's folder are the run's. Elsewhere they must be of the same weights, and unedited."""
-        if self.folder.resolve().is_relative_to(self.run.folder.resolve()):
+        if self.are_in_run:
             return
         there = self._readable_origin()
         for part in (*_PARTS, "origin"):
@@ -180,18 +186,21 @@ class Results:
         if (origin := self.origin()) is None:
             raise self._stale(f"{self.path('origin').name} is missing, so it is not known what they were made from")
         parts = {part: self._part(part, origin.files[part]) for part in _PARTS if part in origin.files}
+        if self.path("origin").exists() and old_formats.scored_seen_items(self._part("origin")):
+            raise self._stale("they count items that the run has seen", origin)
         if origin.weights is not None and origin.weights != self.run.weights.digest:
             raise self._stale("the run has other weights now", origin)
-        if (store := self._store_of(origin, others)) is not None:
+        if (store := self.store_of(origin, others)) is not None:
             if not set(self.run.features) <= set(store):
-                raise self._stale(f"{origin.store_name} no longer has the run's features", origin)
+                raise self._stale(f"{store_name(store)} no longer has the run's features", origin)
             if split_digest(store, self.run, origin.split) != origin.data:
-                raise self._stale(f"the split's items, values or captions in {origin.store_name} have changed", origin)
+                raise self._stale(f"the split's items, values or captions in {store_name(store)} have changed", origin)
         return origin, parts
 
-    def _store_of(self, origin: ResultsOrigin, others: Sequence[Store]) -> Store | None:
+    def store_of(self, origin: ResultsOrigin, others: Sequence[Store] = ()) -> Store | None:
+        """The store that they came from, which has their references. A URL counts only among the ``others``."""
         for store in others:
-            if set(self.run.places_of(store)) & set(origin.stores):
+            if share_a_place(self.run.places_of(store), origin.stores):
                 return store
         for path in self.run.local_paths(origin.stores):
             with contextlib.suppress(NoStoreError):

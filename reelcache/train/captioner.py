@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import xxhash
+import numpy as np
 
 from reelcache.atomic import alone_in, clear_leftovers
 from reelcache.cache_schema.attachments import attached_weights
@@ -19,7 +19,7 @@ from reelcache.cache_schema.store import Store, open_store
 from reelcache.cache_schema.word_vectors import WORD_FILES
 from reelcache.devices import choose_device
 from reelcache.errors import UsageError
-from reelcache.models.registry import captioner_class
+from reelcache.models.registry import captioner_class, is_built_in, is_own_class
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.progress import Progress
 from reelcache.runs.folder import (
@@ -28,22 +28,28 @@ from reelcache.runs.folder import (
     ITEMS,
     MODEL_SOURCE,
     NGRAMS,
+    PROBE,
     VOCABULARY,
     WEIGHTS,
     claim_run_folder,
     frequencies_file,
 )
-from reelcache.runs.learnt import UNKNOWN_START, Learnt, item_prints, with_earlier
+from reelcache.runs.learnt import Learnt, item_prints, with_earlier
+from reelcache.runs.places import remember_location, short_model_name
 from reelcache.runs.settings import ModelSettings, resolve
+from reelcache.seals import digest
 from reelcache.train.captioning_task import captioning_task
-from reelcache.train.continuing import grown_vocabulary, learnt_by, require_resumable, run_in, run_key, started_from
+from reelcache.train.continuing import grown_vocabulary, require_resumable, run_in, run_key, started_from
 from reelcache.train.data.corpus import Corpus, training_corpora
 from reelcache.train.data.roles import choose_inputs, made_from_captions
 from reelcache.train.data.suitability import require_coverage, require_distinct_spans
-from reelcache.train.hints import EmbedWords
+from reelcache.train.held_out import learnt_by
 from reelcache.train.lengths import note_cut_captions, with_room_for
-from reelcache.train.loop.fit import Fit, Metrics, training_on
+from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
+from reelcache.train.own_models import make_probe
 from reelcache.train.trained import TrainedRun, own_source
+from reelcache.train.word_embeddings import EmbedWords, WordEmbeddings
+from reelcache.trust import remember_module
 
 logger = logging.getLogger(__name__)
 
@@ -75,10 +81,12 @@ def train_from_store(
     start = None if init is None else TrainedRun.open(init, trust_code=trust_code)
     if ENSEMBLE in (model, start and start.model):
         raise UsageError("An ensemble is not trained. Train its members, and join them with `reelcache ensemble`.")
-    if start is not None and start.model != model:
+    if start is not None and start.model != short_model_name(model)[0]:
         raise UsageError(f"--init {start.folder} is a {start.model} run, so --model must be {start.model}.")
     code = start.code if start else model
     chosen = resolve(captioner_class(code), settings, start.settings if start else None)
+    if start is None and is_own_class(model):
+        remember_module(model, own=True)
     if chosen.objective.self_critical and start is None:
         raise UsageError("Self-critical training refines a cross-entropy run. Name one with --init RUN.")
     target, source = choose_device(device), open_store(store)
@@ -103,10 +111,11 @@ def train_from_store(
         validation=chosen.search,
         inputs=inputs,
         provenances=(start.provenances if start else {}) | _provenances(source, names),
-        data=xxhash.xxh3_64_hexdigest((train.digest() + val.digest() + (start.data if start else "")).encode()),
+        data=digest([train.digest(), val.digest()]),
         start=start.weights.digest if start else "",
     )
     run.code, run.settings, run.stores = code, chosen, run.places_of(source)
+    run.name_model(model if is_own_class(model) else code)
     learnt = _learnt(source, names, train, val, start)
     if start is None:
         run.vocabulary = captioner_class(code).Vocabulary.count(train.flat, chosen.model.min_count)
@@ -118,8 +127,9 @@ def train_from_store(
             run.settings = with_room_for(train, (start or run).vocabulary, chosen)
             run.saved_settings = run.settings.to_json()
         if earlier is not None:
-            require_resumable(earlier, run, learnt)
+            require_resumable(earlier, run, learnt, (train, val), start)
             run.vocabulary, run.validation = earlier.vocabulary, earlier.validation
+            run.data, run.files = earlier.data, earlier.files
         elif start is not None:
             run.vocabulary = grown_vocabulary(start, train.flat, chosen.model.min_count)
         run.key = earlier.key if earlier else run_key(run, learnt)
@@ -130,9 +140,15 @@ def train_from_store(
         note_cut_captions(train, run.vocabulary, run.settings.model.max_words)
         with training_on(target, chosen.fit.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
-            task = captioning_task(run, source, network, statistics, train, val, embed_words)
+            words = WordEmbeddings(source, run.folder, embed_words, progress)
+            task = captioning_task(run, source, network, statistics, train, val, words)
             fit = Fit(task, chosen.fit, run.folder, progress)
-            run.write(_fixed_files(run, source, learnt, train))
+            run.write(_fixed_files(run, source, learnt, train, task))
+            remember_location(source.location)
+            if model_folder := short_model_name(code)[1]:
+                remember_location(model_folder)
+            if run.private_contents:
+                logger.warning("Before you share %s: it holds %s", out, ", and ".join(run.private_contents))
             best = fit.run(on_epoch)
     return TrainingSummary(run.folder, len(fit.history), best)
 
@@ -151,21 +167,19 @@ def _length_is_open(run: TrainedRun, start: TrainedRun | None, earlier: TrainedR
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
     annotations = store.annotations()
     own = {role: item_prints(store, names, part.items, annotations) for role, part in (("train", train), ("val", val))}
-    if start is None:
-        return own
-    earlier = learnt_by(start, store) or {UNKNOWN_START: []}
-    learnt = with_earlier(own, earlier)
-    if UNKNOWN_START in earlier:
-        learnt[UNKNOWN_START] = []
-    return learnt
+    return own if start is None else with_earlier(own, learnt_by(start, store))
 
 
-def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus) -> dict[str, bytes]:
+def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus, task: Task) -> dict[str, bytes]:
     files = {
         VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
         ITEMS: json.dumps(learnt).encode(),
-        NGRAMS: frequencies_file(DocumentFrequencies.of_documents(train.captions)),
     }
+    if run.settings.search.candidates:
+        files[NGRAMS] = frequencies_file(DocumentFrequencies.of_documents(train.captions))
+    if not is_built_in(run.model):
+        batch = next(iter(task.batches(np.random.default_rng(0))))
+        files[PROBE] = json.dumps(make_probe(run.build_without_hints, batch["videos"])).encode()
     if source := own_source(run.code):
         files[MODEL_SOURCE] = source
     for name in run.features:

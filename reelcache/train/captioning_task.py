@@ -17,7 +17,7 @@ from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 from reelcache.train.data.videos import Statistics, VideoTable
-from reelcache.train.hints import EmbedWords, begin_with_words, fill_priors, fill_retrieval
+from reelcache.train.hints import begin_with_words, fill_priors, fill_retrieval
 from reelcache.train.loop.checkpoint import save_tensors
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch, Objective
@@ -25,6 +25,7 @@ from reelcache.train.objectives.losses import cross_entropy, self_critical
 from reelcache.train.objectives.reward import CiderReward, DecodingReward
 from reelcache.train.predict import search_table
 from reelcache.train.trained import TrainedRun
+from reelcache.train.word_embeddings import WordEmbeddings
 
 
 def captioning_task(
@@ -34,7 +35,7 @@ def captioning_task(
     statistics: Statistics | None,
     train: Corpus,
     val: Corpus,
-    embed: EmbedWords,
+    words: WordEmbeddings,
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
     videos = VideoTable(store, run.inputs, train.examples, settings.model, device)
@@ -43,7 +44,7 @@ def captioning_task(
     videos.standardise(statistics)
     captions = CaptionTable(train, run.vocabulary, settings.model.max_words)
     if isinstance(model, Hinted):
-        fill_priors(model, run, store, train, videos, statistics, embed)
+        fill_priors(model, run, train, videos, statistics, words)
         fill_retrieval(model, train, videos, captions)
         if not run.start:
             begin_with_words(model, captions)

@@ -7,36 +7,25 @@ from pathlib import Path
 
 import torch
 
-from reelcache.cache_schema.store import Store
 from reelcache.captions.ids import some
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
 from reelcache.models.registry import captioner_class
-from reelcache.models.vocabulary import Vocabulary
+from reelcache.models.vocabulary import UNKNOWN, Vocabulary
+from reelcache.runs import old_formats
 from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, WEIGHTS
-from reelcache.runs.learnt import Learnt, item_prints
+from reelcache.runs.learnt import Learnt
 from reelcache.runs.settings import SearchSettings
 from reelcache.runs.tensor_files import TensorFile
 from reelcache.seals import digest
 from reelcache.settings import option_names
-from reelcache.train.data.corpus import read_corpus
+from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.videos import Statistics
 from reelcache.train.trained import TrainedRun
 
 logger = logging.getLogger(__name__)
 
 _FREE_ON_RESUME = ("epochs", "patience", "bfloat16", "cuda_graphs", "tensorboard", *option_names(SearchSettings))
-
-
-def learnt_by(run: TrainedRun, store: Store) -> Learnt | None:
-    """The items that the run lists. If it lists none, they are the store's, provided that those have its digest."""
-    if run.learnt is not None:
-        return run.learnt
-    annotations = store.annotations()
-    corpora = {split: read_corpus(store, annotations, run.features, split) for split in ("train", "val")}
-    if digest("".join(corpus.digest() for corpus in corpora.values()).encode()) != run.data:
-        return None
-    return {split: item_prints(store, run.features, corpus.items, annotations) for split, corpus in corpora.items()}
 
 
 def run_key(run: TrainedRun, learnt: Learnt) -> str:
@@ -55,9 +44,11 @@ def run_in(folder: Path) -> TrainedRun | None:
     return TrainedRun.read(folder) if present else None
 
 
-def require_resumable(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> None:
+def require_resumable(
+    earlier: TrainedRun, run: TrainedRun, learnt: Learnt, corpora: Sequence[Corpus], start: TrainedRun | None
+) -> None:
     """The run that is in the folder is carried on or left alone, never overwritten."""
-    if differences := _differences(earlier, run, learnt):
+    if differences := _differences(earlier, run, learnt, _has_same_captions(earlier, learnt, corpora, start)):
         raise ReelcacheError(
             f"{run.folder} holds another run: {'; '.join(differences)}. "
             "Train into a new folder, or resume this run with what it was trained with."
@@ -68,7 +59,20 @@ def require_resumable(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> N
         raise ReelcacheError(f"{run.folder / CHECKPOINT} belongs to another run. Copy the run again.")
 
 
-def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[str]:
+def _has_same_captions(
+    earlier: TrainedRun, learnt: Learnt, corpora: Sequence[Corpus], start: TrainedRun | None
+) -> bool:
+    if earlier.learnt is None:
+        captions = [(corpus.ids, corpus.captions) for corpus in corpora]
+        return earlier.data == old_formats.data_digest(captions, start.data if start else "")
+    before, now = (
+        {(role, item.id): item.captions for role in ("train", "val") for item in lists[role]}
+        for lists in (earlier.learnt, learnt)
+    )
+    return before == now
+
+
+def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt, same_captions: bool) -> list[str]:
     if earlier.model != run.model:
         return [f"the model was {earlier.model}, now {run.model}"]
     earlier.code = run.code
@@ -81,7 +85,7 @@ def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[s
     fingerprints = [{name: each.provenances[name].fingerprint for name in each.features} for each in (earlier, run)]
     if fingerprints[0] != fingerprints[1] or earlier.inputs != run.inputs:
         differences.append("the features changed")
-    elif earlier.data != run.data:
+    elif not same_captions:
         differences.append("the captions, splits or starting run changed")
     elif earlier.learnt is not None:
         values = {item.id: item.values for role in ("train", "val") for item in earlier.learnt[role]}
@@ -89,6 +93,8 @@ def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt) -> list[s
             differences.append(f"the values of {len(changed):,} items changed ({some(changed)})")
         if earlier.start != run.start:
             differences.append("the weights of the starting run changed")
+    if not differences and earlier.code_has_changed(for_training=True):
+        differences.append(f"{run.model} has been edited, and computes other numbers")
     return differences
 
 
@@ -104,6 +110,10 @@ def grown_vocabulary(start: TrainedRun, captions: Sequence[Sequence[str]], min_c
         added = []
     if added:
         logger.info("Added %d new words to the %d of %s, such as %s", len(added), len(old), start.folder, some(added))
+    if gone := known.difference(old.words[: UNKNOWN + 1], *captions):
+        logger.warning(
+            "Before you share the run: it keeps %d words of %s that these captions lack", len(gone), start.folder
+        )
     return kind([*old.words, *added])
 
 

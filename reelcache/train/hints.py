@@ -1,8 +1,6 @@
 """Fills a hinted captioner's tables from its training data."""
 
-import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import cast
 
@@ -10,9 +8,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from reelcache.cache_schema.store import Store
-from reelcache.cache_schema.word_vectors import cache_words, cached_words
-from reelcache.errors import ReelcacheError
 from reelcache.models.hints.hinted import Hinted
 from reelcache.models.hints.word_prior import WordPrior
 from reelcache.models.search import mask_through_first_end
@@ -21,38 +16,24 @@ from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.videos import Statistics, VideoTable
 from reelcache.train.trained import TrainedRun
-
-logger = logging.getLogger(__name__)
-
-EmbedWords = Callable[[Store, str, Sequence[str], str, bool], np.ndarray]
-"""Runs the named feature's text side on a device, in bfloat16 if allowed. The trainer itself loads no backbone."""
+from reelcache.train.word_embeddings import WordEmbeddings
 
 
 def fill_priors(
     model: Hinted,
     run: TrainedRun,
-    store: Store,
     train: Corpus,
     videos: VideoTable,
     statistics: Statistics,
-    embed: EmbedWords,
+    words: WordEmbeddings,
 ) -> None:
     tokens = _single_tokens(run, train) if model.joint else {}
     seen = Counter(chain.from_iterable(train.flat)) if tokens else Counter()
     counts = torch.tensor([seen[word] for word in tokens])
     for name, prior in zip(model.joint, model.priors, strict=True):
-        known = cached_words(store, name)
-        if missing := [word for word in tokens if word not in known]:
-            logger.info("Embedding %d words with the text side of %s", len(missing), name)
-            with torch.random.fork_rng(devices=[]):  # Training goes the same whether or not they were cached.
-                rows = embed(store, name, missing, str(videos.device), run.settings.fit.bfloat16)
-            known |= (added := dict(zip(missing, rows.astype(np.float16), strict=True)))
-            try:
-                cache_words(store, name, added)
-            except (ReelcacheError, OSError) as error:
-                logger.warning("The store cannot keep these embeddings for the next training: %s", error)
         fields = videos.tensors[name]
-        embeddings = torch.from_numpy(np.stack([known[word] for word in tokens])).float()
+        rows = words.of(name, list(tokens), device=str(videos.device), bfloat16=run.settings.fit.bfloat16)
+        embeddings = torch.from_numpy(rows).float()
         spread = statistics[name][1] if name in statistics else 1.0
         vectors = fields["vector"][fields["present"]].cpu()
         prior.learn(vectors, embeddings, torch.tensor(list(tokens.values())), counts, spread)  # type: ignore[operator]

@@ -1,6 +1,6 @@
 """A run together with the code of its captioner."""
 
-import logging
+import json
 import os
 import sys
 import sysconfig
@@ -12,16 +12,17 @@ import torch
 
 from reelcache.errors import ReelcacheError
 from reelcache.models.captioner import Captioner
+from reelcache.models.hints.hinted import Hinted
 from reelcache.models.registry import build_captioner, captioner_class, is_own_class
 from reelcache.models.vocabulary import Vocabulary
-from reelcache.runs.code import module_places, require_trusted
-from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, MEMBERS, MODEL_SOURCE, WEIGHTS, Run, reading
+from reelcache.runs.code import require_trusted
+from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, MEMBERS, MODEL_SOURCE, PROBE, WEIGHTS, Run, reading
 from reelcache.runs.settings import ModelSettings, RunSettings
 from reelcache.seals import digest
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
-
-logger = logging.getLogger(__name__)
+from reelcache.train.own_models import fits_probe, is_same_program
+from reelcache.trust import module_places
 
 
 def own_source(model: str) -> bytes | None:
@@ -35,6 +36,7 @@ def own_source(model: str) -> bytes | None:
 
 class TrainedRun(Run):
     trust_code = False
+    ensemble: "TrainedRun | None" = None  # The one that it is a member of.
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, trust_code: bool) -> "TrainedRun":
@@ -43,9 +45,33 @@ class TrainedRun(Run):
         return run
 
     def require_code(self) -> None:
-        """Raise now, before any long work, if a captioner's code is missing or may not be imported."""
+        """Raise now, before any long work, if a captioner's code is missing, may not be imported, or has changed."""
         for member in self.members:
             captioner_class(member.code)
+            if member.code_has_changed():
+                copy = ", take the run's own copy with --trust-code" if member._differs_from_copy() else ""
+                raise ReelcacheError(
+                    f"{member.model} no longer computes what it did when {self.folder} was trained. "
+                    f"Undo the edit{copy}, or train a new run."
+                )
+
+    def code_has_changed(self, *, for_training: bool = False) -> bool:
+        """Whether a user's captioner gives other numbers now. Without a probe, any edit of its program counts."""
+        probe = json.loads(self.file(PROBE)) if PROBE in self.files else {}
+        # Dropout may be drawn otherwise on another machine, so training is compared only after an edit.
+        for mode in ("captioning", "training") if for_training and self._differs_from_copy() else ("captioning",):
+            if probe.get(mode) is not None:
+                if not fits_probe(self.build_without_hints, probe, mode):
+                    return True
+            elif self._differs_from_copy():
+                return True
+        return False
+
+    def _differs_from_copy(self) -> bool:
+        source = own_source(self.code)
+        return (
+            source is not None and MODEL_SOURCE in self.files and not is_same_program(source, self.file(MODEL_SOURCE))
+        )
 
     @cached_property
     def members(self) -> list["TrainedRun"]:
@@ -59,8 +85,7 @@ class TrainedRun(Run):
             member = TrainedRun.open(self.folder / place, trust_code=self.trust_code)
             if digest(member.weights.content) != self.files.get(f"{place}/{WEIGHTS}") or member.model == ENSEMBLE:
                 raise ReelcacheError(f"{member.weights.path} is not of this ensemble. Copy the run again.")
-            if is_own_class(member.model):
-                require_trusted(self, member.model, trust_code=self.trust_code)
+            member.ensemble = self
             members.append(member)
         return members
 
@@ -69,29 +94,37 @@ class TrainedRun(Run):
         """The name under which its captioner is found in this process. All use of that class goes through here."""
         if self.model == ENSEMBLE:
             return self.members[0].code
-        module, _, name = self.model.partition(":")
+        if self.model_places:
+            return f"lm:{self._language_model_folder()}"
         if not is_own_class(self.model):
             return self.model
+        module, _, name = self.model.partition(":")
+        here = list(filter(os.path.isfile, module_places(module)))
         if self.trust_code and MODEL_SOURCE in self.files:
-            carried = ModuleType(f"reelcache_carried_{self.files[MODEL_SOURCE]}")
-            carried.__file__ = str(self.folder / MODEL_SOURCE)
             source = self.file(MODEL_SOURCE)
-            sys.modules[carried.__name__] = carried
-            exec(compile(source, carried.__file__, "exec", dont_inherit=True), vars(carried))
-            return f"{carried.__name__}:{name}"
-        require_trusted(self, self.model, trust_code=self.trust_code)
-        if MODEL_SOURCE in self.files:
-            if module not in sys.modules and not any(module_places(module)):
-                raise ReelcacheError(
-                    f"The run's model, {self.model}, is in {self.folder / MODEL_SOURCE}. It would run with all your "
-                    "rights. If you trust its sender, add --trust-code."
-                )
-            captioner_class(self.model)
-            if (source_here := own_source(self.model)) and digest(source_here) != self.files[MODEL_SOURCE]:
-                logger.warning(
-                    "%s differs from the file that the run was trained with; --trust-code takes that", module
-                )
+            if not here or Path(here[-1]).read_bytes() != source:
+                carried = ModuleType(f"reelcache_carried_{self.files[MODEL_SOURCE]}")
+                carried.__file__ = str(self.folder / MODEL_SOURCE)
+                sys.modules[carried.__name__] = carried
+                exec(compile(source, carried.__file__, "exec", dont_inherit=True), vars(carried))
+                return f"{carried.__name__}:{name}"
+        require_trusted(self.ensemble or self, self.model, trust_code=self.trust_code)
+        if MODEL_SOURCE in self.files and module not in sys.modules and not here:
+            raise ReelcacheError(
+                f"The run's model, {self.model}, is in {self.folder / MODEL_SOURCE}. It would run with all your "
+                "rights. If you trust its sender, add --trust-code."
+            )
         return self.model
+
+    def _language_model_folder(self) -> Path:
+        name = self.model.removeprefix("lm:")
+        for folder in (*self.local_paths(self.model_places), Path(name)):
+            if folder.is_dir():
+                return folder
+        raise ReelcacheError(
+            f"{self.folder} needs the language model in a folder called {name}. "
+            "Put that folder, or a link to it, into the working directory."
+        )
 
     @cached_property
     def settings(self) -> RunSettings:
@@ -113,6 +146,10 @@ class TrainedRun(Run):
 
     def build(self, settings: ModelSettings | None = None) -> Captioner:
         return build_captioner(self.code, self.inputs, settings or self.settings.model, self.vocabulary)
+
+    def build_without_hints(self) -> Captioner:
+        model = self.build()
+        return model.inner if isinstance(model, Hinted) else model
 
     def load(self, device: torch.device, settings: ModelSettings | None = None) -> tuple[Captioner, Statistics]:
         """The best epoch's model, ready to caption, and the statistics that standardise its inputs."""

@@ -79,6 +79,12 @@ def caption_files(
     trained = TrainedRun.open(run, trust_code=trust_code)
     trained.require_code()
     search = resolve_search(trained.search, settings, beam)
+    for name, made in trained.provenances.items():
+        if made.from_annotations and made.kind.startswith("text:"):
+            raise ReelcacheError(
+                f"The run reads {name!r}, which is made from an item's own captions, and a new file has none. "
+                "Train a run without that feature."
+            )
     specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
     annotated = [name for name, made in trained.provenances.items() if not (made.reader or made.derived_from)]
     if annotated and category is None:

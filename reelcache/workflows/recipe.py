@@ -1,8 +1,10 @@
 """``run_recipe``: carries out the steps of a TOML file, from extraction to a table of scores."""
 
+import contextlib
 import json
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,10 @@ from reelcache.errors import ReelcacheError
 from reelcache.eval.inputs import canonical_split
 from reelcache.eval.reports import METRIC_LABELS
 from reelcache.extract.extraction import ExtractionSummary, extract_features
+from reelcache.extract.inputs import Annotations, Stored
+from reelcache.extract.kinds.category import Category
+from reelcache.extract.kinds.hf.text import HfText
+from reelcache.extract.registry import Spec
 from reelcache.models.registry import captioner_class
 from reelcache.progress import Progress, silent
 from reelcache.runs.folder import DESCRIPTION, WEIGHTS, Run
@@ -22,6 +28,7 @@ from reelcache.runs.settings import resolve, resolve_search
 from reelcache.seals import digest, sealed, unsealed
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
+from reelcache.workflows.recipe_advice import in_words_of
 from reelcache.workflows.recipe_file import Steps, Variant, folder_name, read_recipe
 from reelcache.workflows.training import train_captioner
 
@@ -52,30 +59,38 @@ class RecipeResult:
     rows: list[RecipeRow] = field(default_factory=list)
 
 
-def run_recipe(path: str | os.PathLike[str], *, device: str = "auto", progress: Progress = silent) -> RecipeResult:
-    """Run a recipe's steps in order. Its paths are relative to the working directory. Finished work is not redone."""
-    steps = read_recipe(path)
+def run_recipe(
+    path: str | os.PathLike[str], *, device: str = "auto", retry_failed: bool = False, progress: Progress = silent
+) -> RecipeResult:
+    """Run a recipe's steps in order. Its paths are relative to the working directory. Finished work is not redone.
+
+    ``retry_failed`` extracts the items again that failed before.
+    """
+    with in_words_of("extract"):
+        steps = read_recipe(path)
     if (labels := steps.annotate) is not None:
         for file in [*labels.files, *labels.splits.values(), *filter(None, [labels.id_map])]:
             if not os.path.exists(file):
                 raise ReelcacheError(f"{path}: there is no file {file} in {os.getcwd()}.")
     common: dict[str, Any] = {"device": device, "progress": progress}
-    result = RecipeResult(_fill_store(steps, common))
+    result = RecipeResult(_fill_store(steps, common, retry_failed))
     for name, variant in steps.variants.items():
         rows: dict[int, RecipeRow] = {}
         for seed in steps.seeds:
             run = _run_folder(steps, name, seed)
             logger.info("Variant %s, seed %d, in %s", name, seed, run)
             _require_unchanged(steps, variant, run)
-            train_captioner(
-                steps.store,
-                run,
-                model=variant.model,
-                features=variant.features,
-                init=None if variant.init is None else _run_folder(steps, variant.init, seed),
-                settings=variant.settings | {"seed": seed},
-                **common,
-            )
+            with in_words_of("train"):
+                train_captioner(
+                    steps.store,
+                    run,
+                    model=variant.model,
+                    features=variant.features,
+                    init=None if variant.init is None else _run_folder(steps, variant.init, seed),
+                    settings=variant.settings | {"seed": seed},
+                    weights={spec.name: spec.options["weights"] for spec in _specs(steps) if "weights" in spec.options},
+                    **common,
+                )
             result.runs.append(run)
             trained = Run.read(run)
             for beam, scored in _scores(steps, trained, device).items():
@@ -92,35 +107,59 @@ def _run_folder(steps: Steps, variant: str, seed: int) -> Path:
     return Path(steps.out, f"{folder_name(variant)}-seed{seed}")
 
 
-def _fill_store(steps: Steps, common: dict[str, Any]) -> list[ExtractionSummary]:
+def _fill_store(steps: Steps, common: dict[str, Any], retry_failed: bool) -> list[ExtractionSummary]:
     done: list[ExtractionSummary] = []
 
     def extract(sources: list[str], features: list[str], **options: Any) -> None:
         if features:
-            done.append(extract_features(sources, steps.store, features, **options, **common))
+            with in_words_of("extract"):
+                done.append(extract_features(sources, steps.store, features, **options, **common))
 
-    # Categories come from the annotations, while a seeded split needs the extracted items.
-    specs = steps.extract.specs if steps.extract else []
+    # Some features are computed from the annotations, while a seeded split needs the extracted items.
+    specs = _specs(steps)
+    later = _from_annotations(specs)
     if (media := steps.extract) is not None:
-        first = [str(spec) for spec in specs if spec.kind != "category"]
-        options = {key: getattr(media, key) for key in ("format", "reader", "accept_partial", "bfloat16")}
-        extract(media.sources, first, **options)
+        first = [str(spec) for spec in specs if spec.name not in later]
+        options = {key: getattr(media, key) for key in ("format", "reader", "accept_partial", "bfloat16", "overwrite")}
+        extract(media.sources, first, retry_failed=retry_failed, **options)
     if (labels := steps.annotate) is not None:
-        summary = annotate(steps.store, **vars(labels))
+        with in_words_of("annotate"):
+            summary = annotate(steps.store, **vars(labels))
         counts = ", ".join(f"{split} {count}" for split, count in summary.splits_with_features.items())
         logger.info("Items with captions and features: %s%s", counts, " (a seeded split)" if summary.seeded else "")
         for warning in summary.warnings:
             logger.warning("%s", warning)
-    extract([], [str(spec) for spec in specs if spec.kind == "category"])
+    if media is not None:
+        extract([], [str(spec) for spec in specs if spec.name in later], format=media.format, bfloat16=media.bfloat16)
     if steps.concepts is not None:
         localizer = Path(steps.out, "concepts")
-        train_concepts(steps.store, localizer, **vars(steps.concepts), **common)
+        with in_words_of("concepts"):
+            train_concepts(steps.store, localizer, **vars(steps.concepts), **common)
         extract([], ["concepts"], weights={"concepts": localizer})
     return done
 
 
+def _specs(steps: Steps) -> list[Spec]:
+    return steps.extract.specs if steps.extract else []
+
+
+def _from_annotations(specs: Sequence[Spec]) -> set[str]:
+    """The names of the features that read the annotations, or read a feature that does."""
+    inputs = {}
+    for spec in specs:
+        extractor = spec.extractor()
+        # The other built-in kinds read media, and may need their weights to say how.
+        if isinstance(extractor, Category | HfText) or not type(extractor).__module__.startswith("reelcache."):
+            with contextlib.suppress(ValueError):  # The extraction explains it.
+                inputs[spec.name] = extractor.input()
+    found = {name for name, wanted in inputs.items() if isinstance(wanted, Annotations)}
+    while more := {name for name, one in inputs.items() if isinstance(one, Stored) and one.feature in found} - found:
+        found |= more
+    return found
+
+
 def _extracted_names(steps: Steps) -> list[str]:
-    names = [spec.name for spec in steps.extract.specs] if steps.extract else []
+    names = [spec.name for spec in _specs(steps)]
     return names if steps.concepts is None else [*names, "concepts"]
 
 
@@ -158,6 +197,7 @@ def _require_unchanged(steps: Steps, variant: Variant, folder: Path) -> None:
         )
 
 
+@in_words_of("evaluate")
 def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
     """Each beam's scores, kept in the run until its weights, its search, the store's content or the request changes."""
     wanted, kept = steps.evaluate, _read_scored(run.folder)
@@ -169,7 +209,9 @@ def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
             # The first beam's files lie in the run itself, where `report` and `compare` look.
             out = run.folder / f"beam{beam}" if number else run.folder
             asked: dict[str, Any] = {"store": steps.store, "split": wanted.split, "meteor": wanted.meteor}
-            found = evaluate_run(run.folder, beam=beam, out=out, device=device, **asked)
+            found = evaluate_run(
+                run.folder, beam=beam, out=out, device=device, include_seen=wanted.include_seen, **asked
+            )
             counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
             kept["beams"][str(beam)] = found.scores.to_json() if found.scores else counts
         replace_json(run.folder / _SCORED, sealed(kept))

@@ -28,6 +28,7 @@ class Extract:
     reader: Literal["pyav", "decord"] = "pyav"
     accept_partial: bool = False
     bfloat16: bool = False
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         for spec in self.specs:
@@ -80,6 +81,7 @@ class Evaluate:
     split: str = "test"
     beams: list[int] = field(default_factory=list)
     meteor: bool = True
+    include_seen: bool = False
 
     def __post_init__(self) -> None:
         if not all(1 <= beam <= MAX_BEAM for beam in self.beams):

@@ -1,12 +1,13 @@
 """``train_captioner``: the trainer, with a text side at hand for the words that a store has not yet cached."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.store import Store, open_store
+from reelcache.errors import UsageError, unknown
 from reelcache.progress import Progress, silent
 from reelcache.train.captioner import TrainingSummary, train_from_store
 
@@ -19,6 +20,7 @@ def train_captioner(
     features: Sequence[str] = (),
     init: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    weights: Mapping[str, str | os.PathLike[str]] | None = None,
     device: str = "auto",
     trust_code: bool = False,
     progress: Progress = silent,
@@ -29,8 +31,20 @@ def train_captioner(
     ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
     ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
     that run. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
-    ``on_epoch`` is called with each new line of ``metrics.jsonl``.
+    ``on_epoch`` is called with each new line of ``metrics.jsonl``. ``weights`` locates a feature's model for the word
+    prior, if that came from a folder.
     """
+    located = weights or {}
+    if located and (strangers := located.keys() - (names := open_store(store).features)):
+        raise UsageError("--weights: " + unknown("feature", min(strangers), names))
+
+    def embed(
+        source: Store, name: str, words: Sequence[str], device: str, bfloat16: bool
+    ) -> Generator[np.ndarray, None, None]:
+        from reelcache.extract.text_side import embed_words
+
+        return embed_words(source, name, words, weights=located.get(name), device=device, bfloat16=bfloat16)
+
     return train_from_store(
         store,
         out,
@@ -42,11 +56,5 @@ def train_captioner(
         trust_code=trust_code,
         progress=progress,
         on_epoch=on_epoch,
-        embed_words=_embed_words,
+        embed_words=embed,
     )
-
-
-def _embed_words(store: Store, name: str, words: Sequence[str], device: str, bfloat16: bool) -> np.ndarray:
-    from reelcache.extract.text_side import embed_words
-
-    return embed_words(store, name, words, device=device, bfloat16=bfloat16)

@@ -33,7 +33,7 @@ def evaluate(run, **options):
 
 
 def train_today():
-    settings = {"hidden": 8, "epochs": 1}
+    settings = {"hidden": 8, "epochs": 1, "candidates": 2}
     return reelcache.train_captioner("store.h5", "today", features=["look"], settings=settings, device="cpu").run
 
 

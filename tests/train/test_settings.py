@@ -110,6 +110,8 @@ def test_evaluate_changes_only_the_search(run, options, message):
         evaluate(run, **options)
 
 
-def test_a_run_does_not_spell_out_the_phrases_that_it_counts(run):
+def test_a_run_does_not_spell_out_the_phrases_that_it_counts(toy_store, tmp_path):
+    settings = SMALL | {"epochs": 1, "candidates": 2}
+    run = train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu").run
     assert len(Run.read(run).read_frequencies().keys) > 20
     assert not [path.name for path in run.iterdir() if b"moves around" in path.read_bytes()]

@@ -15,7 +15,8 @@ from toy_store import SMALL, make_toy_store, provenance
 
 from reelcache import ReelcacheError, compare_captions, evaluate_run, open_store, train_captioner, write_report
 from reelcache.cache_schema.records import Annotation, Source
-from reelcache.runs.learnt import ItemPrint, overlap_warnings
+from reelcache.captions.splits import seeded_split
+from reelcache.runs.learnt import ItemPrint, overlap
 from reelcache.train.loop.checkpoint import load_tensors
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -52,23 +53,51 @@ def run(store, tmp_path):
     return train(store, tmp_path / "run")
 
 
-def test_items_that_a_run_has_seen_are_named_by_id_and_by_content_and_through_init(store, run, tmp_path):
-    assert not [text for text in evaluate(run).scores.warnings if "held-out" in text]
+def test_items_that_a_run_has_seen_by_id_by_content_or_through_init_are_not_scored(store, run, tmp_path):
+    assert evaluate(run).scores.warnings == []
+    held_out = evaluate(run).scores.corpus
     put(store, "twin", like="v1")
     annotate(store, **dict.fromkeys(["v0", "v3", "twin"], Annotation(("a cat",), "test")))
     later = train(store, tmp_path / "later", init=run)
-    for one in (run, later):
-        text = " ".join(evaluate(one).scores.warnings)
+    for one in (later, run):
+        found = evaluate(one)
+        saved = {entry["image_id"] for entry in json.loads(found.predictions.read_text())}
+        assert saved == set(found.scores.ids) == {"v4", "v9", "v14", "v19"} and found.split_items == 7
+        (text,) = found.scores.warnings
         assert "trained on 1 of these 7 items ('v0')" in text and "under other ids ('twin = v1')" in text
-        assert "epoch was chosen by 1 of these 7 items ('v3')" in text
+        assert "epoch was chosen by 1 of these 7 items ('v3')" in text and "left out" in text
+    assert found.scores.corpus == held_out
+    assert compare_captions(run, later, meteor=False).items == 4
+    assert evaluate(later, include_seen=True).scores.items == 7
     assert "B: The run was trained on" in " ".join(compare_captions(run, later, meteor=False).warnings)
-    assert "not a held-out score" in write_report([run], tmp_path / "page.html").read_text()
+    assert "not a held-out score" in write_report([later], tmp_path / "page.html").read_text()
 
 
-@pytest.mark.parametrize(("cut", "named"), [((5, 9), False), ((4.5, 9), True), ((None, None), True), ((0, 2), False)])
-def test_cuts_of_one_file_overlap_only_where_their_times_do(cut, named):
+def test_a_split_of_seen_items_alone_is_refused(store, run):
+    annotate(store, v0=Annotation(("a cat",), "extra"))
+    with pytest.raises(ReelcacheError, match=r"No item is known to be held out.*--include-seen"):
+        evaluate(run, split="extra")
+    assert not list(run.glob("*-extra.json"))
+
+
+def test_another_data_set_may_use_the_same_ids(store, run):
+    put(store, "v0", like="v4", source=Source(hash="another video"))
+    annotate(store, v0=Annotation(("a cat",), "test"))
+    assert evaluate(run).scores.items == 5
+
+
+@pytest.mark.parametrize(("cut", "seen"), [((5, 9), False), ((4.5, 9), True), ((None, None), True), ((0, 2), False)])
+def test_cuts_of_one_file_overlap_only_where_their_times_do(cut, seen):
     learnt = {"train": [ItemPrint("a", "", "", "film", 2, 5)]}
-    assert bool(overlap_warnings(learnt, [ItemPrint("b", "", "", "film", *cut)], split="test")) == named
+    assert bool(overlap(learnt, [ItemPrint("b", "", "", "film", *cut)], split="test").seen) == seen
+
+
+def test_cuts_that_a_seeded_split_has_parted_are_not_held_out(store, tmp_path):
+    for number, (item, split) in enumerate(seeded_split([f"v{number}" for number in range(20)]).items()):
+        put(store, item, like=item, source=Source(hash="film", start_seconds=number, end_seconds=number + 1))
+        annotate(store, **{item: Annotation(("a cat",), split)})
+    with pytest.raises(ReelcacheError, match="under other ids"):
+        evaluate(train(store, tmp_path / "run"))
 
 
 @pytest.mark.parametrize("change", ["weights", "values", "captions", "split"])
@@ -168,7 +197,10 @@ def test_a_run_of_format_1_is_checked_while_its_store_has_its_splits(tmp_path):
     assert "was trained on" in evaluate(run, split="all", out=tmp_path).scores.warnings[0]
     assert "did not note on which items" not in str(evaluate(run, out=tmp_path).scores.warnings)
     other = make_toy_store(tmp_path / "other", items=30)
-    assert "did not note on which items" in evaluate(run, store=other, out=tmp_path).scores.warnings[0]
+    assert evaluate(run, store=other, out=tmp_path / "found").scores.warnings == []
+    (alone := shutil.copytree(run, tmp_path / "alone")).joinpath("store.h5").unlink()
+    with pytest.raises(ReelcacheError, match=r"did not note on which items.*--include-seen"):
+        evaluate(alone, store=other)
 
 
 def test_the_fixture_of_format_2_scores_the_same_and_resumes(tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from commands import reelcache_command
 from toy_store import SMALL
 
-from reelcache import ReelcacheError, caption_files, evaluate_run, train_captioner
+from reelcache import ReelcacheError, caption_files, ensemble_runs, evaluate_run, train_captioner, write_report
+from reelcache.extract.registry import gather_specs
 from reelcache.seals import sealed
 
 MODEL = """
@@ -89,12 +90,9 @@ def test_a_name_in_a_run_makes_only_a_model_or_an_extractor(toy_store, change, m
         caption_files(run, "new.mp4")
 
 
-def test_a_run_carries_its_models_source_to_a_colleague(toy_store, tmp_path, caplog):
+def test_a_run_carries_its_models_source_to_a_colleague(toy_store, tmp_path):
     Path("mine.py").write_text(MODEL)
     expected = evaluate_run(train(toy_store, model="mine:Encoder"), meteor=False, device="cpu").scores.corpus
-    Path("mine.py").write_text(MODEL + "# Edited.\n")
-    evaluate_run("run", meteor=False, device="cpu")
-    assert "mine differs from the file that the run was trained with" in caplog.text
     shutil.copytree("run", (theirs := tmp_path / "colleague") / "run")
     command = ["evaluate", "run", "--no-meteor", "--json", "--device=cpu"]
     assert "--trust-code" in reelcache_command(*command, cwd=theirs, status=1).stderr
@@ -102,3 +100,85 @@ def test_a_run_carries_its_models_source_to_a_colleague(toy_store, tmp_path, cap
     assert json.loads(reelcache_command(*command, "--trust-code", cwd=theirs).stdout)["CIDEr"] == expected["CIDEr"]
     tuned = train(toy_store, "tuned", "mine:Encoder", init=theirs / "run", trust_code=True)
     assert (tuned / "model.py.txt").read_text() == MODEL
+
+
+def evaluate(run="run", **options):
+    sys.modules.pop("mine", None)  # As in a new process.
+    sys.modules.pop("helper", None)
+    return evaluate_run(run, meteor=False, device="cpu", **options)
+
+
+@pytest.mark.parametrize("on_path", [False, True], ids=["working directory", "script beside the run"])
+def test_modules_beside_a_received_run_are_imported_by_no_command(toy_store, tmp_path, monkeypatch, on_path):
+    Path("mine.py").write_text(MODEL)
+    train(toy_store, model="mine:Encoder")
+    (theirs := tmp_path / "unpacked").mkdir()
+    shutil.move("mine.py", theirs)
+    run, both = Path(shutil.move("run", theirs)), theirs / "both"
+    del sys.modules["mine"]
+    monkeypatch.syspath_prepend(theirs) if on_path else monkeypatch.chdir(theirs)
+    Path("MARKER").unlink(missing_ok=True)
+    write_report([run, ensemble_runs([run, run], both)], "page.html")
+    for command in (
+        lambda: evaluate(run),
+        lambda: evaluate(both),
+        lambda: caption_files(run, "new.mp4"),
+        lambda: train(toy_store, "tuned", "mine:Encoder", init=run),
+    ):
+        with pytest.raises(ReelcacheError, match=r"not trained with or trusted.*--trust-code"):
+            command()
+    assert not Path("MARKER").exists()
+    assert evaluate(run, trust_code=True).captions == evaluate(run).captions
+    (theirs / "mine.py").write_text(MODEL + "# The next archive's.")
+    with pytest.raises(ReelcacheError, match="not trained with or trusted"):
+        evaluate(run)
+
+
+def test_an_extractor_is_trusted_once_the_user_has_named_it_but_not_for_training_on_its_store(toy_store):
+    Path("helper.py").write_text(MODEL)
+    rewrite(run := train(toy_store), lambda saved: saved["provenances"]["look"].update(kind="helper:Encoder"))
+    with pytest.raises(ReelcacheError, match="not trained with or trusted"):
+        caption_files(run, "new.mp4")
+    gather_specs(["helper:Encoder"], None, {})
+    with pytest.raises(ReelcacheError, match="is not an extractor"):
+        caption_files(run, "new.mp4")
+
+
+def test_an_installed_module_is_not_imported_on_a_runs_word(toy_store):
+    rewrite(run := train(toy_store), lambda saved: saved.update(model="h5py.ipy_completer:Model"))
+    with pytest.raises(ReelcacheError, match="not trained with or trusted"):
+        evaluate(run)
+
+
+@pytest.mark.parametrize("probed", [True, False], ids=["by its numbers", "by its program"])
+def test_an_edited_model_does_not_go_on_under_its_run_but_an_edited_comment_does(toy_store, monkeypatch, probed):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    Path("mine.py").write_text(MODEL)
+    train(toy_store, model="mine:Encoder")
+    if not probed:
+        rewrite(Path("run"), lambda saved: saved["files"].pop("probe.json"))
+    expected = evaluate().captions
+    Path("mine.py").write_text(f'"""Mine."""\n{MODEL}# Edited.\n' + ("unused = 1\n" if probed else ""))
+    assert evaluate().captions == expected
+    Path("mine.py").write_text(MODEL.replace("return ", "return 1.05 * "))
+    with pytest.raises(ReelcacheError, match=r"no longer computes.*--trust-code"):
+        evaluate()
+    with pytest.raises(ReelcacheError, match="has been edited"):
+        train(toy_store, model="mine:Encoder")
+    train(toy_store, "tuned", "mine:Encoder", init="run")
+    assert evaluate(trust_code=True).captions == expected
+
+
+def test_an_edit_of_an_imported_module_or_of_training_alone_is_noticed(toy_store, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = "import helper" + MODEL.replace("return ", "return helper.SCALE * ")
+    Path("mine.py").write_text(source)
+    Path("helper.py").write_text("SCALE = 1")
+    train(toy_store, model="mine:Encoder")
+    Path("mine.py").write_text(source.replace("return ", "return (1 + self.training) * "))
+    evaluate()
+    with pytest.raises(ReelcacheError, match="has been edited"):
+        train(toy_store, model="mine:Encoder")
+    Path("helper.py").write_text("SCALE = 2")
+    with pytest.raises(ReelcacheError, match="no longer computes"):
+        evaluate()

@@ -1,6 +1,5 @@
 """``train_concepts``: runs the three stages, and redoes only those whose inputs have changed."""
 
-import json
 import logging
 import os
 import shutil
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-import xxhash
 
 from reelcache.atomic import alone_in, replace_file, replace_json
 from reelcache.cache_schema.feature import Feature
@@ -32,6 +30,7 @@ from reelcache.runs.settings import FitSettings
 from reelcache.train.concepts import classes as concept_classes
 from reelcache.train.concepts.attention import Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
+from reelcache.train.concepts.digests import INPUTS, Digests
 from reelcache.train.concepts.localizer import localizer_task
 from reelcache.train.concepts.settings import ConceptSettings, concept_settings
 from reelcache.train.concepts.tagging import Examples, activation_masks, new_tagger, tagger_task
@@ -44,7 +43,7 @@ from reelcache.train.loop.fit import Fit, Metrics, Task, training_on
 logger = logging.getLogger(__name__)
 
 MASKS = "pseudo_masks"
-_CLASSES, _SYNONYMS, _INPUTS = "classes.txt", "synonyms.txt", "inputs.json"
+_CLASSES, _SYNONYMS = "classes.txt", "synonyms.txt"
 _STAGES = ("attention", "tagger", "localizer", "masks")
 _ATTENTION_SETTINGS = (
     *("seed", "attention_batch", "attention_rate", "hidden", "dropout"),
@@ -95,8 +94,8 @@ def train_concepts(
         )
     checked_path(folder, [store])
     # A list of classes or synonyms may be put there beforehand, and is then read.
-    recognised = any((folder / stage / _INPUTS).exists() for stage in _STAGES)
-    claim_folder(folder, "localizer", (DESCRIPTION, WEIGHTS, _INPUTS, *_STAGES), recognised=recognised)
+    recognised = any((folder / stage / INPUTS).exists() for stage in _STAGES)
+    claim_folder(folder, "localizer", (DESCRIPTION, WEIGHTS, INPUTS, *_STAGES), recognised=recognised)
     with alone_in(folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         found = _classes(folder, corpora[0], chosen.classes, classes)
         logger.info("%d concepts: %s", len(found), ", ".join(found))
@@ -120,34 +119,30 @@ def _settings(given: Mapping[str, Any], folder: Path) -> ConceptSettings:
     return chosen
 
 
-def _digest(*parts: object) -> str:
-    return xxhash.xxh3_64_hexdigest(repr(parts).encode())
-
-
 def _classes(folder: Path, train: Corpus, count: int, given: str | os.PathLike[str] | None) -> Classes:
     """A list that the user has edited is never replaced, and one that was supplied only by supplying another."""
-    path, synonyms_path, made_path = folder / _CLASSES, folder / _SYNONYMS, folder / _INPUTS
-    made = json.loads(made_path.read_bytes()) if made_path.exists() else {}
+    path, synonyms_path, digests = folder / _CLASSES, folder / _SYNONYMS, Digests(folder)
+    made = digests.read(folder)
     if given is not None:
         wanted = concept_classes.read_classes(Path(given))
-        there = _digest(concept_classes.read_classes(path)) if path.exists() else None
-        if there not in (None, _digest(wanted), made.get("classes"), made.get("supplied")):
+        there = digests.of(concept_classes.read_classes(path)) if path.exists() else None
+        if there not in (None, digests.of(wanted), made.get("classes"), made.get("supplied")):
             raise ReelcacheError(f"{path} is a list of your own. Move it away, or leave out --classes to use it.")
-        if there != _digest(wanted):
+        if there != digests.of(wanted):
             replace_file(path, concept_classes.format_classes(wanted).encode())
-            replace_json(made_path, {"supplied": _digest(wanted)})
+            digests.write(folder, {"supplied": digests.of(wanted)})
         return wanted
-    if path.exists() and made.get("classes") != _digest(concept_classes.read_classes(path)):
+    if path.exists() and made.get("classes") != digests.of(concept_classes.read_classes(path)):
         return concept_classes.read_classes(path)
     if not synonyms_path.exists():
         replace_file(synonyms_path, concept_classes.SHIPPED_SYNONYMS.read_bytes())
     synonyms = concept_classes.read_groups(synonyms_path)
-    inputs = _digest(train.digest(), synonyms, count)
+    inputs = digests.of(digests.of_corpus(train), synonyms, count)
     if not path.exists() or made["inputs"] != inputs:
         logger.info("Parsing %d captions for their nouns", len(train.flat))
         found = concept_classes.top_classes(concept_classes.head_nouns(train.flat), synonyms, count)
         replace_file(path, concept_classes.format_classes(found).encode())
-        replace_json(made_path, {"inputs": inputs, "classes": _digest(found)})
+        digests.write(folder, {"inputs": inputs, "classes": digests.of(found)})
     return concept_classes.read_classes(path)
 
 
@@ -178,18 +173,20 @@ class _Stages:
         ]
         self._channels = self._splits[0].maps.row_shape[0]
         checksums = [maps.records[item_id].checksum for corpus in corpora for item_id in corpus.ids]
-        self._data = _digest(maps.provenance.fingerprint, checksums, [corpus.digest() for corpus in corpora])
+        self._digests = Digests(folder)
+        captions = list(map(self._digests.of_corpus, corpora))
+        self._data = self._digests.of(maps.provenance.fingerprint, checksums, captions)
 
     def _chosen(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self._settings, name) for name in names}
 
     def _fit(self, task: Task, inputs: dict[str, Any], **settings: Any) -> Metrics:
         folder = self._folder / task.name
-        if (folder / _INPUTS).exists() and json.loads((folder / _INPUTS).read_bytes()) != inputs:
+        if self._digests.read(folder) not in ({}, inputs):
             logger.info("%s starts afresh, as its settings or inputs have changed", task.name)
             shutil.rmtree(folder)
         folder.mkdir(exist_ok=True)
-        replace_json(folder / _INPUTS, inputs)
+        self._digests.write(folder, inputs)
         common: dict[str, Any] = {"clip_norm": 5.0, "average_epochs": 0} | self._chosen(("seed", "cuda_graphs"))
         return Fit(task, FitSettings(**common | settings), folder, self._progress).run()
 
@@ -197,7 +194,7 @@ class _Stages:
         settings, classes = self._settings, self._classes
         train, *val = [Examples(split.corpus, split.maps, classes) for split in self._splits]
         model, chosen = new_tagger(train, settings.folds), self._chosen(_TAGGER_SETTINGS)
-        inputs = {"data": self._data, "classes": _digest(classes)}
+        inputs = {"data": self._data, "classes": self._digests.of(classes)}
         best = self._fit(
             tagger_task(model, train, val[0] if val else None),
             inputs | chosen,
@@ -209,7 +206,7 @@ class _Stages:
         masks = self._masks(
             lambda split: activation_masks(model, split.corpus, split.maps, classes, settings),
             chosen,
-            {"tagger": _digest(inputs, best["epoch"], best["loss"])},
+            {"tagger": self._digests.of(inputs, best["epoch"], best["loss"])},
         )
         return model, masks, best
 
@@ -232,7 +229,7 @@ class _Stages:
         masks = self._masks(
             lambda split: masks_of(model, split, class_of_word, len(self._classes), settings),
             self._chosen(_ATTENTION_SETTINGS),
-            {"attention": _digest(self._data, best["epoch"], best["loss"], self._classes)},
+            {"attention": self._digests.of(self._data, best["epoch"], best["loss"], self._classes)},
         )
         return masks, best
 

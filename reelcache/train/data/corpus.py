@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-import xxhash
-
 from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.eval.tokenizer import tokenize
+from reelcache.seals import digest
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class Corpus:
         return list(chain.from_iterable(self.captions))
 
     def digest(self) -> str:
-        return xxhash.xxh3_64_hexdigest(repr((self.ids, self.captions)).encode())
+        return digest([self.ids, self.captions])
 
 
 def usable_ids(store: Store, names: Sequence[str], ids: Sequence[str]) -> list[str]:
