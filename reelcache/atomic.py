@@ -2,7 +2,6 @@
 
 import errno
 import json
-import logging
 import os
 import re
 import shutil
@@ -18,9 +17,8 @@ import xxhash
 
 from reelcache.errors import ReelcacheError
 
-logger = logging.getLogger(__name__)
-
 _ABANDONED_SECONDS = 24 * 3600
+_SOFT_LOCK_SECONDS = 300
 _TEMPORARY = re.compile(r"\.tmp-[0-9a-f]{8}-\d{1,9}-[0-9a-f]{32}")
 
 
@@ -145,7 +143,7 @@ def alone_in(folder: Path, *, refusal: str | None = None, lock: str = ".lock") -
     import filelock
 
     # The empty file stays, so every user who may change the folder must be able to open it.
-    held = filelock.FileLock(folder / lock, mode=0o666)
+    held: filelock.BaseFileLock = filelock.FileLock(folder / lock, mode=0o666)
     try:
         held.acquire(blocking=refusal is None)
     except filelock.Timeout:
@@ -153,7 +151,14 @@ def alone_in(folder: Path, *, refusal: str | None = None, lock: str = ".lock") -
     except OSError as error:
         if error.errno not in (errno.ENOTSUP, errno.ENOLCK):
             raise
-        logger.warning("%s is on a file system without locks. Let one job at a time change it.", folder)
+        # On a file system that refuses locks, a file's existence stands in for one.
+        held = filelock.SoftFileLock(folder / f"{lock}.held", mode=0o666)
+        try:
+            held.acquire(timeout=_SOFT_LOCK_SECONDS if refusal is None else 0)
+        except filelock.Timeout:
+            raise ReelcacheError(
+                f"Another job is changing {folder}. Try again once it ends. If it was killed, delete {held.lock_file}."
+            ) from None
     try:
         yield
     finally:

@@ -1,11 +1,13 @@
 """Small stores whose right content is known. The format-1 fixtures were written by ``fill``, and
-those of formats 2 and 3 by ``fill_second_format``.
+those of format 2 by ``fill_second_format``, and those of format 3 by ``fill_third_format``.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from reelcache import compact_store, remove_items
+from reelcache import compact_store, remove_items, restore_items
 from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation, Source
@@ -76,6 +78,17 @@ def fill_second_format(path, format):
     remove_items(path, ["video1"])
     store.refresh()
     return store
+
+
+def fill_third_format(path, format):
+    """What ``fill_second_format`` writes; then a restored item with its folder, and a caption with its origin."""
+    add(fill_second_format(path, format), "r18", [5], ["back"])
+    remove_items(path, ["back"])
+    restore_items(path, ["back"])
+    with create_store(path).writer() as writer:
+        writer.declare("r18", recipe())
+        writer.add("r18", "back", item("r18", 6), replace(source(6), folder="0badcafe"))
+        writer.annotate("video2", replace(ANNOTATIONS["video2"], captions=("from a file",), origins=(7,)))
 
 
 def assert_same(found, expected):

@@ -170,6 +170,14 @@ def test_no_command_writes_over_its_input(command):
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
+def test_the_results_of_another_run_are_not_replaced():
+    run("train store --epochs 1 --set hidden=8 --seed 1 --out other")
+    for _ in range(2):
+        run("evaluate run --no-meteor --out o")
+    with pytest.raises(ReelcacheError, match="results of other weights"):
+        run("evaluate other --no-meteor --out o")
+
+
 def test_an_edited_output_is_the_users():
     OutputFile("o.srt", command="caption").write(b"a cat", holds=["a"])
     Path("o.srt").write_bytes(b"a cat, corrected")

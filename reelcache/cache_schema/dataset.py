@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from reelcache.errors import ReelcacheError, UsageError, unknown
 
 logger = logging.getLogger(__name__)
 
+_MOST_LOST = 0.1
 _MAX_FPS = 1000
 
 
@@ -63,6 +64,8 @@ class StoreDataset(torch.utils.data.Dataset):
         for feature in self._features.values():
             feature.require_undamaged(None if split is None else candidates)
         usable = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
+        if not features:
+            _require_coverage(self._features, candidates)
         self._captions = examples_of(self._annotations, usable)
         self._examples = list(self._captions)
         self.ids = [example.id for example in self._examples]
@@ -90,6 +93,18 @@ class StoreDataset(torch.utils.data.Dataset):
             "category": self._annotations.get(example.item, Annotation()).category,
             "features": features,
         }
+
+
+def _require_coverage(features: Mapping[str, Feature], candidates: set[str]) -> None:
+    """A feature that was tried on a few items must not shrink the data set unasked."""
+    tried = {name: candidates.intersection(feature.records) for name, feature in features.items()}
+    counts, shared = {name: len(ids) for name, ids in tried.items()}, len(candidates.intersection(*tried.values()))
+    if shared < (1 - _MOST_LOST) * max(counts.values(), default=0):
+        raise ReelcacheError(
+            f"Only {shared:,} items have all of the store's features: "
+            + ", ".join(f"{name} has {count:,}" for name, count in counts.items())
+            + ". Extract the rest, or name the features to load."
+        )
 
 
 def _is_usable(feature: Feature, id: str) -> bool:

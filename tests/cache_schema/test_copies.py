@@ -1,5 +1,6 @@
 """Copies that are not finished, stores of format 1 that are added to, and jobs that overlap."""
 
+import errno
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,17 @@ from pathlib import Path
 import pytest
 from store_samples import IDS, add, assert_filled, both_formats, fill, item, segments
 
-from reelcache import annotate, compact_store, describe_store, open_store, pack_stores, remove_feature, verify_store
-from reelcache.atomic import delete
+from reelcache import (
+    ReelcacheError,
+    annotate,
+    compact_store,
+    describe_store,
+    open_store,
+    pack_stores,
+    remove_feature,
+    verify_store,
+)
+from reelcache.atomic import alone_in, delete
 from reelcache.cache_schema.container.live import stems_of
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import create_store
@@ -95,3 +105,16 @@ def test_a_changed_claim_of_format_1_is_not_an_empty_feature(tmp_path):
         open_store(store)
     claim.unlink()
     assert_filled(open_store(store))
+
+
+def test_jobs_take_turns_on_a_file_system_that_refuses_locks(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with alone_in(tmp_path):
+        second = alone_in(tmp_path, refusal="busy")
+        with pytest.raises(ReelcacheError, match=r"Another job is changing .*\.lock\.held"):
+            second.__enter__()
+    with alone_in(tmp_path, refusal="busy"):
+        pass

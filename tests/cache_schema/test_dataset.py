@@ -122,3 +122,10 @@ def test_labels_without_captions_reach_the_samples_though_they_came_first_and_la
     add_items(create_store(tmp_path / "store"), dict.fromkeys(["cats/a", "dogs/b"], source(0)))
     (sample,) = StoreDataset(tmp_path / "store", split="test")
     assert (sample["id"], sample["category"], sample["captions"]) == ("dogs/b", "dogs", [])
+
+
+def test_a_trial_feature_does_not_shrink_the_data_set_unasked(tmp_path):
+    store = add(add(create_store(tmp_path), "r18", range(10)), "trial", [0, 1])
+    with pytest.raises(ReelcacheError, match="r18 has 10, trial has 2"):
+        StoreDataset(store)
+    assert len(StoreDataset(store, ["r18", "trial"])) == 2

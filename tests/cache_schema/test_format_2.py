@@ -39,7 +39,11 @@ def test_so_do_those_of_format_3(tmp_path):
     with zipfile.ZipFile(FIXTURES.with_name("store-v3.zip")) as archive:
         archive.extractall(tmp_path)
     for name in ("live-hdf5", "live-zarr", "packed.h5", "packed.zarr"):
-        assert_second_format(open_store(tmp_path / name))
+        assert_second_format(store := open_store(tmp_path / name))
+        ledger, note = store.contents.ledger, store.annotations()["video2"]
+        assert ledger.is_withdrawn("video1") and ledger.knows_name("video1") and not ledger.is_withdrawn("back")
+        assert store["r18"].records["back"].source.folder == ("0badcafe" if store.live else "")
+        assert (note.captions, note.origins) == (("from a file",), (7,) if store.live else ())
 
 
 @both_formats
