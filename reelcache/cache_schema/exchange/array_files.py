@@ -90,8 +90,9 @@ def _npy(path: Path, stack: ExitStack) -> ArrayFile:
 
 
 def _npz(path: Path, stack: ExitStack) -> ArrayFile:
+    with zipfile.ZipFile(path) as members:
+        _require_plausible_size(path, sum(member.file_size for member in members.infolist()))
     archive = stack.enter_context(np.lib.npyio.NpzFile(stack.enter_context(path.open("rb")), allow_pickle=False))
-    _require_plausible_size(path, sum(member.file_size for member in archive.zip.infolist()))
     return ArrayFile(path, archive.files, lambda name: np.asarray(archive[name]))
 
 
