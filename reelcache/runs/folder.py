@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +21,7 @@ from reelcache.cache_schema.store import Store, open_store
 from reelcache.errors import ReelcacheError
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.outputs import Location, checked_path, claim_folder
+from reelcache.privacy import without_places
 from reelcache.runs import old_formats, places
 from reelcache.runs.learnt import Learnt, parse_learnt
 from reelcache.runs.settings import SearchSettings
@@ -127,13 +128,14 @@ class Run:
                     "Upgrade reelcache, unless the file is damaged."
                 )
             saved = old_formats.read_description(saved)
+            whole = partial(places.with_own_paths, run_key=saved.get("key", ""))
             run = cls(
                 folder=folder,
                 model=str(saved["model"]),
-                saved_settings=dict(saved["settings"]),
+                saved_settings=dict(whole(saved["settings"])),
                 validation=SearchSettings(**saved["validation"]),
                 inputs=[ModelInput(**entry) for entry in saved["inputs"]],
-                provenances={name: places.own_provenance(made) for name, made in saved["provenances"].items()},
+                provenances={name: Provenance.from_json(whole(made)) for name, made in saved["provenances"].items()},
                 data=saved["data"],
                 stores=list(map(str, saved["stores"])),
                 model_places=list(map(str, saved.get("model_places", ()))),
@@ -161,19 +163,22 @@ class Run:
             replace_file(self.folder / name, content)
         before, self.files = self.files, {name: digest(content) for name, content in files.items()}
         replace_file(self.folder / DESCRIPTION, self.description())
-        for name in before.keys() - files.keys():
-            if name in (NGRAMS, old_formats.PHRASES):
-                (self.folder / name).unlink(missing_ok=True)
+        # The phrases of an earlier training in this folder must not stay behind unannounced.
+        for name in {NGRAMS, *(before.keys() & {old_formats.PHRASES})} - files.keys():
+            (self.folder / name).unlink(missing_ok=True)
 
     def description(self) -> bytes:
         """The content of ``run.json``, which names no folder and no URL."""
+        shared = partial(places.leave_out_paths, run_key=self.key)
         description = {
             "format": RUN_FORMAT,
             "model": self.model,
-            "settings": self.saved_settings,
+            "settings": shared(self.saved_settings, without_places(self.saved_settings)),
             "validation": dataclasses.asdict(self.validation),
             "inputs": [dataclasses.asdict(entry) for entry in self.inputs],
-            "provenances": {name: places.shared_provenance(made) for name, made in self.provenances.items()},
+            "provenances": {
+                name: shared(made.to_json(), made.for_sharing().to_json()) for name, made in self.provenances.items()
+            },
             "stores": list(map(places.hidden, self.stores)),
             **{key: getattr(self, key) for key in ("model_places", "data", "start", "key", "files")},
         }

@@ -14,7 +14,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from reelcache.atomic import replace_file
-from reelcache.cache_schema.provenance import Provenance
 from reelcache.seals import digest
 from reelcache.user_folders import state_folder
 
@@ -46,18 +45,17 @@ def remember_location(location: str | os.PathLike[str]) -> None:
     _write_note(hidden(text), text)
 
 
-def shared_provenance(provenance: Provenance) -> dict[str, Any]:
-    """What a run says of a feature. The paths that this leaves out are noted for this user."""
-    shared = provenance.for_sharing().to_json()
-    if shared != provenance.to_json():
-        _write_note(digest(shared), json.dumps(provenance.to_json()))
+def leave_out_paths(whole: dict[str, Any], shared: dict[str, Any], *, run_key: str) -> dict[str, Any]:
+    """Give back ``shared``, which is ``whole`` without its paths, and note the two for this user."""
+    if shared != whole:
+        _write_note(digest([run_key, shared]), json.dumps(whole))
     return shared
 
 
-def own_provenance(shared: dict[str, Any]) -> Provenance:
-    """The provenance with its paths, if it was this user who left them out."""
-    whole = _read_note(digest(shared))
-    return Provenance.from_json(json.loads(whole) if whole else shared)
+def with_own_paths(shared: dict[str, Any], *, run_key: str) -> dict[str, Any]:
+    """A part of a run's description with its paths, if it was this user who left them out."""
+    whole = _read_note(digest([run_key, shared]))
+    return json.loads(whole) if whole else shared
 
 
 def hidden(place: str) -> str:

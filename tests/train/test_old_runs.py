@@ -14,7 +14,11 @@ import pytest
 from toy_store import animal_of
 
 import reelcache
+from reelcache.cache_schema.examples import whole_items
 from reelcache.runs.folder import RUN_FORMAT, Run
+from reelcache.seals import digest, sealed, unsealed
+from reelcache.train.concepts.digests import Digests
+from reelcache.train.data.corpus import Corpus
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ARCHIVE = FIXTURES / "runs-0.2.zip"
@@ -102,3 +106,22 @@ def test_a_users_module_called_lm_is_found_under_its_new_name(monkeypatch):
         assert evaluate("own", split="all").captions == EXPECTED["own"]["captions"]
     finally:
         sys.modules.pop("my_lm", None)
+
+
+def test_a_saved_score_of_seen_items_is_not_shown():
+    origin = unsealed(json.loads(Path("lstm/origin-test.json").read_bytes()))
+    origin["warnings"] = ["The run was trained on 3 of these 4 items ('v0'), so this is not a held-out score."]
+    Path("lstm/origin-test.json").write_text(json.dumps(sealed(origin)))
+    page = reelcache.write_report(["lstm"], "page.html").read_text()
+    assert "Scores on test" not in page and "they count items that the run has seen" in page
+
+
+def test_only_a_localizers_folder_that_a_release_began_has_that_releases_digests(tmp_path):
+    def taken():
+        digests, corpus = Digests(tmp_path), Corpus(whole_items(["v0"]), [[["a", "café"]]])
+        digests.write(tmp_path, {"inputs": ""})
+        return digests.of({"cat": ["cat", "kitten"]}), digests.of(digests.of_corpus(corpus), 0.5)
+
+    assert taken()[0] == taken()[0] == digest(b'[{"cat": ["cat", "kitten"]}]')
+    (tmp_path / "inputs.json").write_text('{"inputs": ""}')
+    assert taken() == taken() == ("3321a73905386685", "35360d3d5fa8c084")

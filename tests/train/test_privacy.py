@@ -3,10 +3,11 @@
 import json
 import shutil
 import zipfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+import torch
 from range_server import serving
 from toy_store import SMALL, make_toy_store
 
@@ -146,3 +147,24 @@ def test_a_language_models_folder_is_asked_for_by_its_name(toy_store, tiny_lm, t
         evaluate(run)
     Path("tiny").symlink_to("elsewhere/tiny")
     assert evaluate(run).scores.items == 8
+
+
+class Tabled(torch.nn.Linear):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(reelcache.TrainSettings):
+        table: str = ""
+
+    def __init__(self, inputs, settings):
+        super().__init__(12, 4)
+        self.width, self.scale = 4, float(Path(settings.table).read_text())
+
+    def forward(self, videos):
+        return self.scale * super().forward(videos["look"]["vector"])
+
+
+def test_a_path_among_the_settings_stays_with_its_user(toy_store, tmp_path):
+    (tmp_path / "client").mkdir()
+    (table := tmp_path / "client" / "table.txt").write_text("2")
+    run = train(toy_store, tmp_path / "run", f"{__name__}:Tabled", table=str(table))
+    assert json.loads((run / "run.json").read_bytes())["settings"]["table"] == "table.txt"
+    assert evaluate(train(toy_store, run, f"{__name__}:Tabled", table=str(table), epochs=2)).scores.items == 8

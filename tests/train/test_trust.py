@@ -211,3 +211,16 @@ def test_the_fixture_of_format_2_scores_the_same_and_resumes(tmp_path):
     assert (
         len(train(run / "store.h5", run, hidden=8, epochs=21).joinpath("metrics.jsonl").read_text().splitlines()) == 21
     )
+
+
+def test_the_fixture_of_format_3_finds_its_store_scores_the_same_and_resumes(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "run-v2", tmp_path / "run-v2")
+    run = shutil.copytree(FIXTURES / "run-v3", tmp_path / "run")
+    expected = json.loads((run / "predictions-test.json").read_text())
+    assert "the bird moves around here" in write_report([run], tmp_path / "page.html").read_text()
+    assert evaluate(run, trust_code=True).captions == {entry["image_id"]: entry["caption"] for entry in expected}
+    shutil.copy(run / "model.py.txt", tmp_path / "tiny_model.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = json.loads((run / "run.json").read_text())["settings"] | {"epochs": 13}
+    asked = {"model": "tiny_model:Encoder", "features": ["look"], "settings": settings, "device": "cpu"}
+    assert train_captioner(tmp_path / "run-v2" / "store.h5", run, **asked).epochs == 13
