@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 
+import av
 import numpy as np
 import pytest
 from clips import write_clip
@@ -169,5 +170,7 @@ def test_pieces_that_would_all_look_the_same_are_refused(folder, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".ts"])
 def test_pieces_end_with_a_file_whose_timestamps_start_late(tmp_path, suffix):
-    write_clip(path := tmp_path / f"a{suffix}", range(80, 88), fps=4)
+    write_clip(path := tmp_path / f"a{suffix}", range(8), fps=4, stamps=range(80, 88))
+    with av.open(path) as file:
+        assert file.start_time >= 20 * av.time_base
     assert pieces.pieces_of(Clip(str(path)), 1.0, 1) == [(0, 1), (1, 2)]
