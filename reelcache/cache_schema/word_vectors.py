@@ -10,7 +10,7 @@ from reelcache.cache_schema.container.tables import WEIGHTS_SUFFIX
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
-from reelcache.eval.tokenizer import tokenize
+from reelcache.captions.tokenizer import tokenize
 from reelcache.seals import digest
 
 WORD_FILES = "words-"

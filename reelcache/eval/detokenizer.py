@@ -2,7 +2,7 @@
 
 import re
 
-from reelcache.eval.tokenizer import tokenize
+from reelcache.captions.tokenizer import tokenize
 
 _BRACKETS = {"-lrb-": "(", "-rrb-": ")", "-lsb-": "[", "-rsb-": "]", "-lcb-": "{", "-rcb-": "}"}
 _SYMBOL = re.compile("|".join(_BRACKETS))

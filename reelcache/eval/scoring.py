@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reelcache.captions.ids import some
+from reelcache.captions.scripts import is_unspaced
+from reelcache.captions.tokenizer import tokenize
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.eval.bootstrap import Bootstrap
 from reelcache.eval.inputs import (
@@ -26,9 +28,7 @@ from reelcache.eval.inputs import (
 from reelcache.eval.meteor import Meteor, poolable
 from reelcache.eval.metrics import References
 from reelcache.eval.reports import METRIC_LABELS, Comparison, Difference, ScoreReport
-from reelcache.eval.scripts import is_unspaced
 from reelcache.eval.spans import by_span, videos_of
-from reelcache.eval.tokenizer import tokenize
 
 # Below this, resamples repeat each other, and their spread understates the noise.
 _FEWEST_TO_COMPARE = 10

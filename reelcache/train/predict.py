@@ -12,11 +12,11 @@ import torch
 
 from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store
+from reelcache.captions.tokenizer import join_tokens
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError
 from reelcache.eval.consensus import choose_by_consensus
 from reelcache.eval.detokenizer import detokenize
-from reelcache.eval.tokenizer import join_tokens
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.search import beam_search, draw_captions

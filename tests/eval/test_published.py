@@ -5,8 +5,8 @@ import pytest
 from caption_data import coco_scores, needs_java, stanford_tokens
 
 from reelcache.captions.files import read_captions
+from reelcache.captions.tokenizer import tokenize
 from reelcache.eval.scoring import score_captions
-from reelcache.eval.tokenizer import tokenize
 
 
 def headline(report):

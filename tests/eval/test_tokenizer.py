@@ -3,8 +3,8 @@ from caption_data import GOLDEN, needs_java, stanford_tokens
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reelcache.captions.tokenizer import join_tokens, tokenize
 from reelcache.eval.detokenizer import detokenize
-from reelcache.eval.tokenizer import join_tokens, tokenize
 
 AWKWARD = """
 o'clock ma'am y'all rock'n'roll 'em '90s 90's O'Neil 'tis won't DON'T he'd've gotta Gonna wanna-be cannot-do 'hi'

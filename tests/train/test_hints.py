@@ -25,7 +25,7 @@ from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.cache_schema.store import create_store
 from reelcache.cache_schema.word_vectors import cached_words
-from reelcache.eval.tokenizer import tokenize
+from reelcache.captions.tokenizer import tokenize
 from reelcache.extract.trials import texture
 from reelcache.models.hints.retrieval import Retrieval
 from reelcache.models.hints.word_prior import WordPrior

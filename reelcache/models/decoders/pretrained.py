@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from reelcache.captions.tokenizer import join_tokens, tokenize
 from reelcache.errors import ReelcacheError
-from reelcache.eval.tokenizer import join_tokens, tokenize
 from reelcache.models.vocabulary import Specials, Vocabulary
 from reelcache.pretrained import load_network, load_part
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from reelcache.captions.entries import tidy
 from reelcache.captions.tables import read_text
+from reelcache.captions.tokenizer import tokenize
 from reelcache.errors import ReelcacheError, import_extra
-from reelcache.eval.tokenizer import tokenize
 
 Classes = dict[str, list[str]]
 """Each class's name, and all the words that stand for it."""

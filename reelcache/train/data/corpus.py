@@ -11,8 +11,8 @@ from reelcache.cache_schema.examples import Example, examples_of
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
+from reelcache.captions.tokenizer import tokenize
 from reelcache.errors import ReelcacheError
-from reelcache.eval.tokenizer import tokenize
 from reelcache.seals import digest
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
-from reelcache.eval import scripts
+from reelcache.captions import scripts
 
 # The rules see a word's shape, in which every letter or combining mark beyond ASCII has become é.
 _L = "[A-Za-zé]"
