@@ -12,8 +12,8 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
+from reelcache.captions import tokenizer
 from reelcache.captions.files import read_captions
-from reelcache.eval import tokenizer
 from reelcache.eval.metrics import References
 
 Captions = dict[str, list[str]]

@@ -41,7 +41,7 @@ def local_cluster(gpus: Sequence[str]) -> Iterator[tuple[str, Security, list[sub
         certificate, key = Path(private_folder, "certificate.pem"), Path(private_folder, "key.pem")
         certificate.write_text(security.tls_worker_cert)
         key.write_text(security.tls_worker_key)
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
         command += ["--host", _HOST, "--dashboard-address", f"{_HOST}:0", "--no-dashboard", "--protocol", "tls"]
         command += ["--tls-ca-file", str(certificate), "--tls-cert", str(certificate), "--tls-key", str(key)]
         command += ["--no-nanny", "--memory-limit", "0", "--nthreads", str(max(1, usable_cores() // max(1, len(gpus))))]

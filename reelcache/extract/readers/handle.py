@@ -45,7 +45,7 @@ class ReaderHandle:
         self._setup, self._stall_seconds = setup, stall_seconds
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
-        self._killed = False
+        self._killed = self._is_set_up = False
         self._inbox: Iterator[Any] = iter(())
         self.busy_seconds = 0.0
         self._start()
