@@ -47,14 +47,18 @@ def tone(seconds, hertz=440, sample_rate=16_000):
     return (0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * sample_rate)) / sample_rate)).astype(np.float32)
 
 
-def write_fractal(path):
-    """Three seconds with the detail and the colours that a real network responds to."""
+def ffmpeg(arguments):
+    """Run the command with arguments that hold no spaces, and give its output."""
     import pytest  # Not at the top, since reader processes import this module.
 
     if not shutil.which("ffmpeg"):
         pytest.skip("ffmpeg is not installed")
-    source = ["-f", "lavfi", "-i", "mandelbrot=size=400x300:rate=10", "-t", "3", "-pix_fmt", "yuv420p"]
-    subprocess.run(["ffmpeg", "-v", "error", *source, path], check=True)
+    return subprocess.run(["ffmpeg", "-v", "error", *arguments.split()], check=True, stdout=subprocess.PIPE).stdout
+
+
+def write_fractal(path):
+    """Three seconds with the detail and the colours that a real network responds to."""
+    ffmpeg(f"-f lavfi -i mandelbrot=size=400x300:rate=10 -t 3 -pix_fmt yuv420p {path}")
     return path
 
 

@@ -1,6 +1,5 @@
 """Seeded weights and inputs that reproduce the vectors in golden/, and checks that every network gets."""
 
-import warnings
 import zlib
 from pathlib import Path
 
@@ -86,14 +85,12 @@ def pixels(*shape):
     return torch.randint(256, (*shape, 3), dtype=torch.uint8, generator=generator).movedim(-1, 1)
 
 
-def assert_traces(network, batch):
-    """Traced on the first row alone, the network gives the eager rows for the whole batch. Returns those."""
+def assert_exports(network, batch):
+    """Exported with a free number of rows, the network gives the eager rows for another batch. Returns those."""
     expected = network(batch)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        traced = torch.jit.freeze(torch.jit.trace(network, batch[:1], strict=False, check_trace=False))
-    with torch.jit.optimized_execution(False):
-        found = traced(batch.flip(0))
+    example = batch[:1].repeat(len(batch) + 1, *[1] * (batch.ndim - 1))
+    exported = torch.export.export(network, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    found = exported.module()(batch.flip(0))
     for key, values in expected.items():
         assert_close(found[key].flip(0), values, 1e-3)
     return expected

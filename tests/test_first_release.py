@@ -60,7 +60,7 @@ def test_its_runs_caption_files_the_same(name):
 
 
 def test_an_extractor_that_lacks_the_upgrade_step_stops_only_extraction(monkeypatch):
-    monkeypatch.setattr("released_plugins.Bars", type("Bars", (), {}))
+    monkeypatch.setattr("released_plugins.Bars", type("Bars", (), {"input": lambda self: reelcache.Frames(fps=5)}))
     assert reelcache.evaluate_run("lstm", split="all", meteor=False, device="cpu").captions
     with pytest.raises(reelcache.ReelcacheError, match=r"class Bars\(reelcache.Extractor\)"):
         reelcache.caption_files("lstm", "videos/v1.mp4", device="cpu")

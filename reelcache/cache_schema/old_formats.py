@@ -5,8 +5,7 @@ captions that came before their videos were never tied to them, and features com
 digest of their input. ``Store.upgrade`` saves what ``annotations`` gives, before the first write to such a store.
 """
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import xxhash
@@ -14,8 +13,6 @@ import xxhash
 from reelcache.cache_schema.identity import Items, items_of_waiting, moved_from, without_own_cut
 from reelcache.cache_schema.records import Annotation, Source
 from reelcache.seals import unsealed
-
-logger = logging.getLogger(__name__)
 
 _HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 _WHOLE_PHOTO = "+whole"
@@ -72,19 +69,9 @@ def hash_to_store(content_hash: str, path: str) -> str:
     return content_hash + _WHOLE_PHOTO if _is_heif(path) else content_hash
 
 
-def needs_new_extraction(source: Source) -> bool:
-    """Whether the values of a record with this source may be wrong, though its file has not changed."""
+def may_be_one_tile(source: Source) -> bool:
+    """Whether it is of a HEIF photo, and lacks that mark."""
     return _is_heif(source.path) and not source.hash.endswith(_WHOLE_PHOTO)
-
-
-def explain_new_extractions(sources: Iterable[Source]) -> None:
-    if paths := sorted({source.path for source in sources if needs_new_extraction(source)}):
-        logger.warning(
-            "An earlier version may have stored only a tile or the gain map of %d HEIF photos, such as %s. "
-            "Those among the sources are extracted again now; do the same for each feature that holds them.",
-            len(paths),
-            paths[0],
-        )
 
 
 def _is_heif(path: str) -> bool:

@@ -12,6 +12,8 @@ from reelcache.privacy import last_part, without_places
 _FINGERPRINTED = ("kind", "type", "settings", "identity", "labels")
 _KEPT_FINGERPRINT = "fingerprint"
 _LOCAL_NOTES = ("model_folder", "files")
+CODE_NOTE = "code"
+"""The key of the note by which an edit to a user's extractor is noticed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,8 @@ class Provenance:
             named = {word for one in provenances if key in one.notes for word in str(one.notes[key]).split(", ")}
             if named:
                 notes[key] = ", ".join(sorted(named))
+        if codes := [one.notes[CODE_NOTE] for one in provenances if CODE_NOTE in one.notes]:
+            notes[CODE_NOTE] = codes[0]
         return replace(self, notes=notes)
 
     def for_sharing(self) -> "Provenance":

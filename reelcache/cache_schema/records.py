@@ -27,6 +27,7 @@ class Source:
     """What an item was made from. ``path`` is relative; a derived item's ``hash`` is its input's checksum.
 
     ``folder`` is a digest of the file's folder. It tells an edited file from another of the same name.
+    ``revision`` counts the fixes that the code which read it had. ``frame_rate`` is that given to a folder of frames.
     """
 
     size: int = 0
@@ -36,6 +37,8 @@ class Source:
     start_seconds: float | None = None
     end_seconds: float | None = None
     folder: str = field(default="", compare=False, repr=False)
+    revision: int = field(default=0, compare=False, repr=False)
+    frame_rate: float | None = field(default=None, repr=False)
 
     @property
     def content_hash(self) -> str:

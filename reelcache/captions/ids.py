@@ -7,9 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from reelcache.errors import ReelcacheError
 
-_VIDEO = "3gp asf avi dv flv gif h264 h265 hevc m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv rmvb ts vob webm wmv y4m"
-_SOUND = "aac ac3 aif aiff flac m4a mka mp3 oga ogg opus wav wma"
+_VIDEO = (
+    "3g2 3gp apng asf avi divx dv f4v flv gif h264 h265 hevc ivf m2t m2ts m2v m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts "
+    "mxf ogv qt rm rmvb ts vob webm wmv y4m"
+)
+_SOUND = "aac ac3 aif aiff amr au caf eac3 flac m4a m4b mka mp2 mp3 oga ogg opus wav weba wma wv"
 _IMAGE = "avif bmp heic heif hif jfif jp2 jpeg jpg pgm png ppm tif tiff webp"
+IMAGE_EXTENSIONS = frozenset(f".{name}" for name in _IMAGE.split())
 VIDEO_EXTENSIONS = frozenset(f".{name}" for name in _VIDEO.split())
 _LAST_NUMBER = re.compile(r"(?<!\d)\d{1,18}$")
 MEDIA_EXTENSIONS = frozenset(f".{name}" for name in f"{_VIDEO} {_SOUND} {_IMAGE}".split())

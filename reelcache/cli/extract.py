@@ -72,6 +72,7 @@ def extract(
             dry_run=dry_run,
             progress=progress,
         )
+    note_ids(summary.not_media, "files were left out, as their extensions are not those of video, sound or images")
     note_ids(summary.vanished, "stored items are not among these sources (`reelcache remove --items` withdraws them)")
     if dry_run:
         note_withdrawn(summary.withdrawn)

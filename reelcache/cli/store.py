@@ -75,7 +75,7 @@ def _feature_lines(feature: dict[str, Any]) -> list[tuple[str, str]]:
         ("settings", pairs(provenance["settings"])),
         ("identity", pairs(provenance["identity"])),
         ("labels", ", ".join(f"{len(names):,} {kind}" for kind, names in provenance["labels"].items())),
-        ("notes", pairs({key: value for key, value in provenance["notes"].items() if key != "spec"})),
+        ("notes", pairs({key: value for key, value in provenance["notes"].items() if key not in ("spec", "code")})),
         ("splits", ", ".join(f"{split} {count:,}" for split, count in feature["splits"].items())),
         *(("absent", f"{count:,}: {reason}") for reason, count in list(feature["absent"].items())[:LISTED]),
         ("partial", ", ".join(partial[:LISTED]) + (", ..." if len(partial) > LISTED else "")),

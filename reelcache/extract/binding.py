@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reelcache.cache_schema.container.tables import require_feature_name
-from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.provenance import CODE_NOTE, Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
-from reelcache.extract.corrections import former_crop, note_former_crop, refuse_uncorrected
+from reelcache.extract.corrections import continuing
 from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
 from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stored
-from reelcache.extract.kinds.hf.image import HfImage
 from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.machine_cache import library_versions
 from reelcache.extract.media.read import READERS
@@ -57,11 +56,7 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
     located = _all_or_every_error(zip(specs, extractors, strict=True), lambda pair: (pair[0], _with_weights(*pair)))
     provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
-        if spec.name in stored:
-            spec, extractor = _with_former_crop(spec, extractor, stored[spec.name])
-        features.append(_bind(spec, extractor, reader, provenances))
-        if spec.name in stored:
-            refuse_uncorrected(spec.name, stored[spec.name], features[-1].provenance)
+        features.append(_bind(replace(spec, begun=stored.get(spec.name, spec.begun)), extractor, reader, provenances))
         provenances[spec.name] = features[-1].provenance
     return features
 
@@ -80,8 +75,9 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
             f"{name!r} was extracted with the weights in {provenance.notes['weights_file']!r}. "
             f"Say where they are with --weights {name}=PATH."
         )
-    former = former_values(extractor_class(provenance.kind)[0]) | former_crop(provenance)
-    return Spec(name, provenance.kind, former | provenance.settings | ({"weights": weights} if weights else {}))
+    former = former_values(extractor_class(provenance.kind)[0])
+    options = former | provenance.settings | ({"weights": weights} if weights else {})
+    return Spec(name, provenance.kind, options, begun=provenance)
 
 
 def _all_or_every_error(inputs: Iterable[Any], make: Callable[[Any], T]) -> list[T]:
@@ -102,14 +98,6 @@ def _with_weights(spec: Spec, extractor: Any) -> Extractor:
     if "weights" not in option_names(type(extractor)) or (extractor.weights is None and extractor.origin() is None):
         return extractor
     return replace(extractor, weights=locate_weights(spec.name, extractor.weights, extractor.origin()))
-
-
-def _with_former_crop(spec: Spec, extractor: Extractor, stored: Provenance) -> tuple[Spec, Extractor]:
-    options = {} if "floor_crop" in spec.options else former_crop(stored)
-    if not (options and isinstance(extractor, HfImage) and extractor.input().floor_crop):
-        return spec, extractor
-    note_former_crop(spec.name)
-    return replace(spec, options={**spec.options, **options}), replace(extractor, **options)
 
 
 def _input_of(spec: Spec, extractor: Extractor) -> InputRequest:
@@ -152,6 +140,10 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
         labels=_as_json(extractor.labels()),
         notes=notes | {"spec": str(replace(spec, options=shown))},
     )
+    if spec.begun:
+        provenance = continuing(spec.name, spec.begun, provenance)
+        if CODE_NOTE in spec.begun.notes and provenance.fingerprint == spec.begun.fingerprint:
+            provenance.notes[CODE_NOTE] = spec.begun.notes[CODE_NOTE]
     return BoundExtractor(spec.name, extractor, wanted, provenance, reads_text, spec)
 
 

@@ -18,9 +18,12 @@ from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
+from reelcache.extract.edits import unedited
 from reelcache.extract.faults import reader_versions
+from reelcache.extract.inputs import MediaInput, Stored
 from reelcache.extract.planning import clashes
 from reelcache.extract.planning.derived import plan_derived
+from reelcache.extract.planning.outdated import add_outdated
 from reelcache.extract.planning.plan import Plan, plan_media, records_of
 from reelcache.extract.planning.sources import Item, find_items, is_collection
 from reelcache.extract.registry import Spec, gather_specs
@@ -49,6 +52,7 @@ class ExtractionSummary:
     pace: str = ""
     vanished: list[str] = field(default_factory=list)  # stored items that the given folders and lists no longer have
     withdrawn: list[str] = field(default_factory=list)  # items of the sources that were left out for that reason
+    not_media: list[str] = field(default_factory=list)  # the folders' files that are no items, by their extension
 
 
 def extract_features(
@@ -88,7 +92,8 @@ def extract_features(
     specs = gather_specs([features] if isinstance(features, str) else features, preset, given)
     index, count = _parse_shard(shard)
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-    found = find_items(sources)
+    not_media: list[str] = []
+    found = find_items(sources, not_media)
     items = found[index::count] if sources else None
     options = PipelineOptions(
         device=device,
@@ -100,6 +105,7 @@ def extract_features(
         segment_seconds=segment_seconds,
     )
     extraction = Extraction(store, specs, options, progress=progress)
+    extraction.summary.not_media = sorted(not_media)
     if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
     if items is not None:
@@ -130,7 +136,6 @@ class Extraction:
         self._existing = _open_if_there(self._path)
         stored = {name: self._existing[name].provenance for name in self._existing} if self._existing else {}
         self.features = bind_features(specs, reader=options.reader, stored=stored)
-        self._media = [feature for feature in self.features if feature.reads_media]
         self.summary = ExtractionSummary()
         self._replacing: list[Item] = []
         for feature in self.features:
@@ -138,6 +143,9 @@ class Extraction:
                 self._existing.require_compatible(feature.name, feature.provenance)
             if feature.provenance.has_random_weights:
                 logger.warning("%s has RANDOM WEIGHTS: its values are good for timing only", feature.name)
+        # One that reads another feature is tried later, when the shape of that feature's rows is known.
+        self.features = [one if isinstance(one.input, Stored) else unedited(one) for one in self.features]
+        self._media = [feature for feature in self.features if feature.reads_media]
 
     def admit(self, items: list[Item], all_shards: Sequence[Item], *, overwrite: bool) -> list[Item]:
         """The items that are not withdrawn. Those that would change what an id means are refused."""
@@ -158,6 +166,11 @@ class Extraction:
         names = [feature.name for feature in self._media]
         versions = None if retry_failed else reader_versions(self._options.reader)
         plan = plan_media(self._existing, items, names, failures_stand_for=versions) if names else Plan()
+        if self._existing is not None and plan.earlier:
+            wants = {feature.name: feature.input for feature in self._media if isinstance(feature.input, MediaInput)}
+            add_outdated(
+                plan, self._existing, wants, accept_partial=self._options.accept_partial, progress=self._progress
+            )
         self.summary.items, self.summary.not_retried = len(items), len(plan.failed_before)
         self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
         for outcome in plan.failed_before:
@@ -204,6 +217,8 @@ class Extraction:
                     if feature.extractor.weights_travel:
                         attach_weights(store, feature.name, feature.provenance, _weight_files(feature))
                     store.refresh()
+                    if isinstance(feature.input, Stored):
+                        feature = unedited(feature, store)
                     due = plan_derived(store, feature, _ids(items))
                     self.summary.due[feature.name] = len(due)
                     if due:

@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SHAPING_THE_VALUES = ("input", "prepare", "forward", "network", "finish", "identity", "version", "half_precision")
-IN_INPUT = "in_input"
-"""In the metadata of an option that counts in the fingerprint only through what ``input()`` returns."""
 
 
 class Extractor:
@@ -30,12 +28,12 @@ class Extractor:
     ``field(default=1.0, metadata={"formerly": 1.0})``. An option called ``weights`` is a path, whose content counts.
     """
 
-    version: ClassVar[int] = 1  # Raise it when the code's numbers change.
+    version: ClassVar[int] = 1  # Raise it when the code's numbers change, which gives another fingerprint.
     type: ClassVar[str] = "vectors"
     shape: ClassVar[str] = ""  # As `reelcache features` shows it.
     batch_rows: ClassVar[int] = 64  # On a GPU. A CPU takes a sixteenth.
     half_precision: ClassVar[bool] = True  # Whether the network may run in float16 or bfloat16.
-    traceable: ClassVar[bool] = True  # Whether the network may be traced or compiled.
+    traceable: ClassVar[bool] = True  # Whether the network may be exported or compiled.
     spooled: ClassVar[tuple[str, ...]] = ()  # Fields of `prepare` that wait on the disk, and are read by slices.
     weights_travel: ClassVar[bool] = False  # Whether a derived feature's weights are kept in the store.
 
@@ -105,5 +103,5 @@ def former_values(cls: Any) -> dict[str, Any]:
 def fingerprinted_options(holder: Extractor | InputRequest) -> dict[str, Any]:
     former = former_values(holder)
     fields = dataclasses.fields(holder) if dataclasses.is_dataclass(holder) else ()
-    options = {one.name: getattr(holder, one.name) for one in fields if one.init and IN_INPUT not in one.metadata}
+    options = {one.name: getattr(holder, one.name) for one in fields if one.init}
     return {name: value for name, value in options.items() if name not in former or value != former[name]}

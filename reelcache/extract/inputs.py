@@ -1,7 +1,7 @@
 """What an extractor can ask to be fed. Media arrives as a stream of *rows*: frames, windows or slices of sound."""
 
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from reelcache.errors import unknown
 
@@ -104,10 +104,12 @@ class Audio:
     """Mono float32 sound in rows of ``window_samples``. An item without sound is recorded as absent.
 
     ``align="centre"``: row i is centred on sample ``i * hop_samples``, with silence beyond the ends, as librosa frames
-    a signal. A hop of more than half a window can then leave the end of the sound out.
+    a signal. Where librosa's last row stops short of the end of the sound, one more follows.
     ``"start"``: row i starts at that sample, and the last row ends with the sound, so it may be shorter.
     ``"pauses"``: likewise, but each row ends at the quietest moment of its last sixth, where the next one starts.
     """
+
+    hears_the_end: ClassVar[bool] = True
 
     sample_rate: int = 16_000
     window_samples: int = 16_000

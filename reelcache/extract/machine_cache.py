@@ -43,14 +43,23 @@ def cache_path(topic: str, key: Any) -> Path:
 
 def remembered(topic: str, key: Any, work: Callable[[], T], kind: type[T]) -> T:
     """The result of ``work``, a ``kind``, from the disk if it is there. Work that raises is not remembered."""
-    path, adapter = cache_path(topic, key), TypeAdapter(kind)
+    result = recalled(topic, key, kind)
+    if result is None:
+        keep(topic, key, result := work(), kind)
+    return result
+
+
+def recalled(topic: str, key: Any, kind: type[T]) -> T | None:
     with contextlib.suppress(OSError, ValueError):
-        return adapter.validate_json(path.read_bytes())
-    result = work()
+        return TypeAdapter(kind).validate_json(cache_path(topic, key).read_bytes())
+    return None
+
+
+def keep(topic: str, key: Any, value: T, kind: type[T]) -> None:
+    path = cache_path(topic, key)
     with contextlib.suppress(OSError):  # A full or read-only disk costs only time.
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, adapter.dump_json(result))
-    return result
+        replace_file(path, TypeAdapter(kind).dump_json(value))
 
 
 def remembered_of_files(topic: str, files: Iterable[Path], work: Callable[[], T], kind: type[T]) -> T:

@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import UsageError, unknown
 from reelcache.extract.extractor import Extractor, as_extractor
 from reelcache.settings import build, import_class, split_pairs
@@ -52,11 +53,15 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Spec:
-    """A feature as it was asked for: ``[NAME=]KIND[,key=value]...``."""
+    """A feature as it was asked for: ``[NAME=]KIND[,key=value]...``.
+
+    ``begun`` is how the store's or the run's feature of this name was made, if there is one.
+    """
 
     name: str
     kind: str
     options: Mapping[str, Any] = field(default_factory=dict)
+    begun: Provenance | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Spec":

@@ -73,7 +73,7 @@ class Footage:
         if source is None:
             return clip
         clip = self._by_label.get(source.path) or clip or self._by_label.get(os.path.basename(source.path))
-        return clip and Clip(clip.path, source.start_seconds, source.end_seconds)
+        return clip and Clip(clip.path, source.start_seconds, source.end_seconds, source.frame_rate)
 
     def shots(
         self, item_id: str, source: Source | None, times: Sequence[float] | None = None, span: Span | None = None

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from reelcache.cache_schema.examples import Example, coarseness_warnings, whole_items
+from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError, unknown
@@ -172,8 +175,9 @@ def _pieces(
     pieces: list[Example] = []
     for key, clip in clips.items():
         times = {one.name: one.read(key, ["times"])["times"] for one in timed if key in one}
+        last = max((_last_row_seconds(store[name], rows) for name, rows in times.items()), default=0.0)
         try:
-            spans = pieces_of(clip, float(max((rows.max(initial=0) for rows in times.values()), default=0)), every)
+            spans = pieces_of(clip, last, every)
         except ReelcacheError as error:
             failures[key] = str(error)
             continue
@@ -185,6 +189,14 @@ def _pieces(
         else:
             pieces += [Example(key, span) for span in spans]
     return pieces
+
+
+def _last_row_seconds(feature: Feature, times: np.ndarray) -> float:
+    """A centred row of sound counts from its start, since its centre may lie past the end."""
+    seconds, wanted = float(times.max(initial=0)), feature.provenance.media_input or {}
+    if wanted.get("type") == "Audio" and "align" not in wanted:
+        return max(0.0, seconds - wanted["window_samples"] / wanted["sample_rate"] / 2)
+    return seconds
 
 
 def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:

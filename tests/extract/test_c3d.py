@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from golden_vectors import assert_golden, assert_traces, built, golden_input, golden_state, hollow_state, pixels, saved
+from golden_vectors import assert_exports, assert_golden, built, golden_input, golden_state, hollow_state, pixels, saved
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.kinds.c3d import C3d
@@ -60,8 +60,8 @@ def test_another_network_is_refused(tmp_path):
         C3d(weights=saved(tmp_path, {"model": {}})).network()
 
 
-def test_random_network_traces_and_suits_half_precision():
-    values = assert_traces(built(C3d(weights="random")), pixels(2, 16, 112, 112))["values"]
+def test_random_network_exports_and_suits_half_precision():
+    values = assert_exports(built(C3d(weights="random")), pixels(2, 16, 112, 112))["values"]
     assert values.shape == (2, 4096)
     assert 0.1 < values.max() < 1000
     assert not torch.equal(values[0], values[1])

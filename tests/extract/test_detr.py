@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from clips import write_fractal
-from golden_vectors import assert_halves, assert_traces, built, pixels
+from golden_vectors import assert_exports, assert_halves, built, pixels
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.kinds.detr import PREDICATES, Detr, geometric_triplets
@@ -51,10 +51,10 @@ def test_pixels_are_those_of_transformers(frame):
     torch.testing.assert_close(prepare(frames), processor(frames, return_tensors="pt")["pixel_values"])
 
 
-def test_random_network_traces_halves_and_finds_triplets():
+def test_random_network_exports_halves_and_finds_triplets():
     detr = Detr(weights="random", size=64, max_objects=4)
     network, frames = built(detr), pixels(2, 30, 40)
-    outputs = assert_traces(network, frames)
+    outputs = assert_exports(network, frames)
     item = detect(detr, network, frames)
     assert (len(item["boxes"]), len(item["triplets"])) == (2 * 4, 2 * 6)
     assert item["labels"].max() < len(detr.labels()["objects"])

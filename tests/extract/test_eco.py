@@ -1,9 +1,9 @@
 import pytest
 import torch
 from golden_vectors import (
+    assert_exports,
     assert_golden,
     assert_halves,
-    assert_traces,
     built,
     golden_input,
     golden_state,
@@ -52,9 +52,9 @@ def test_wrong_checkpoint_is_explained(tmp_path, held, asked, change, message):
         Eco(weights=path, variant=asked).network()
 
 
-def test_random_network_traces_and_halves():
+def test_random_network_exports_and_halves():
     network, clips = built(Eco(weights="random")), pixels(2, 4, 32, 32)
-    outputs = assert_traces(network, clips)
+    outputs = assert_exports(network, clips)
     assert outputs["values"].shape == (2, 1536)
     assert not torch.allclose(*outputs["values"], rtol=1e-3)
     assert_halves(network, clips[:1], outputs)

@@ -196,12 +196,12 @@ def test_joined_broadcasts_play_one_after_the_other(awkward, tmp_path):
     assert read_one(path, Frames(fps=5), 7, 7.5).numbers == [75, 80, 85]
 
 
-def test_a_broadcast_begun_between_keyframes_counts_from_its_first_picture(awkward, tmp_path):
+def test_a_broadcast_begun_between_keyframes_counts_from_its_sound(awkward, tmp_path):
     path = tmp_path / "late.ts"
     path.write_bytes((awkward / "start10_broadcast.ts").read_bytes()[188 * 20 :])
     got = read_all(path, {"frames": Frames(fps=1), "sound": Audio(window_samples=1600, hop_samples=1600)})
-    assert got["frames"].numbers == [25, 50, 75]
-    assert got["sound"].times[-1] == pytest.approx(3, abs=0.11)
+    assert got["frames"].numbers == [25, 25, 49, 74, 99]
+    assert got["sound"].times[-1] == pytest.approx(4, abs=0.11)
 
 
 def test_probe_reads_the_header(awkward):

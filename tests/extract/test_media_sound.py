@@ -37,6 +37,9 @@ def test_rows_are_the_centred_frames_of_the_resampled_mean(tmp_path, window, hop
         resampled = soxr.resample(signal, rate, 16_000)
         signal = np.pad(resampled, (0, math.ceil(len(signal) * 16_000 / rate) - len(resampled)))
     expected = np.lib.stride_tricks.sliding_window_view(np.pad(signal, window // 2), window)[::hop]
+    if window == hop:  # The last of librosa's rows stops short of the end.
+        rest = signal[len(expected) * hop - window // 2 :]
+        expected = np.vstack([expected, np.pad(rest, (0, window - len(rest)))])
     got = read_one(tmp_path / "a.wav", Audio(window_samples=window, hop_samples=hop))
     assert got.data.dtype == np.float32
     np.testing.assert_allclose(got.data, expected, atol=1e-5)

@@ -7,17 +7,14 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
 
-from reelcache import Extractor, Frames, ReelcacheError, extract_features, open_store
+from reelcache import Extractor, Frames, ReelcacheError, extract_features
 from reelcache.cache_schema.store import create_store
-from reelcache.extract.binding import bind_features, spec_of
-from reelcache.extract.planning.identify import identify
-from reelcache.extract.planning.sources import find_items
+from reelcache.extract.binding import bind_features
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import read_checkpoint
 
@@ -96,29 +93,6 @@ def test_a_feature_that_was_stored_wrongly_is_told_how_to_redo_it(tmp_path, fami
     before = replace(now, identity={key: value for key, value in now.identity.items() if key != "corrected"})
     with pytest.raises(ReelcacheError, match=f"'f' are wrong.*{reason}.*reelcache remove STORE --feature f"):
         bound(f"f=hf:{tmp_path}", {"f": before})
-
-
-def test_a_feature_begun_with_the_former_crop_goes_on_with_it(tmp_path, caplog):
-    tiny.save_tiny("dinov2", tmp_path)
-    before = bound(f"f=hf:{tmp_path},floor_crop=false").provenance
-    assert "floor_crop" not in str(before.settings | before.identity)
-    resumed = bound(f"f=hf:{tmp_path}", {"f": before})
-    assert "goes on with the crop" in caplog.text
-    for again in (resumed, bound(resumed.spec), bound(spec_of("f", before, None))):
-        assert again.provenance.fingerprint == before.fingerprint
-    assert bound(f"f=hf:{tmp_path}").provenance.fingerprint != before.fingerprint
-
-
-def test_a_photo_of_which_a_tile_was_stored_is_extracted_again(tmp_path, caplog):
-    photo, spec = Path(__file__).parent / "heic" / "tiled.heic", "f=own_extractors:Brightness"
-    source = identify(find_items([photo])[0])
-    with create_store(tmp_path).writer() as writer:
-        writer.declare("f", bound(spec).provenance)
-        wrong = {"values": np.full((1, 1), -1, np.float32), "times": np.zeros(1)}
-        writer.add("f", "tiled", wrong, replace(source, hash=source.hash[:32]))
-    assert extract_features(photo, tmp_path, spec, device="cpu").due == {"f": 1}
-    assert "only a tile" in caplog.text and open_store(tmp_path)["f"]["tiled"]["values"] > 0
-    assert extract_features(photo, tmp_path, spec, device="cpu").due == {"f": 0}
 
 
 @torch.no_grad()

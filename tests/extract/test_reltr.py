@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from golden_vectors import (
+    assert_exports,
     assert_golden,
     assert_halves,
-    assert_traces,
     built,
     golden_input,
     golden_state,
@@ -44,10 +44,10 @@ def test_missing_key_is_named(tmp_path):
         Reltr(weights=saved(tmp_path, {"model": state})).network()
 
 
-def test_random_network_traces_halves_and_finds_triplets():
+def test_random_network_exports_halves_and_finds_triplets():
     reltr = Reltr(weights="random", size=64)
     network, frames = built(reltr), pixels(2, 30, 40)
-    outputs = assert_traces(network, frames)
+    outputs = assert_exports(network, frames)
     item = reltr.finish({key: values.numpy() for key, values in outputs.items()} | {"times": np.arange(2)})
     assert set(item["box_frames"][item["triplets"][:, 0]]) == {0, 1}
     assert len(set(item["labels"])) > 1

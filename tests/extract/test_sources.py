@@ -20,7 +20,8 @@ def listed(folder, text, name="list.csv"):
 
 def test_folder_gives_media_in_any_case_and_passes_over_the_rest(tmp_path):
     touch(tmp_path, "b.MP4", "a/take.2.webm", "007.jpg", "s.wav", "notes.txt", ".x.mp4", ".git/y.mp4", "d.mp4/e.avi")
-    items = find_items([tmp_path])
+    items = find_items([tmp_path], left_out := [])
+    assert left_out == ["notes.txt"]
     assert [item.id for item in items] == ["007", "a/take.2", "b", "d.mp4/e", "s"]
     assert items[1] == Item("a/take.2", Clip(str(tmp_path / "a/take.2.webm")), "a/take.2.webm")
 
@@ -78,6 +79,21 @@ def test_text_list_is_relative_to_itself_and_keeps_missing_files(tmp_path):
 def test_table_as_people_save_it(tmp_path, text):
     path = str(tmp_path / "a.mp4")
     assert listed(tmp_path, text) == [Item("007", Clip(path, 1.5, 75), "a.mp4"), Item("1e5", Clip(path), "a.mp4")]
+
+
+@pytest.mark.parametrize(
+    ("names", "ids"),
+    [
+        (["9.jpg", "10.jpg", "11.jpg", "notes.txt"], ["take.2"]),
+        (["f_05.png", "f_10.png", "f_15.png", "f_25.png"], ["take.2"]),
+        (["139.jpg", "285.jpg", "632.jpg"], ["139", "285", "632"]),
+        (["cat1.jpg", "dog2.jpg"], ["cat1", "dog2"]),
+        (["1.mp4", "2.mp4"], ["1", "2"]),
+    ],
+)
+def test_a_listed_folder_is_one_item_if_it_holds_numbered_frames(tmp_path, names, ids):
+    touch(tmp_path / "take.2", *names)
+    assert [item.id for item in listed(tmp_path, "take.2/", "list.txt")] == ids
 
 
 def test_a_row_that_could_be_data_is_never_a_title_or_a_header(tmp_path):

@@ -14,6 +14,7 @@ from reelcache.extract.backends.check import agree
 from reelcache.extract.backends.forms import half_copy
 from reelcache.extract.backends.step import BatchStep
 from reelcache.extract.binding import bind_features
+from reelcache.extract.networks.hf.hypothesis import Hypothesis
 from reelcache.extract.networks.hf.sound import processed
 from reelcache.extract.registry import Spec
 
@@ -90,6 +91,41 @@ def test_half_precision_gives_the_same_words(windows):
     assert agree(half, plain, "float16")
     half["tokens"][0, 0] += 1
     assert not agree(half, plain, "float16")
+
+
+def tune(seed):
+    """Ten seconds of plucked notes."""
+    random, seconds, notes = np.random.default_rng(seed), np.arange(RATE // 2) / RATE, []
+    for pitch in 220 * 2 ** (random.choice([0, 2, 4, 5, 7, 9, 11, 12], 20) / 12):
+        note = sum(np.sin(2 * np.pi * pitch * overtone * seconds) / overtone for overtone in range(1, 7))
+        notes.append(note * np.exp(-6 * seconds) + 0.3 * random.normal(size=len(seconds)) * np.exp(-60 * seconds))
+    return (0.18 * np.concatenate(notes)).astype(np.float32)
+
+
+def test_music_gives_no_words_and_speech_beside_it_keeps_its_own(windows):
+    extractor, step = step_of()
+    sounds = [tune(0), tune(1), np.concatenate([tune(0), windows[0]])]
+    outputs = step([extractor.prepare(sound[None]) for sound in sounds])
+    assert (outputs["tokens"][:2] < 0).all()
+    assert "the field" in lines_of(extractor, outputs, 2)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("said", "language_probability", "kept"),
+    [(range(1, 30), 0.3, True), (range(1, 4), 0.99, True), (range(1, 4), 0.3, False)],
+)
+def test_a_loop_ends_the_pass_and_only_sure_words_before_it_are_kept(said, language_probability, kept):
+    hypothesis = Hypothesis(end_token=100, no_speech_probability=0.1, language_probability=language_probability)
+    for token in [101, *said, *[50, 51] * 60]:
+        hypothesis.add(token, -0.3)
+    assert hypothesis.over and hypothesis.spoken() == ([101, *said, 50, 51] if kept else [])
+
+
+def test_a_phrase_that_is_really_repeated_is_kept():
+    hypothesis = Hypothesis(end_token=100, no_speech_probability=0.1, language_probability=0.5)
+    for token in [101, *[1, 2, 3, 4] * 12, 150, 100]:
+        hypothesis.add(token, -0.3)
+    assert hypothesis.spoken() == [101, *[1, 2, 3, 4] * 12, 150]
 
 
 def test_an_unknown_language_is_refused():

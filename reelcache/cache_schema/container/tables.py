@@ -188,8 +188,10 @@ def item_checksum(arrays: Mapping[str, np.ndarray], checksums: Mapping[str, int]
 
 def source_text(source: Source) -> str:
     times = (None if seconds is None else float(seconds) for seconds in (source.start_seconds, source.end_seconds))
-    folder = [source.folder] if source.folder else []
-    return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times, *folder])
+    optional = [source.folder, source.revision, source.frame_rate]
+    while optional and not optional[-1]:
+        optional.pop()
+    return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times, *optional])
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:

@@ -106,6 +106,8 @@ def _still_missing(store: Store, jobs: Sequence[Job], names: list[str], failed: 
     items = {job.item.id: job.item for job in jobs}
     plan = plan_media(store, list(items.values()), names, failures_stand_for=None)
     lacking = {job.item.id: set(job.features) for job in plan.jobs}
+    for earlier in plan.earlier:  # It was among the jobs, so it is outdated.
+        lacking.setdefault(earlier.item.id, set()).add(earlier.feature)
     for copy in plan.copies:
         lacking.setdefault(copy.to_id, set()).add(copy.feature)
     due = {item_id: tuple(sorted(missing & asked[item_id])) for item_id, missing in lacking.items()}

@@ -69,7 +69,7 @@ def _named_frames(item: Item | None, source: Source, times: list[float]) -> dict
         raise ReelcacheError("it is not among the videos")
     if source.hash and identify(item).hash != source.hash:
         raise ReelcacheError(f"{item.label} is not the file that the feature was extracted from")
-    frames = frames_at(Clip(item.clip.path, source.start_seconds, source.end_seconds), times)
+    frames = frames_at(Clip(item.clip.path, source.start_seconds, source.end_seconds, source.frame_rate), times)
     return {
         Keyframe(item.id, number, len(times), seconds, frame.shape[1], frame.shape[0]).file_name: frame
         for number, (seconds, frame) in enumerate(zip(times, frames, strict=True), start=1)

@@ -6,14 +6,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from reelcache.extract import inputs
 from reelcache.extract.extractor import Extractor
-from reelcache.extract.inputs import Audio
 
 _DELTA_WIDTH = 9
 _RANGE_DB = 80.0
 _MIN_POWER = 1e-10
 _BLOCK_ROWS = 8192
 _MAX_MEL_BANDS = 1024
+
+
+class Audio(inputs.Audio):
+    """Exactly librosa's rows. The name of a request's class is in the fingerprint, so it keeps that of its base."""
+
+    hears_the_end = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Clip:
-    """A media file, or the part of it between two times counted from its first frame."""
+    """A media file, or the part of it between two times counted from its first frame or sound.
+
+    ``path`` may be a folder of numbered frames, which alone has a ``frame_rate``.
+    """
 
     path: str
     start_seconds: float | None = None
     end_seconds: float | None = None
+    frame_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Rows:
     """The next rows for the request named ``key``.
 
     ``data`` is C-contiguous: uint8 RGB (n, H, W, 3) for frames, (n, length, H, W, 3) for windows, and float32
-    (n, window_samples or fewer) for sound. ``times`` is float64 (n,), in seconds from the clip's first frame.
+    (n, window_samples or fewer) for sound. ``times`` is float64 (n,), in seconds from the clip's start.
     """
 
     key: str

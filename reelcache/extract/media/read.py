@@ -4,7 +4,7 @@ import math
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import av
@@ -16,6 +16,7 @@ from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
 from reelcache.extract.media.decord_reader import read_with_decord
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
+from reelcache.extract.media.frame_folder_reader import describe_frames, read_frames
 from reelcache.extract.media.frames.sampler_set import SamplerSet, VideoWants
 from reelcache.extract.media.frames.sampling import Timebase
 from reelcache.extract.media.packets.container import MediaFile
@@ -88,7 +89,7 @@ def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:
     stop = min((clip.start_seconds or 0) + rising[-1] + 1, clip.end_seconds or math.inf)
     # A stored time is a rounded ratio, and must not fall just short of the frame that begins at it.
     wants = {"frames": [Fraction(seconds) + Fraction(1, 10**9) for seconds in rising]}
-    events = _read(Clip(clip.path, clip.start_seconds, stop), wants, {}, accept_partial=True)
+    events = _read(replace(clip, end_seconds=stop), wants, {}, accept_partial=True)
     frames: list[np.ndarray] = []
     for event in _each_ended_once(wants, events):
         if isinstance(event, Rows):
@@ -105,7 +106,9 @@ def probe(clip: Clip) -> MediaInfo:
     """Read the header alone, for estimates. A file that cannot be opened raises ``ReelcacheError``."""
     try:
         _require_readable(clip)
-        if image := stills.open_image(clip.path):
+        if os.path.isdir(clip.path):
+            (seconds, rate, size), has_audio = describe_frames(clip), False
+        elif image := stills.open_image(clip.path):
             with image:
                 if not stills.is_animation(image):
                     return MediaInfo(0.0, 0.0, *image.size, has_audio=False, still=True)
@@ -142,9 +145,10 @@ def _each_ended_once(keys: Iterable[str], events: Iterator[Event]) -> Iterator[E
 
 def _require_readable(clip: Clip) -> None:
     status = os.stat(clip.path)
-    if not stat.S_ISREG(status.st_mode):
+    is_file = stat.S_ISREG(status.st_mode)
+    if not (is_file or stat.S_ISDIR(status.st_mode)):
         raise ReelcacheError("not a regular file")
-    if not status.st_size:
+    if is_file and not status.st_size:
         raise ReelcacheError("the file is empty")
     start, end = clip.start_seconds or 0, math.inf if clip.end_seconds is None else clip.end_seconds
     if not 0 <= start < end or clip.end_seconds == math.inf:
@@ -163,6 +167,10 @@ def _read(
     heartbeat: Callable[[], None] = _no_heartbeat,
 ) -> Iterator[Event]:
     _require_readable(clip)
+    if os.path.isdir(clip.path):
+        yield from read_frames(clip, video, heartbeat)
+        yield from (Done(key, "absent", "no audio") for key in sound)
+        return
     if image := stills.open_image(clip.path):
         with image:
             yield from (Done(key, "absent", "no audio") for key in sound)
@@ -186,7 +194,7 @@ def _read_image(
     if not stills.is_animation(image):
         # A still is on show for an instant, too short for any rate to sample twice, and has no part to cut.
         samplers = SamplerSet(Clip(clip.path), wants, Timebase(Fraction(1, 10**6)), lambda: 0)
-        yield from samplers.add(stills.displayed(image), 0)
+        yield from samplers.add(stills.displayed(image, stills.hdr_coding(image, clip.path)), 0)
         yield from samplers.close(1, "", accept_partial=False)
         return
     samplers = SamplerSet(clip, wants, Timebase(Fraction(1, 1000)), lambda: sum(stills.delays_ms(image)))

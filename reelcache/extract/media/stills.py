@@ -1,5 +1,6 @@
 """Images, through Pillow: stills, and animated WebP, which FFmpeg cannot decode."""
 
+import re
 import warnings
 from collections.abc import Iterator
 
@@ -8,11 +9,14 @@ import pi_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reelcache.errors import ReelcacheError
+from reelcache.extract.media.frames.hdr import HDR_TRANSFERS, tone_mapped
 from reelcache.extract.media.frames.pictures import ImagePicture
 from reelcache.extract.media.frames.resizing import require_size
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "HEIF")
 _HEIF_STILL_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
+_HEADER_BYTES = 1 << 16
+_COLOUR_BOX = re.compile(rb"colr(?:nclx\0(.)\0(.)|prof|rICC)", re.DOTALL)
 # Browsers, and FFmpeg for GIF, show a frame for this long when its delay is zero.
 _DEFAULT_DELAY_MS = 100
 
@@ -51,7 +55,22 @@ def is_animation(image: Image.Image) -> bool:
     return image.format == "WEBP" and getattr(image, "is_animated", False)
 
 
-def displayed(image: Image.Image) -> ImagePicture:
+def hdr_coding(image: Image.Image, path: str) -> tuple[int, int] | None:
+    """The transfer function and the primaries of an AVIF or HEIF photo in HDR, which Pillow does not tell.
+
+    A photo with a gain map describes several pictures, and its primary one is ordinary.
+    """
+    if image.format not in ("AVIF", "HEIF"):
+        return None
+    with open(path, "rb") as file:
+        codings = set(_COLOUR_BOX.findall(file.read(_HEADER_BYTES)))
+    if len(codings) != 1:
+        return None
+    primaries, transfer = map(int.from_bytes, codings.pop())
+    return (transfer, primaries) if transfer in HDR_TRANSFERS else None
+
+
+def displayed(image: Image.Image, hdr: tuple[int, int] | None = None) -> ImagePicture:
     """Decode the current frame as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
@@ -60,6 +79,10 @@ def displayed(image: Image.Image) -> ImagePicture:
         levels = np.nan_to_num(np.asarray(image, np.float32))
         white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
         image = Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
+    if hdr:
+        rgba = np.array(image.convert("RGBA"))
+        rgba[..., :3] = tone_mapped(rgba[..., :3] * np.uint16(257), *hdr)
+        image = Image.fromarray(rgba)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return ImagePicture(image.convert("RGB"))

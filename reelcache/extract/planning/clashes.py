@@ -10,7 +10,7 @@ from reelcache.cache_schema.identity import require_unshifted
 from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
-from reelcache.extract.planning.identify import folder_digest, identify
+from reelcache.extract.planning.identify import folder_digest, identify, size_and_time
 from reelcache.extract.planning.sources import Item
 
 _SAMPLES_OF_A_MOVE = 3
@@ -23,9 +23,9 @@ def withdrawn_among(store: Store, items: Sequence[Item]) -> set[str]:
     if ledger.has_traces:
         stored = store.item_sources()
         for item in items:
-            if item.id in found or item.id in stored or not os.path.isfile(item.clip.path):
+            if item.id in found or item.id in stored or not os.path.exists(item.clip.path):
                 continue
-            if ledger.knows_size(os.path.getsize(item.clip.path)) and ledger.knows_file(identify(item)):
+            if ledger.knows_size(size_and_time(item.clip.path)[0]) and ledger.knows_file(identify(item)):
                 found.add(item.id)
     return found
 
@@ -74,7 +74,7 @@ def _compare(store: Store, items: Sequence[Item]) -> tuple[list[tuple[Item, Reco
     confirmed: Counter[tuple[str, str]] = Counter()
     for item in items:
         records = (record for held in media if (record := held.get(item.id)) and record.source.hash)
-        if (first := next(records, None)) is None or not os.path.isfile(item.clip.path):
+        if (first := next(records, None)) is None or not os.path.exists(item.clip.path):
             continue
         if any(_is_of_file(record.source, item, confirmed) for record in chain([first], records)):
             unchanged_folders.add(_folder(item))
@@ -110,12 +110,12 @@ def forget_other_files(store: Store, items: Sequence[Item], extracted: Sequence[
 
 def _is_of_file(source: Source, item: Item, confirmed: Counter[tuple[str, str]]) -> bool:
     """Files that were unpacked in one go can share their size and time, so a moved folder is sampled by content."""
-    status = os.stat(item.clip.path)
-    if status.st_size != source.size:
+    size, mtime_ns = size_and_time(item.clip.path)
+    if size != source.size:
         return False
     move = source.folder, folder_digest(_folder(item))
     in_place = source.folder in ("", move[1]) or confirmed[move] >= _SAMPLES_OF_A_MOVE
-    if in_place and status.st_mtime_ns == source.mtime_ns:
+    if in_place and mtime_ns == source.mtime_ns:
         return True
     same = identify(item).content_hash == source.content_hash
     confirmed[move] += same

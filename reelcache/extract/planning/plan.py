@@ -1,15 +1,15 @@
 """Works out which features of which items a store lacks."""
 
-import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 
-from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store
-from reelcache.extract.planning.identify import identify
+from reelcache.extract.corrections import REVISION
+from reelcache.extract.planning.identify import identify, size_and_time
 from reelcache.extract.planning.sources import Item
 from reelcache.extract.runtime.outcome import Job, Outcome
 
@@ -26,11 +26,22 @@ class Copy:
     source: Source
 
 
+@dataclass(frozen=True)
+class EarlierRecord:
+    """An item's feature as an earlier revision of the code stored it, under the item's id or that of a copy."""
+
+    item: Item
+    feature: str
+    stored_id: str
+
+
 @dataclass
 class Plan:
+    first_id: str = ""
     jobs: list[Job] = field(default_factory=list)
     copies: list[Copy] = field(default_factory=list)
     failed_before: list[Outcome] = field(default_factory=list)
+    earlier: list[EarlierRecord] = field(default_factory=list)
 
 
 def records_of(store: Store | None, name: str) -> Mapping[str, Record]:
@@ -52,20 +63,19 @@ def plan_media(
             sources[name] = store[name].records.sources(parsed)
             failed |= store[name].records.failed_ids()
     sizes = {source.size for source in parsed.values()}
-    old_formats.explain_new_extractions(parsed.values())
-    plan = Plan()
+    plan = Plan(items[0].id if items else "")
     doubtful: list[tuple[Item, list[str]]] = []
     for item in items:
         try:
-            status = os.stat(item.clip.path)
+            size, mtime_ns = size_and_time(item.clip.path)
         except OSError:
             plan.jobs.append(Job(item, tuple(names)))
             continue
-        looks = (status.st_size, status.st_mtime_ns, item.clip.start_seconds, item.clip.end_seconds)
+        looks = (size, mtime_ns, item.clip.start_seconds, item.clip.end_seconds, item.clip.frame_rate)
         unsure = [name for name in names if not _looks_like(sources[name].get(item.id), looks)]
         if not unsure and item.id not in failed:
             continue
-        if status.st_size in sizes:
+        if size in sizes:
             doubtful.append((item, unsure))
         else:
             plan.jobs.append(Job(item, tuple(names)))
@@ -73,17 +83,31 @@ def plan_media(
         stored = {name: records_of(store, name) for name in names}
         _settle_by_content(plan, doubtful, stored, sources, failures_stand_for)
     plan.jobs.sort(key=lambda job: job.item.id)
+    if any(source.revision < REVISION for source in parsed.values()):
+        plan.earlier = list(_earlier_records(plan, items, sources))
     return plan
 
 
+def _earlier_records(
+    plan: Plan, items: Sequence[Item], sources: dict[str, dict[str, Source]]
+) -> Iterator[EarlierRecord]:
+    """Of the records that the plan leaves as they are or copies."""
+    settled = {(job.item.id, name) for job in plan.jobs for name in job.features}
+    originals = {(copy.to_id, copy.feature): copy.from_id for copy in plan.copies}
+    for item, name in product(items, sources):
+        stored_id = originals.get((item.id, name), item.id)
+        if (item.id, name) not in settled and sources[name][stored_id].revision < REVISION:
+            yield EarlierRecord(item, name, stored_id)
+
+
 def _looks_like(source: Source | None, looks: tuple) -> bool:
-    if source is None or old_formats.needs_new_extraction(source):
+    if source is None:
         return False
-    return (source.size, source.mtime_ns, source.start_seconds, source.end_seconds) == looks
+    return (source.size, source.mtime_ns, source.start_seconds, source.end_seconds, source.frame_rate) == looks
 
 
 def _content(source: Source) -> tuple:
-    return (source.size, source.hash, source.start_seconds, source.end_seconds)
+    return (source.size, source.hash, source.start_seconds, source.end_seconds, source.frame_rate)
 
 
 def _settle_by_content(
@@ -98,7 +122,7 @@ def _settle_by_content(
     def source_if_it_matters(entry: tuple[Item, list[str]]) -> Source | None:
         item, unsure = entry
         try:
-            size = os.path.getsize(item.clip.path)
+            size, _ = size_and_time(item.clip.path)
             return identify(item) if any(size in sizes[name] for name in unsure) else None
         except OSError:
             return None
@@ -118,11 +142,14 @@ def _settle_by_content(
             known = records.get(item.id)
             if known is None or (name in unsure and _content(known.source) != content):
                 if source is not None and content in holders[name]:
-                    plan.copies.append(Copy(name, holders[name][_content(source)], item.id, source))
+                    holder = holders[name][_content(source)]
+                    as_old = replace(source, revision=stored_sources[name][holder].revision)
+                    plan.copies.append(Copy(name, holder, item.id, as_old))
                 else:
                     missing.append(name)
             elif known.status == "failed":
-                if known.tried_with != failures_stand_for:  # Damage in the store bears no stamp either.
+                # Damage in the store bears no stamp either.
+                if known.tried_with != failures_stand_for or known.source.revision < REVISION:
                     missing.append(name)
                 else:
                     failures[name] = known.reason

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import dropwhile
 from os import PathLike
 
@@ -20,13 +22,16 @@ from reelcache.captions.tables import (
 from reelcache.captions.times import TIME_COLUMNS, parse_seconds
 from reelcache.captions.unread_times import UnreadTimes
 from reelcache.errors import ReelcacheError
+from reelcache.extract.inputs import MAX_FPS
 from reelcache.extract.media.events import Clip
+from reelcache.extract.media.frame_folders import frame_files
 
 _COLUMNS = {
     "id": ("id", "itemid", "clipid", "videoid", "imageid", "name"),
     "path": ("path", "filepath", "videopath", "imagepath", "file", "filename", "video", "image"),
     **TIME_COLUMNS,
     "duration": ("duration", "length"),
+    "fps": ("fps",),
 }
 _LISTS = (".txt", ".csv", ".tsv")
 
@@ -44,16 +49,18 @@ class Item:
     extension: str = field(default="", compare=False)
 
 
-def find_items(sources: Sequence[str | PathLike[str]]) -> list[Item]:
+def find_items(sources: Sequence[str | PathLike[str]], left_out: list[str] | None = None) -> list[Item]:
     """The items of media files, folders (searched recursively) and lists (.txt, .csv, .tsv), sorted by id.
 
     An id is the path below the folder, or a lone or listed file's name, without the extension, unless a list gives
     one. Files that differ only in extension keep it. A listed file is not looked for here, so that a missing one fails
-    by name while the others are extracted.
+    by name while the others are extracted. A listed folder of numbered frames is one item. The folders' other files
+    are added to ``left_out``.
     """
     every: list[Item] = []
+    left_out = [] if left_out is None else left_out
     for source in (os.fspath(source) for source in sources):
-        if not (items := list(_source_items(source))):
+        if not (items := list(_source_items(source, left_out))):
             raise ReelcacheError(f"{_printable(source)} holds no video, sound or image files.")
         every += items
     twins = twins_among(item.id + item.extension for item in every if item.extension)
@@ -76,21 +83,21 @@ def is_collection(source: str) -> bool:
     return os.path.isdir(source) or source.lower().endswith(_LISTS)
 
 
-def _source_items(source: str) -> Iterator[Item]:
+def _source_items(source: str, left_out: list[str]) -> Iterator[Item]:
     path = os.path.abspath(source)
     if not os.path.exists(source):
         raise ReelcacheError(f"{_printable(source)!r} does not exist. Name a media file, a folder or a list of files.")
     if os.path.isdir(path):
-        yield from _folder_items(path, "", frozenset())
+        yield from _folder_items(path, "", frozenset(), left_out)
     elif path.lower().endswith(_LISTS):
-        yield from _list_items(source)
+        yield from _list_items(source, left_out)
     else:
         name = _printable(os.path.basename(path))
         stem, extension = os.path.splitext(name)
         yield Item(stem, Clip(path), name, extension)
 
 
-def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[Item]:
+def _folder_items(folder: str, prefix: str, above: frozenset[str], left_out: list[str]) -> Iterator[Item]:
     """Follow links, as data sets are often assembled from them, but not back into a folder ``above``."""
     real = os.path.realpath(folder)
     if real in above:
@@ -100,9 +107,11 @@ def _folder_items(folder: str, prefix: str, above: frozenset[str]) -> Iterator[I
     for entry in entries:
         label = prefix + _printable(entry.name)
         if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-            yield from _folder_items(entry.path, label + "/", above | {real})
+            yield from _folder_items(entry.path, label + "/", above | {real}, left_out)
         elif (item_id := without_extension(label)) != label:
             yield Item(item_id, Clip(entry.path), label, label[len(item_id) :])
+        else:
+            left_out.append(label)
 
 
 def _list_table(source: str, folder: str) -> TextTable:
@@ -134,7 +143,7 @@ def _list_table(source: str, folder: str) -> TextTable:
     return replace(table, rows=body)
 
 
-def _list_items(source: str) -> Iterator[Item]:
+def _list_items(source: str, left_out: list[str]) -> Iterator[Item]:
     folder = os.path.dirname(os.path.abspath(source))
     table = _list_table(source, folder)
     columns = table.columns
@@ -149,16 +158,27 @@ def _list_items(source: str) -> Iterator[Item]:
         if not written:
             raise table.error(row, "the path is missing.")
         path = _resolve(written, folder)
-        if without_extension(path) == path and not row.cell(columns.get("id")) and os.path.isdir(path):
-            yield from _folder_items(path, "", frozenset())
+        given = row.cell(columns.get("id"))
+        is_folder = without_extension(path) == path and os.path.isdir(path)
+        if is_folder and not given and not frame_files(path):
+            yield from _folder_items(path, "", frozenset(), left_out)
             continue
         start, end = (_seconds(table, row, row.cell(columns.get(role))) for role in ("start", "end"))
         if end is not None and end <= (start or 0):
             raise table.error(row, f"the end, {end:g} s, is not after the start, {start or 0:g} s.")
         name = os.path.basename(path)
         label = _printable(path[len(folder) + 1 :] if path.startswith(folder + os.sep) else name)
-        stem, extension = (given, "") if (given := row.cell(columns.get("id"))) else os.path.splitext(name)
-        yield Item(stem, Clip(path, start, end), label, extension)
+        stem, extension = (given or _printable(name), "") if given or is_folder else os.path.splitext(name)
+        yield Item(stem, Clip(path, start, end, _frame_rate(table, row) if is_folder else None), label, extension)
+
+
+def _frame_rate(table: TextTable, row: Row) -> float | None:
+    if not (written := row.cell(table.columns.get("fps"))):
+        return None
+    with suppress(ValueError, ZeroDivisionError):
+        if 0 < (rate := float(Fraction(written.replace(",", ".")))) <= MAX_FPS:
+            return rate
+    raise table.error(row, f"fps={written!r} is not a frame rate, such as 25 or 30000/1001.")
 
 
 def _require_cuts_to_be_read(table: TextTable) -> None:

@@ -18,6 +18,7 @@ from reelcache.cache_schema.records import Source
 from reelcache.errors import ReelcacheError
 from reelcache.extract.faults import program_fault
 from reelcache.extract.media.events import Again, Done, Event
+from reelcache.extract.planning.identify import size_and_time
 from reelcache.extract.planning.sources import Item
 from reelcache.extract.readers.process import ReaderSetup
 from reelcache.extract.readers.wire import new_shared_memory, receive, send, unpacked
@@ -166,6 +167,6 @@ class ReaderHandle:
 
 def _size(item: Item) -> int:
     try:
-        return os.path.getsize(item.clip.path)
+        return size_and_time(item.clip.path)[0]
     except OSError:
         return 0

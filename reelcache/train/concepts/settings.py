@@ -1,9 +1,11 @@
 """The settings of ``reelcache concepts``. ``docs/cmg.md`` describes each one."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from reelcache.cache_schema.provenance import Provenance
 from reelcache.errors import UsageError
 from reelcache.settings import build, require_within
 
@@ -14,6 +16,10 @@ _KEYS_OF_MASK_SOURCE = {
         *("frames", "grid", "margin", "alignment", "coverage"),
     },
 }
+_RESNET_SHIFT_CELLS = 0.3
+_RESNET_STRIDE = 32
+_STRIDED_LIKE_A_RESNET = re.compile(r"res2?ne[tsx]|regnet|densenet")
+_STRIDED_OTHERWISE = re.compile(r"vit_|inception")  # Their names may hold "resnet" too.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +32,7 @@ class ConceptSettings:
     tagger_epochs: int = 20
     tagger_rate: float = 0.02
     folds: int = 5
-    mask_shift: float = 0.3
+    mask_shift: float | None = None
 
     attention_epochs: int = 120
     attention_patience: int = 15
@@ -63,6 +69,18 @@ class ConceptSettings:
         require_within(self, 0, 255, "mask_threshold", "margin", "alignment", "coverage", "positive_weight")
         if self.localizer_width % 4:
             raise ValueError(f"localizer_width={self.localizer_width} must be a multiple of 4.")
+
+
+def mask_shift_for(maps: Provenance) -> float:
+    """A ResNet's padded strides put each cell's centre up and to the left of its middle. A ViT's patches do not."""
+    model = str(maps.settings.get("model", "")).lower()
+    if not _STRIDED_LIKE_A_RESNET.search(model) or _STRIDED_OTHERWISE.search(model):
+        return 0.0
+    wanted, grid = maps.media_input or {}, maps.settings.get("grid")
+    if grid and (size := wanted.get("crop") or wanted.get("size")):  # Averaged cells are larger than the network's own.
+        own_cells = size[0] / (maps.settings.get("output_stride") or _RESNET_STRIDE)
+        return round(_RESNET_SHIFT_CELLS * min(1, grid / own_cells), 3)
+    return _RESNET_SHIFT_CELLS
 
 
 def concept_settings(given: Mapping[str, Any], *, what: str) -> ConceptSettings:

@@ -32,7 +32,7 @@ from reelcache.train.concepts.attention import Split, attention_task, masks_of
 from reelcache.train.concepts.classes import Classes
 from reelcache.train.concepts.digests import INPUTS, Digests
 from reelcache.train.concepts.localizer import localizer_task
-from reelcache.train.concepts.settings import ConceptSettings, concept_settings
+from reelcache.train.concepts.settings import ConceptSettings, concept_settings, mask_shift_for
 from reelcache.train.concepts.tagging import Examples, activation_masks, new_tagger, tagger_task
 from reelcache.train.data.caption_table import CaptionTable
 from reelcache.train.data.corpus import Corpus, training_corpora
@@ -293,7 +293,8 @@ class _Stages:
         if tagger is not None:
             state |= tagger.state_dict(prefix=TAGGER_PREFIX)
             sizes = {"folds": settings.folds, "frames": len(tagger.keys)}
-            description |= {"format": LOCALIZER_FORMAT, "tagger": sizes, "shift": settings.mask_shift}
+            shift = mask_shift_for(self._maps.provenance) if settings.mask_shift is None else settings.mask_shift
+            description |= {"format": LOCALIZER_FORMAT, "tagger": sizes, "shift": shift}
         weights = {key: value.cpu().contiguous() for key, value in state.items()}
         # The description goes first and comes back last, so that it never stands beside other weights.
         (self._folder / DESCRIPTION).unlink(missing_ok=True)

@@ -1,13 +1,12 @@
 """Image encoders of the transformers library."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from reelcache.errors import UsageError
 from reelcache.extract.corrections import corrected
-from reelcache.extract.extractor import IN_INPUT
 from reelcache.extract.inputs import FORMERLY
-from reelcache.extract.kinds.backbone import Backbone, Preprocessing, require_mean_of_layer
+from reelcache.extract.kinds.backbone import Backbone, require_mean_of_layer
 from reelcache.extract.kinds.hf.pixels import FedByProcessor
 
 if TYPE_CHECKING:
@@ -20,21 +19,16 @@ class HfImage(FedByProcessor, Backbone):
 
     ``pool`` is the model's own pooled output (its class token where the checkpoint has no pooler), the mean of its
     patches, both joined, or the embedding that it shares with text. ``layer`` indexes its ``hidden_states``.
-    ``weights`` is a folder as ``save_pretrained`` writes it, processor included. ``floor_crop=false`` crops as the
-    first release did, which for some sizes is a pixel from where the processor does.
+    ``weights`` is a folder as ``save_pretrained`` writes it, processor included.
     """
 
     model: str
     pool: Literal["model", "mean", "both", "joint"] = "model"
     layer: int | None = field(default=None, metadata={FORMERLY: None})
-    floor_crop: bool = field(default=True, metadata={IN_INPUT: True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_mean_of_layer(self.pool, self.layer)
-
-    def preprocessing(self) -> Preprocessing:
-        return replace(self._preprocessing, floor_crop=self.floor_crop)
 
     def identity(self) -> dict[str, Any]:
         traits, wanted = self._checkpoint.traits, self.input()

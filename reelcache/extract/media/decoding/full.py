@@ -22,7 +22,7 @@ class AllFrames:
 
     def __init__(self, track: Track, threads: int) -> None:
         self._track = track
-        self._codec = track.stream.codec_context
+        self._codec = track.decoder()
         self._codec.thread_count = threads
         if threads > 1:
             self._codec.thread_type = "AUTO"
@@ -59,8 +59,13 @@ class AllFrames:
             self._last_tick = tick
             yield self._frames.popleft(), tick
 
+    def of_all_packets(self, source: MediaFile) -> Iterator[tuple[av.VideoFrame, int]]:
+        for _, packet in source.packets([self._track]):
+            yield from self.decode(packet)
+        yield from self.decode(None)
+
     def opening(self, frame: av.VideoFrame, tick: int) -> tuple[int, Screen]:
-        """The tick from which times count and how the video is displayed, given the first frame that came out."""
+        """The tick of the first frame and how the video is displayed, given the first frame that came out."""
         lost_earlier = any(damaged < tick for damaged in self.damaged_at)
         origin = min(tick, self._track.first_tick) if lost_earlier else tick
         return origin, Screen.of(frame, self._track.stream.sample_aspect_ratio)
@@ -85,14 +90,9 @@ class AllFrames:
 
 
 def first_frame(path: str, heartbeat: Callable[[], None]) -> tuple[int, Screen]:
-    """The tick of a file's first frame, from which its times count, and how the video is displayed."""
+    """The tick of a file's first frame, and how the video is displayed."""
     with MediaFile(Clip(path), heartbeat) as source:
-        track = source.film()
-        frames = AllFrames(track, threads=1)
-        packets = (packet for _, packet in source.packets([track]))
-        while True:
-            packet = next(packets, None)
-            for frame, tick in frames.decode(packet):
-                return frames.opening(frame, tick)
-            if packet is None:
-                raise ReelcacheError("no frame could be decoded")
+        frames = AllFrames(source.film(), threads=1)
+        for frame, tick in frames.of_all_packets(source):
+            return frames.opening(frame, tick)
+    raise ReelcacheError("no frame could be decoded")

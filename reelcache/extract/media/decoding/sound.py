@@ -8,26 +8,17 @@ import numpy as np
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.inputs import Audio
+from reelcache.extract.media.decoding.downmix import channels_of, mixed
 from reelcache.extract.media.decoding.sound_rows import Framer
 from reelcache.extract.media.events import Done, Rows
-from reelcache.extract.media.packets.container import MediaFile
+from reelcache.extract.media.packets.container import IN_STEP_SECONDS, MediaFile
+from reelcache.extract.media.packets.mp3_tags import Mp3Tags
 from reelcache.extract.media.packets.track import Track
 from reelcache.extract.media.verdicts import verdict
 
 _BATCH_SAMPLES = 1 << 16
-# Codecs' start-up delays put sound this far from the first frame in files that are in step.
-_IN_STEP_SECONDS = 0.1
-
-
-def _mono(frame: av.AudioFrame) -> np.ndarray:
-    """The mean of the channels, as float32 with full scale at 1."""
-    samples = frame.to_ndarray()
-    if not frame.format.is_planar:
-        samples = samples.reshape(frame.samples, -1).T
-    mono = samples.mean(axis=0, dtype=np.float32)
-    if samples.dtype.kind == "f":
-        return mono
-    return mono / 128 - 1 if samples.dtype == np.uint8 else mono / np.float32(2 ** (8 * samples.itemsize - 1))
+# These formats have no clock of their own, so a jump in the times that FFmpeg gives them is no gap.
+_WITHOUT_TIMES = ("mp3", "aac")
 
 
 class SoundPass:
@@ -36,29 +27,33 @@ class SoundPass:
     def __init__(self, source: MediaFile, track: Track, wants: Mapping[str, Audio], *, accept_partial: bool) -> None:
         self.track = track
         self.keys = list(wants)
-        self.over = False
+        self.over = self.filled_a_gap = self.inverted_a_channel = False
         self._source, self._accept_partial = source, accept_partial
         self._codec = track.stream.codec_context
         if self._codec is None:
             raise ReelcacheError("the sound's codec is not one that FFmpeg can decode")
-        self._framers = [Framer(key, want) for key, want in wants.items()]
+        self.framers = [Framer(key, want) for key, want in wants.items()]
         clip, leader = source.clip, source.video or track
-        self._origin_seconds = float(leader.first_tick * leader.tick_seconds)
+        self._origin_seconds = float(leader.first_tick * leader.tick_seconds - leader.delay_seconds)
         self._start_seconds = clip.start_seconds or 0.0
         self._length_seconds = math.inf if clip.end_seconds is None else clip.end_seconds - self._start_seconds
         delay = float(track.first_tick * track.tick_seconds) - self._origin_seconds
-        if abs(delay) <= _IN_STEP_SECONDS:
+        if abs(delay) <= IN_STEP_SECONDS:
             self._origin_seconds += delay
         self._at_seconds: float | None = None
         self._offset_seconds: float | None = None
         self._fifo = av.AudioFifo()
         self._setup: tuple[str, str, int] | None = None
+        self._tick_seconds = float(track.tick_seconds)
+        self._tags = Mp3Tags() if source.format == "mp3" else None
         self._damage = self._suspicion = ""
         self._lead_in_tick = math.floor((self._origin_seconds + self._start_seconds - 1) / track.tick_seconds)
 
     def feed(self, packet: av.Packet | None) -> Iterator[Rows | Done]:
         if packet is not None:
-            if self._at_seconds is None and (packet.pts or 0) + (packet.duration or 0) < self._lead_in_tick:
+            end_tick = (packet.pts or 0) + (packet.duration or 0)
+            packet = self._tags.strip(packet) if self._tags else packet
+            if packet is None or (self._at_seconds is None and end_tick < self._lead_in_tick):
                 return
             self._damage = self._damage or self._suspicion
             if self._damage and not self._accept_partial:
@@ -79,9 +74,12 @@ class SoundPass:
             if self._at_seconds is None:
                 tick = self.track.first_tick if frame.pts is None else frame.pts
                 since_origin = float(tick * self.track.tick_seconds) - self._origin_seconds
-                if abs(since_origin) <= _IN_STEP_SECONDS:
+                if abs(since_origin) <= IN_STEP_SECONDS:
                     since_origin = 0.0
                 self._at_seconds = since_origin - self._start_seconds
+            elif (gap_seconds := self._gap_before(frame)) > IN_STEP_SECONDS:
+                yield from self._pass_on()
+                yield from self._fill_with_silence(gap_seconds, frame.sample_rate)
             frame.pts = None
             self._fifo.write(frame)
         if self._fifo.samples >= _BATCH_SAMPLES or self._now() >= self._length_seconds:
@@ -102,7 +100,7 @@ class SoundPass:
                 raise ReelcacheError(damage or "no sound could be decoded")
             yield from (Done(key, "absent", "no audio in this part") for key in self.keys)
             return
-        for framer in self._framers:
+        for framer in self.framers:
             if self._accept_partial or not damage:
                 yield from framer.finish(self._offset_seconds)
             yield verdict(framer.key, damage, accept_partial=self._accept_partial)
@@ -114,20 +112,40 @@ class SoundPass:
         """How far decoding has come, in seconds from the clip's start."""
         return (self._at_seconds or 0.0) + (self._fifo.samples / self._setup[2] if self._setup else 0.0)
 
+    def _gap_before(self, frame: av.AudioFrame) -> float:
+        """How many seconds after the sound so far the frame is due. Sound that is early is kept, and follows on."""
+        if frame.pts is None or self.track.lacks_times or self._source.format in _WITHOUT_TIMES:
+            return 0.0
+        return frame.pts * self._tick_seconds - self._origin_seconds - self._start_seconds - self._now()
+
+    def _fill_with_silence(self, seconds: float, rate: int) -> Iterator[Rows]:
+        self.filled_a_gap |= not self.over
+        count = round(seconds * rate)
+        for done in range(0, count, _BATCH_SAMPLES):
+            if self.over:
+                return
+            self._source.heartbeat()
+            yield from self._frame(np.zeros((1, min(_BATCH_SAMPLES, count - done)), np.float32), rate)
+
     def _pass_on(self) -> Iterator[Rows]:
-        frame = self._fifo.read() if self._fifo.samples else None
-        if frame is None or self._at_seconds is None:
-            return
-        rate, at = frame.sample_rate, self._at_seconds
-        self._at_seconds += frame.samples / rate
+        if self._fifo.samples and (frame := self._fifo.read()) is not None:
+            yield from self._frame(channels_of(frame), frame.sample_rate)
+
+    def _frame(self, channels: np.ndarray, rate: int) -> Iterator[Rows]:
+        """Hand the framers the part of the next samples (channels, n) that lies in the clip."""
+        at, count = self._at_seconds or 0.0, channels.shape[1]
+        self._at_seconds = at + count / rate
         self.over |= self._at_seconds >= self._length_seconds
-        first, stop = (round(min(max((edge - at) * rate, 0), frame.samples)) for edge in (0, self._length_seconds))
-        if first < stop:
-            samples = _mono(frame)[first:stop]
-            if not np.isfinite(samples).all():
-                self._damage = self._damage or "damaged: the sound holds values that are not numbers"
-                samples = np.nan_to_num(samples, posinf=0, neginf=0)
-            if self._offset_seconds is None:
-                self._offset_seconds = at if at * rate >= 1 else 0.0
-            for framer in self._framers:
-                yield from framer.add(samples, rate, self._offset_seconds)
+        first, stop = (round(min(max((edge - at) * rate, 0), count)) for edge in (0, self._length_seconds))
+        if first >= stop:
+            return
+        channels = channels[:, first:stop]
+        if not np.isfinite(channels).all():
+            self._damage = self._damage or "damaged: the sound holds values that are not numbers"
+            channels = np.nan_to_num(channels, posinf=0, neginf=0)
+        samples, inverted = mixed(channels)
+        self.inverted_a_channel |= inverted
+        if self._offset_seconds is None:
+            self._offset_seconds = at if at * rate >= 1 else 0.0
+        for framer in self.framers:
+            yield from framer.add(samples, rate, self._offset_seconds)

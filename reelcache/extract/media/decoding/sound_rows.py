@@ -19,6 +19,7 @@ class Framer:
 
     def __init__(self, key: str, want: Audio) -> None:
         self.key = key
+        self.added_a_last_row = False
         self._want = want
         self._resampler: Any = None
         self._rate = 0
@@ -48,6 +49,12 @@ class Framer:
         yield from self._cut(offset_seconds)
         if self._want.align != "centre" and self._taken > self._heard and len(self._waiting):
             yield from self._rows(self._waiting[None], len(self._waiting), offset_seconds)
+        elif self._want.align == "centre" and self._want.hears_the_end and len(self._waiting) > self._margin:
+            # `_heard` counts the silence before the sound, and `_taken` the equally long one after it.
+            self.added_a_last_row = self._taken > self._heard
+            if self.added_a_last_row:
+                self._append(np.zeros(self._want.window_samples - len(self._waiting), np.float32))
+                yield from self._cut(offset_seconds)
 
     def _drain(self) -> None:
         if self._resampler:

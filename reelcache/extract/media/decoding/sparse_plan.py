@@ -77,7 +77,7 @@ def _times_identify_frames(survey: Survey, container_format: str, *, reordered: 
     codec = survey.track.stream.codec_context
     if codec.codec.canonical_name not in _ENTERABLE or survey.damage or survey.reconfigured:
         return False
-    if len(set(survey.ticks)) < len(survey.ticks):
+    if survey.track.has_separate_alpha or len(set(survey.ticks)) < len(survey.ticks):
         return False
     if reordered:
         return container_format in _WITH_DISPLAY_TIMES and not survey.track.lacks_times

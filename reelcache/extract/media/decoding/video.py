@@ -121,7 +121,7 @@ class VideoPass:
         first = min((tick for tick in found if tick >= self._clean_from), default=None)
         if first is None:
             return ""
-        seconds = max(0.0, float((first - self._origin()) * self.track.tick_seconds))
+        seconds = max(0.0, float(self.track.timebase().seconds(first - self._origin())))
         return f"damaged: the video cannot be decoded near {seconds:.1f} s"
 
     def _origin(self) -> int:
@@ -132,7 +132,7 @@ class VideoPass:
 
     def _begin(self, origin: int, tick: int) -> SamplerSet:
         samplers = self._new_samplers(origin)
-        if tick > origin + samplers.first_tick:
-            self._frames.damaged_at.append(origin + samplers.first_tick)
+        if tick > (first_needed := origin + max(0, samplers.first_tick)):
+            self._frames.damaged_at.append(first_needed)
         self._samplers = samplers
         return samplers

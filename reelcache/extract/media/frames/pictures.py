@@ -10,12 +10,10 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
 from reelcache.extract.inputs import Geometry
+from reelcache.extract.media.frames.colours import is_hdr, on_white, to_rgb
 from reelcache.extract.media.frames.resizing import crop, fit, require_size, resized_size
 
 THUMBNAIL_SIDE = 64
-# FFmpeg's scaler refuses some colour matrices, by their numbers in ITU-T H.273. These are the ones that the ffmpeg
-# command long took in their place: BT.2020 for its constant-luminance form, and BT.601 for YCgCo and the rest.
-_STAND_IN_MATRIX = {10: 9} | dict.fromkeys((8, *range(11, 18)), 5)
 
 
 class Picture(Protocol):
@@ -36,16 +34,16 @@ class ImagePicture:
 
     def __init__(self, image: Image.Image) -> None:
         self.area = image.width * image.height
-        self._image = image
+        self.image = image
         self._made: dict[Geometry, np.ndarray] = {}
 
     def pixels(self, geometry: Geometry) -> np.ndarray:
         if geometry not in self._made:
-            self._made[geometry] = fit(np.asarray(self._image), geometry)
+            self._made[geometry] = fit(np.asarray(self.image), geometry)
         return self._made[geometry]
 
     def thumbnail(self) -> np.ndarray:
-        return np.asarray(self._image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
+        return np.asarray(self.image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX))
 
 
 @dataclass
@@ -70,23 +68,14 @@ class Screen:
             return cls(height, width, True, c < 0, b < 0)
         return cls(width, height, False, a < 0, d < 0)
 
-    def convert(self, frame: av.VideoFrame, width: int, height: int, method: Interpolation) -> av.VideoFrame:
-        """The RGB frame that is ``width`` by ``height`` once turned upright."""
+    def convert(self, frame: av.VideoFrame, width: int, height: int, method: Interpolation) -> np.ndarray:
+        """The RGB pixels that are ``width`` by ``height`` once turned upright."""
         key = (width, height, method)
         if key not in self._scalers:
             self._scalers[key] = VideoReformatter()
         if self.transposed:
             width, height = height, width
-        if frame.colorspace in _STAND_IN_MATRIX:
-            frame.colorspace = _STAND_IN_MATRIX[frame.colorspace]
-        return self._scalers[key].reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
-
-
-def _view(frame: av.VideoFrame) -> np.ndarray:
-    plane = frame.planes[0]
-    if plane.line_size < 0:  # uncompressed video is often stored bottom row first
-        return frame.to_ndarray()
-    return np.ndarray((frame.height, frame.width, 3), np.uint8, memoryview(plane), 0, (plane.line_size, 3, 1))
+        return to_rgb(on_white(frame), self._scalers[key], width, height, method)
 
 
 def _without_chroma_location(frame: av.VideoFrame) -> av.VideoFrame:
@@ -116,19 +105,25 @@ class VideoPicture:
     def pixels(self, geometry: Geometry) -> np.ndarray:
         made = self._made.get(geometry)
         if made is None:
-            fast = geometry.interpolation == "fast_bilinear"
-            made = self._made[geometry] = self._scaled(geometry) if fast else fit(self._displayed(), geometry)
+            if geometry.interpolation == "fast_bilinear":
+                made = self._scaled(geometry, Interpolation.BILINEAR)
+            elif is_hdr(self._frame):  # Tone-mapping every pixel of a large frame would cost more than decoding it.
+                smooth = geometry.interpolation == "bilinear" and (geometry.size or geometry.short_side)
+                made = self._scaled(geometry, Interpolation.BILINEAR if smooth else Interpolation.BICUBIC)
+            else:
+                made = fit(self._displayed(), geometry)
+            self._made[geometry] = made
         return made
 
     def thumbnail(self) -> np.ndarray:
         if "thumbnail" not in self._made:
             small = self._screen.convert(self._frame, THUMBNAIL_SIDE, THUMBNAIL_SIDE, Interpolation.AREA)
-            self._made["thumbnail"] = _view(small)
+            self._made["thumbnail"] = small
         return self._made["thumbnail"]
 
     def _upright(self, frame: av.VideoFrame, width: int, height: int, method: Interpolation) -> np.ndarray:
         screen = self._screen
-        rgb = _view(screen.convert(frame, width, height, method))
+        rgb = screen.convert(frame, width, height, method)
         if not (screen.transposed or screen.flip_x or screen.flip_y):
             return rgb
         image = Image.fromarray(rgb)  # Pillow turns pixels several times faster than NumPy copies a turned view.
@@ -149,7 +144,7 @@ class VideoPicture:
             self._rgb = self._upright(frame, screen.width, screen.height, Interpolation.BICUBIC)
         return self._rgb
 
-    def _scaled(self, geometry: Geometry) -> np.ndarray:
+    def _scaled(self, geometry: Geometry, method: Interpolation) -> np.ndarray:
         width, height = resized_size(self._screen.width, self._screen.height, geometry)
         require_size(width, height)
-        return crop(self._upright(self._frame, width, height, Interpolation.BILINEAR), geometry)
+        return crop(self._upright(self._frame, width, height, method), geometry)

@@ -42,7 +42,7 @@ def resized_size(width: int, height: int, geometry: Geometry) -> tuple[int, int]
 def crop(rgb: np.ndarray, geometry: Geometry) -> np.ndarray:
     """The centre of (H, W, 3), padded with black where the crop overhangs."""
     height, width, _ = rgb.shape
-    left, top, right, bottom = box = _crop_box(width, height, geometry)
+    left, top, right, bottom = box = crop_box(width, height, geometry)
     if right - left > width or bottom - top > height:
         return np.asarray(Image.fromarray(rgb).crop(box))
     return rgb[top:bottom, left:right]
@@ -57,7 +57,7 @@ def fit(rgb: np.ndarray, geometry: Geometry, *, simd: bool = HAS_SIMD) -> np.nda
     if geometry.interpolation == "aliased_bilinear":
         require_size(width, height)
         return crop(_resize_aliased(rgb, width, height), geometry)
-    left, top, right, bottom = _crop_box(width, height, geometry)
+    left, top, right, bottom = crop_box(width, height, geometry)
     overhangs = right - left > width or bottom - top > height
     # Pillow resizes across and then down, except that from version 13 it turns the order round for a squashed height.
     order_unsure = geometry.interpolation in _OVERSHOOTING and h - height > max(0, 2 * (w - width))
@@ -72,7 +72,7 @@ def fit(rgb: np.ndarray, geometry: Geometry, *, simd: bool = HAS_SIMD) -> np.nda
     return resize(rgb, box, right - left, bottom - top, geometry.interpolation)
 
 
-def _crop_box(width: int, height: int, geometry: Geometry) -> tuple[int, int, int, int]:
+def crop_box(width: int, height: int, geometry: Geometry) -> tuple[int, int, int, int]:
     """Rounded as torchvision does, or as transformers does."""
     whole = int if geometry.floor_crop else round
     crop_height, crop_width = geometry.crop or (height, width)

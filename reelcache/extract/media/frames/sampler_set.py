@@ -33,16 +33,16 @@ class SamplerSet:
 
     def __init__(self, clip: Clip, wants: VideoWants, timebase: Timebase, end_tick: Callable[[], int]) -> None:
         self._clip = clip
-        timebase = replace(timebase, start_seconds=exact(clip.start_seconds or 0))
+        self._whole_file = timebase
+        timebase = replace(timebase, start_seconds=timebase.start_seconds + exact(clip.start_seconds or 0))
         self.first_tick = timebase.tick(Fraction(0))
         self.stop_tick = math.inf
         length = timebase.seconds(end_tick()) if needs_length(wants) else Fraction(0)
         if clip.end_seconds is not None:
-            end = exact(clip.end_seconds)
+            end = self._whole_file.start_seconds + exact(clip.end_seconds)
             length = min(length, end - timebase.start_seconds)
             timebase = replace(timebase, cut_seconds=end - timebase.start_seconds)
             self.stop_tick = max(math.ceil(end / timebase.tick_seconds - timebase.slack), self.first_tick + 1)
-        self._tick_seconds = timebase.tick_seconds
         self._samplers = [
             AtTimes(key, Geometry(), timebase, want, complete=True)
             if isinstance(want, list)
@@ -76,7 +76,7 @@ class SamplerSet:
         until = math.inf if self.over else end_tick
         last = self._current
         if last is None or until <= self.first_tick:
-            seconds = float(end_tick * self._tick_seconds)
+            seconds = float(self._whole_file.seconds(end_tick))
             late = f"start={self._clip.start_seconds or 0:g} is not before the end of the video, at {seconds:g} s"
             raise ReelcacheError(damage or (late if last else "no frame could be decoded"))
         if accept_partial or not damage:

@@ -29,6 +29,7 @@ class Timebase:
     """Converts between seconds from a clip's start and a video's ticks, which count from its first frame.
 
     ``slack`` is how many ticks late a frame may be stamped because its container rounded the time.
+    ``start_seconds`` is how long after that frame the clip starts, and is negative if it starts with sound alone.
     ``cut_seconds`` is how long after its start the clip is cut.
     """
 

@@ -29,6 +29,9 @@ _INDEXED = ("mov", "matroska", "avi")
 _NOT_MEDIA = ("concat", "hls", "dash", "imf", "tty", "bin", "xbin", "adf", "idf")
 # Tags that are not UTF-8 stop PyAV 18 unless it is told otherwise. Later versions take them, and lack the argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+# Codecs' start-up delays put sound this far from the first frame in files that are in step.
+IN_STEP_SECONDS = 0.1
+_UNRELATED_CLOCKS_SECONDS = 3600
 _PEEKED_PACKETS = 2000
 _HELD_BYTES = 8 << 20
 _PACKET_OVERHEAD_BYTES = 600
@@ -72,6 +75,8 @@ class MediaFile:
         self._from_beginning: Iterator[av.Packet] = self.container.demux()
         if self.is_broadcast and self.video:
             self._find_first_keyframe(self.video)
+        if self.video and self.audio:
+            self._relate_clocks(self.video, self.audio)
 
     def _open(self) -> InputContainer:
         # These keep a name such as "a:b.mp4" or "100%d.png" from being taken for a protocol or a pattern.
@@ -94,6 +99,20 @@ class MediaFile:
                     video.first_tick = video.first_tick if packet.pts is None else packet.pts
                     break
         self._from_beginning = chain(read, self._from_beginning)
+
+    def _relate_clocks(self, video: Track, audio: Track) -> None:
+        """Times count from whichever stream begins first, as a player's and a subtitle file's do."""
+        if self.is_broadcast:
+            audio.film = video
+        codec = video.stream.codec_context
+        if codec and codec.format is None:  # No frame was met on opening, so FFmpeg has made up the video's start.
+            with suppress(av.FFmpegError):
+                packets = self._open().demux()
+                keyframes = (one for one in packets if one.stream_index == video.stream.index and one.is_keyframe)
+                video.first_tick = next((one.pts for one in keyframes if one.pts is not None), video.first_tick)
+        delay = video.first_tick * video.tick_seconds - audio.first_tick * audio.tick_seconds
+        if audio.stream.start_time is not None and IN_STEP_SECONDS < delay < _UNRELATED_CLOCKS_SECONDS:
+            video.delay_seconds = delay
 
     def __enter__(self) -> "MediaFile":
         return self
@@ -124,12 +143,13 @@ class MediaFile:
         return missing_end(self.clip.path, self.format, track, stopped_badly=stopped_badly)
 
     def _admitted(self, tracks: dict[int, Track]) -> Packets:
+        films = {track.film.stream.index: track.film for track in tracks.values() if track.film}
         try:
             packets = self._from_start(sound=self.audio in tracks.values())
             for packet in self._watch.follow(self.format, packets, tracks.values()):
                 self.heartbeat()
-                track = tracks.get(packet.stream_index)
-                if track and track.admit(packet):
+                track = tracks.get(packet.stream_index) or films.get(packet.stream_index)
+                if track and track.admit(packet) and packet.stream_index in tracks:
                     yield track, packet
         except av.FFmpegError:
             self._broke_off = True

@@ -11,12 +11,15 @@ from reelcache.extract.media.frames.sampling import Timebase, exact
 # How far a codec can move a frame between decoding order and display order.
 REORDER_FRAMES = 17
 _HOUR = 3600
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own leave out WebM's transparency.
+_INTERLEAVING_SECONDS = 5
 
 
 class Track:
     """A video or sound stream and how far it has been read. Times are in the stream's own ticks.
 
     ``may_jump`` is for broadcast formats, whose clock starts anew wherever two recordings were joined.
+    ``delay_seconds`` is how long after the sound a video begins. A sound's ``film`` is the video of its broadcast.
     """
 
     def __init__(self, stream: Any, *, may_jump: bool) -> None:
@@ -27,6 +30,8 @@ class Track:
         self.period = max(1, round(1 / (self.rate * self.tick_seconds)))
         self.second = max(1, round(1 / self.tick_seconds))
         self.first_tick: int = stream.start_time or 0
+        self.delay_seconds = Fraction(0)
+        self.film: Track | None = None
         self.end_tick: int | None = None
         self.last_dts: int | None = None
         self.last_was_cut = self.lacks_times = False
@@ -38,6 +43,20 @@ class Track:
         self._offset = self._began = 0
         self._since_gap = self._since_break = math.inf
         self._reach = _HOUR * self.second
+
+    @property
+    def has_separate_alpha(self) -> bool:
+        tags = {name.lower(): value for name, value in self.stream.metadata.items()}
+        return tags.get("alpha_mode") == "1" and self.stream.codec_context.name in _ALPHA_DECODERS
+
+    def decoder(self) -> Any:
+        own = self.stream.codec_context
+        if not self.has_separate_alpha:
+            return own
+        decoder: Any = av.CodecContext.create(_ALPHA_DECODERS[own.name], "r")
+        for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
+            setattr(decoder, tag, getattr(own, tag))
+        return decoder
 
     def admit(self, packet: av.Packet) -> bool:
         """Give the packet a usable ``pts``, or refuse it as empty or as coming after an absurd one."""
@@ -78,6 +97,7 @@ class Track:
 
     def _follow_jumps(self, jump: int, duration: int, broken: bool) -> None:
         joined = not -max(self.second // 2, 2 * duration) <= jump <= 10 * self.second
+        joined = joined and not (jump > 0 and self._keeps_up_with_film(jump))
         if joined:
             self._offset -= jump
         # A break in the packet counter alone is a join, and a gap in time alone a pause. Together they are a loss.
@@ -86,13 +106,20 @@ class Track:
         if min(self._since_gap, self._since_break) == 0 and max(self._since_gap, self._since_break) <= 3:
             self.note_hole()
 
+    def _keeps_up_with_film(self, jump: int) -> bool:
+        """Whether the picture has played on to where the sound jumps to, which makes the jump a silence."""
+        if self.film is None or self.film.end_tick is None:
+            return False
+        landing_seconds = ((self._expected or 0) + jump) * self.tick_seconds
+        return abs(landing_seconds - self.film.end_tick * self.film.tick_seconds) < _INTERLEAVING_SECONDS
+
     def timebase(self) -> Timebase:
         # A clock that cannot hold the frame period, such as Matroska's milliseconds at 30 fps, rounds every time.
         rounds = (1 / (self.rate * self.tick_seconds)).denominator != 1 and self.tick_seconds <= Fraction(1, 500)
-        return Timebase(self.tick_seconds, Fraction(99, 100) if rounds else Fraction(0))
+        return Timebase(self.tick_seconds, Fraction(99, 100) if rounds else Fraction(0), -self.delay_seconds)
 
     def tick_at(self, seconds: float) -> int:
-        return self.first_tick + math.floor(exact(seconds) / self.tick_seconds)
+        return self.first_tick + math.floor((exact(seconds) - self.delay_seconds) / self.tick_seconds)
 
     def lead_in_tick(self, start_seconds: float | None) -> int:
         """Decoding must begin by this tick, so that frame order and sound have settled when a clip starts."""

@@ -16,6 +16,7 @@ _MAX_TOKENS = 1024  # Half a minute of speech has a few hundred.
 _SILENT_PEAK = 1e-3
 _SYLLABLE_SAMPLES = 1600
 _TICK_SECONDS = 0.02  # Whisper's timestamps count in these.
+_TICKS_PAST_A_LOOP = 500
 _COLUMNS_PER_TICK = 2  # Of the spectrogram.
 
 
@@ -59,6 +60,7 @@ class SpeechNetwork(nn.Module):
         """Each window's lines, and the windows that overflowed.
 
         Where Whisper stops in the middle of a line, it hears the rest of the window again from that line's start.
+        Where it only loops, it hears the window again from a little later, as speech may follow the music.
         """
         with torch.autocast("cpu", enabled=False):  # The processor's own arithmetic stays exact.
             spectrograms = {row: processed(self.processor, one)["input_features"][0] for row, one in windows.items()}
@@ -73,7 +75,10 @@ class SpeechNetwork(nn.Module):
                 if result.overflowed:
                     overflowed.append(row)
                     continue
-                lines, heard_until = _split(result.tokens, self.whisper.first_timestamp, begin, window_ticks)
+                tokens = result.spoken()
+                lines, heard_until = _split(tokens, self.whisper.first_timestamp, begin, window_ticks)
+                if result.loops and not tokens:
+                    heard_until = begin + _TICKS_PAST_A_LOOP
                 found[row] += lines
                 if begin < heard_until < len(windows[row]) / self.processor.sampling_rate / _TICK_SECONDS:
                     unfinished[row] = heard_until

@@ -1,7 +1,6 @@
 """One pass of Whisper's greedy decoding over a batch of spectrograms, with a single run of its encoder."""
 
 import inspect
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,22 +14,11 @@ from transformers import (
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from reelcache.errors import UsageError, unknown
-
-# Whisper's authors call a window speechless when the model says so and is also unsure of the words that it gives.
-_MAX_NO_SPEECH_PROBABILITY = 0.6
-_MIN_MEAN_LOG_PROBABILITY = -1.0
-
-
-@dataclass(frozen=True)
-class Decoded:
-    """``tokens`` are words and timestamps, without the prompt and the end. ``overflowed`` ones mean nothing."""
-
-    tokens: list[int]
-    overflowed: bool
+from reelcache.extract.networks.hf.hypothesis import Hypothesis
 
 
 class GreedyWhisper(nn.Module):
-    """Gives the tokens of transformers' ``generate``, which runs the encoder three times to do so."""
+    """Gives the tokens of transformers' ``generate``, which runs the encoder three times and goes on with a loop."""
 
     def __init__(self, model: Any, *, language: str | None) -> None:
         super().__init__()
@@ -59,13 +47,13 @@ class GreedyWhisper(nn.Module):
             raise UsageError(unknown("language", language, [name.strip("<|>") for name in self.languages]))
         return self.languages[f"<|{code}|>"], task_token
 
-    def forward(self, spectrograms: Tensor, languages: Tensor | None) -> tuple[list[Decoded], Tensor | None]:
+    def forward(self, spectrograms: Tensor, languages: Tensor | None) -> tuple[list[Hypothesis], Tensor | None]:
         """Decode (N, bands, 3000). Also gives each row's language token, which is detected unless it is passed."""
-        count, device, end = len(spectrograms), spectrograms.device, self.config.eos_token_id
+        count, device = len(spectrograms), spectrograms.device
         heard = self.model.get_encoder()(spectrograms.to(self.model.dtype)).last_hidden_state
         tokens = torch.full((count, 1), self.config.decoder_start_token_id, device=device)
         logits, cache = self._next_logits(tokens, heard, None)
-        no_speech = logits.softmax(dim=1)[:, self.config.no_timestamps_token_id - 1]
+        hypotheses = self._empty_hypotheses(logits)
         if self.languages:
             languages = self._languages(logits) if languages is None else languages
             tokens = torch.column_stack([tokens, languages])
@@ -74,23 +62,24 @@ class GreedyWhisper(nn.Module):
             logits, cache = self._next_logits(tokens[:, 1:], heard, cache)
         prompt_length = tokens.shape[1]
         rules = self._rules(prompt_length, str(device))
-        running = torch.ones(count, dtype=torch.bool, device=device)
-        log_probability, lengths = torch.zeros((2, count), device=device)
         while True:
             best = rules(tokens, logits).log_softmax(dim=1).max(dim=1)
-            log_probability += best.values.where(running, 0)
-            lengths += running
-            tokens = torch.column_stack([tokens, best.indices.where(running, end)])
-            running &= tokens[:, -1] != end
-            if tokens.shape[1] == self.model.config.max_target_positions or not running.any():
-                break
+            for hypothesis, token, score in zip(hypotheses, best.indices.tolist(), best.values.tolist(), strict=True):
+                hypothesis.add(token, score)
+            tokens = torch.column_stack([tokens, best.indices])
+            if tokens.shape[1] == self.model.config.max_target_positions or all(one.over for one in hypotheses):
+                return hypotheses, languages
             logits, cache = self._next_logits(tokens[:, -1:], heard, cache)
-        speechless = (no_speech > _MAX_NO_SPEECH_PROBABILITY) & (log_probability / lengths < _MIN_MEAN_LOG_PROBABILITY)
-        rows = tokens[:, prompt_length:].masked_fill(speechless[:, None], end).tolist()
+
+    def _empty_hypotheses(self, first_logits: Tensor) -> list[Hypothesis]:
+        no_speech = first_logits.softmax(dim=1)[:, self.config.no_timestamps_token_id - 1]
+        language = torch.ones_like(no_speech)
+        if self.languages:
+            language = first_logits[:, list(self.languages.values())].softmax(dim=1).amax(dim=1)
         return [
-            Decoded([token for token in row if token != end], overflowed)
-            for row, overflowed in zip(rows, log_probability.isnan().tolist(), strict=True)
-        ], languages
+            Hypothesis(end_token=self.config.eos_token_id, no_speech_probability=one, language_probability=other)
+            for one, other in zip(no_speech.tolist(), language.tolist(), strict=True)
+        ]
 
     def _next_logits(self, tokens: Tensor, heard: Tensor, cache: Any) -> tuple[Tensor, Any]:
         decoder = self.model.get_decoder()
