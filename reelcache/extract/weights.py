@@ -115,7 +115,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     import safetensors.torch
     import torch
 
-    from reelcache.extract.networks.tar_checkpoint import read_tar_checkpoint
+    from reelcache.extract.networks.early_checkpoints import read_tar_checkpoint
 
     try:
         if path.endswith(".safetensors"):
