@@ -5,6 +5,7 @@ import contextlib
 import pickle
 import struct
 import tarfile
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,8 @@ _UNREADABLE = (
     OSError,
     LookupError,
     ValueError,
+    TypeError,
+    AttributeError,
 )
 
 
@@ -115,13 +118,15 @@ def read_checkpoint(path: str) -> dict[str, Any]:
     import safetensors.torch
     import torch
 
-    from reelcache.extract.networks.early_checkpoints import read_tar_checkpoint
+    from reelcache.extract.networks.early_checkpoints import read_stream_checkpoint, read_tar_checkpoint
 
     try:
         if path.endswith(".safetensors"):
             return safetensors.torch.load_file(path)
         if tarfile.is_tarfile(path):
             checkpoint = read_tar_checkpoint(path)
+        elif not zipfile.is_zipfile(path):
+            checkpoint = read_stream_checkpoint(path)
         else:
             with torch.serialization.safe_globals([argparse.Namespace]):
                 checkpoint = torch.load(path, map_location="cpu", weights_only=True)

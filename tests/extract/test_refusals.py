@@ -1,5 +1,6 @@
 """A network is right or refused before its name is claimed, and a store with wrong numbers is told so."""
 
+import argparse
 import io
 import pickle
 import struct
@@ -106,6 +107,18 @@ def test_timms_checkpoint_filter_is_applied(tmp_path):
     torch.save({"model": older}, tmp_path / "w.pth")
     load_weights(model := timm.create_model(name, **options), name, str(tmp_path / "w.pth"), with_head=False)
     torch.testing.assert_close(model.state_dict(), state)
+
+
+def test_the_format_from_before_zip_files_loads_whole_and_runs_no_code(tmp_path):
+    whole, path = torch.arange(12.0).reshape(3, 4), str(tmp_path / "w.pth")
+    state = {"view": whole[1:].T, "own": torch.nn.Parameter(whole), "count": torch.tensor(3), "none": torch.empty(0)}
+    torch.save({"model": state, "args": argparse.Namespace(lr=1)}, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_checkpoint(path)["model"], state)
+    Path(path).write_bytes(Path(path).read_bytes()[:-3])
+    torch.save({"call": print}, tmp_path / "code.pth", _use_new_zipfile_serialization=False)
+    for bad in (path, str(tmp_path / "code.pth")):
+        with pytest.raises(ReelcacheError, match="not a checkpoint of plain tensors"):
+            read_checkpoint(bad)
 
 
 def save_as_tar(state, path):
