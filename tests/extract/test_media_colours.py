@@ -26,7 +26,7 @@ def ffmpegs_first_frame(path, filters="null"):
 def write_hdr(path, transfer, *, white_nits=203, encoding="-c:v libx265 -x265-params log-level=none:lossless=1"):
     filters = (
         "format=gbrpf32le,zscale=tin=bt709:pin=bt709:p=bt709:t=linear,"
-        f"zscale=p=bt2020:t={transfer}:m=bt2020nc:r=tv:npl={white_nits}:agamma=0,format=yuv420p10le"
+        f"zscale=p=bt2020:t={transfer}:m=bt2020nc:r=tv:npl={white_nits},format=yuv420p10le"
     )
     tags = f"-colorspace bt2020nc -color_primaries bt2020 -color_trc {transfer}"
     ffmpeg(f"{SMOOTH} -vf {filters} {tags} {encoding} {path}")
@@ -35,7 +35,7 @@ def write_hdr(path, transfer, *, white_nits=203, encoding="-c:v libx265 -x265-pa
 
 def tone_mapping(transfer):
     return (
-        "zscale=t=linear:npl=203:agamma=0,format=gbrpf32le,zscale=p=bt709,"
+        "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
         f"tonemap=mobius:param=0.5:desat=0:peak={PEAK_NITS[transfer] / 203},zscale=t=bt709,format=gbrp"
     )
 

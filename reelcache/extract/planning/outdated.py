@@ -3,11 +3,9 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from reelcache.cache_schema.store import Store
-from reelcache.devices import usable_cores
 from reelcache.extract.corrections import StoredItem, is_affected
 from reelcache.extract.faults import is_the_items_fault
 from reelcache.extract.inputs import MediaInput
@@ -55,16 +53,14 @@ def add_outdated(
             return True  # The extraction will say what is wrong with it.
 
     outdated = []
-    pool = ThreadPoolExecutor(usable_cores())
     try:
-        for done, (one, redo) in enumerate(zip(doubtful, pool.map(must_be_redone, doubtful), strict=True), start=1):
-            progress("checking items of an earlier version", done, len(doubtful))
-            if redo:
+        for done, one in enumerate(doubtful, start=1):
+            if must_be_redone(one):
                 outdated.append(one)
             else:
                 unaffected.add(keys[one])
+            progress("checking items of an earlier version", done, len(doubtful))
     finally:
-        pool.shutdown(cancel_futures=True)
         keep(_TOPIC, job_key, unaffected, set[str])
     if outdated:
         _add_jobs(plan, outdated)

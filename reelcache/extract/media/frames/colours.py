@@ -8,12 +8,13 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from PIL import Image
 
 from reelcache.errors import ReelcacheError
-from reelcache.extract.media.frames.hdr import BT2020_LUMA, HDR_TRANSFERS, tone_mapped
+from reelcache.extract.media.frames.hdr import HDR_TRANSFERS, tone_mapped
 
 # Colour matrices that the scaler lacks, by their numbers in ITU-T H.273.
 _YCGCO, _CONSTANT_LUMINANCE = 8, 10
 _REFUSED_MATRICES = range(11, 18)
 _WHITE = 65535
+_RED_SHARE, _GREEN_SHARE, _BLUE_SHARE = 0.2627, 0.6780, 0.0593  # Of the luminance, in BT.2020.
 
 
 def is_hdr(frame: av.VideoFrame) -> bool:
@@ -97,5 +98,5 @@ def _from_constant_luminance(
     red = luma + red_difference * np.where(red_difference <= 0, 1.7184, 0.9936)
     signal = np.stack([luma, red, blue]).clip(0, 1)
     luminance, red_light, blue_light = np.where(signal < 0.081, signal / 4.5, ((signal + 0.099) / 1.099) ** (1 / 0.45))
-    green_light = ((luminance - BT2020_LUMA[0] * red_light - BT2020_LUMA[2] * blue_light) / BT2020_LUMA[1]).clip(0)
+    green_light = ((luminance - _RED_SHARE * red_light - _BLUE_SHARE * blue_light) / _GREEN_SHARE).clip(0)
     return red, np.where(green_light < 0.018, 4.5 * green_light, 1.099 * green_light**0.45 - 0.099), blue

@@ -6,7 +6,6 @@ import numpy as np
 
 PQ, HLG = 16, 18
 HDR_TRANSFERS = (PQ, HLG)
-BT2020_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)
 
 _WHITE_NITS = 203  # The reference white of ITU-R BT.2408. Light is in multiples of it.
 _PEAK = {PQ: 10_000 / _WHITE_NITS, HLG: 1000 / _WHITE_NITS}
@@ -27,8 +26,6 @@ def tone_mapped(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray
     for start in range(0, len(pixels), _BLOCK_PIXELS):
         block = slice(start, start + _BLOCK_PIXELS)
         light = _light_of_levels(transfer)[pixels[block].T]
-        if transfer == HLG:  # Its signal is the scene's light, to which a display adds contrast.
-            light *= _PEAK[HLG] * (BT2020_LUMA @ light) ** (_HLG_SYSTEM_GAMMA - 1)
         light = _with_highlights_compressed(to_bt709 @ light, _PEAK[transfer])
         mapped.reshape(-1, 3)[block] = np.rint(255 * light.clip(0, 1) ** (1 / _DISPLAY_GAMMA)).T
     return mapped
@@ -48,7 +45,9 @@ def _light_of_levels(transfer: int) -> np.ndarray:
     signal = np.linspace(0, 1, _LEVELS + 1)
     if transfer == HLG:
         logarithmic = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
-        return np.where(signal <= 0.5, signal**2 / 3, logarithmic).astype(np.float32)
+        scene_light = np.where(signal <= 0.5, signal**2 / 3, logarithmic)
+        # The display's gamma goes on each channel, as in an ordinary display and in FFmpeg's zscale filter.
+        return (_PEAK[HLG] * scene_light**_HLG_SYSTEM_GAMMA).astype(np.float32)
     root = signal ** (1 / 78.84375)
     light = (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
     return (_PEAK[PQ] * light).astype(np.float32)
