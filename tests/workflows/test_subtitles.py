@@ -174,3 +174,12 @@ def test_pieces_end_with_a_file_whose_timestamps_start_late(tmp_path, suffix):
     with av.open(path) as file:
         assert file.start_time >= 20 * av.time_base
     assert pieces.pieces_of(Clip(str(path)), 1.0, 1) == [(0, 1), (1, 2)]
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+def test_subtitles_are_on_the_players_clock_where_the_picture_starts_after_the_sound(folder, tmp_path):
+    scenes = write_film(tmp_path / "a.mp4", ["red", "blue", "green", "yellow"], [2] * 4)
+    command = "ffmpeg -v error -i a.mp4 -f lavfi -i sine=d=8 -vf trim=start=2 -vsync 0 -c:v libx264 -c:a flac late.mkv"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    reelcache.caption_files(trained(folder, "rate"), tmp_path / "late.mkv", every=2, out=tmp_path / "late.vtt")
+    assert read_back(tmp_path / "late.vtt")[1:] == scenes[1:]
