@@ -22,11 +22,13 @@ def with_fresh_captions(
 ) -> dict[str, Annotation]:
     """``stored``, updated by ``fresh``.
 
-    A file that is new to an item may be a second opinion or a corrected copy, so it is refused unless it repeats the
-    item's captions, ``add`` keeps them, or ``overwrite`` drops them. If ``add`` is false rather than ``None``, the
-    files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
+    A file that is new to an item adds to its captions, as if both files were given at once. Where it may be meant in
+    their place, it is refused unless ``add`` keeps them or ``overwrite`` drops them. If ``add`` is false rather than
+    ``None``, the files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
     """
     merged, disputed = dict(stored), []
+    # A corrected copy under another name shows by the captions that it leaves as they were.
+    repeats_some = any(set(fresh[item].captions) & set(stored[item].captions) for item in fresh.keys() & stored.keys())
     for item, new in fresh.items():
         old = stored.get(item, NO_ANNOTATION)
         if old.captions and new.captions and not overwrite:
@@ -37,7 +39,8 @@ def with_fresh_captions(
                 for (caption, span), origin in zip(old.timed(), origins, strict=True)
                 if origin not in files and (caption, span) not in repeated
             ]
-            if others and (add is False or (add is None and files.isdisjoint(origins))):
+            is_unclear = add is None and files.isdisjoint(origins) and (repeats_some or _may_stand_in_for(new, old))
+            if others and (add is False or is_unclear):
                 disputed.append(item)
             new = _with_others(new, others, origins)
         merged[item] = old.updated_by(new)
@@ -48,6 +51,11 @@ def with_fresh_captions(
             "(in a recipe, add = true or overwrite = true under [annotate])."
         )
     return merged
+
+
+def _may_stand_in_for(new: Annotation, old: Annotation) -> bool:
+    """Whether the old captions' file is unknown, or both are timed, as two languages of one subtitle track are."""
+    return not old.origins or 0 in old.origins or (any(old.spans) and any(new.spans))
 
 
 def _with_others(

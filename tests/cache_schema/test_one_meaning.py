@@ -104,18 +104,28 @@ def test_a_caption_file_replaces_its_own_captions_and_no_others(format):
     create_store("s", format=format)
     annotate("s", table("first.csv", a="a tpyo", b="two"))
     with pytest.raises(ReelcacheError, match=r"1 items \('a'\) already have captions from another file.*--add"):
-        annotate("s", table("second.csv", a="more", c="three"))
-    reelcache_in_process("annotate", "s", "second.csv", "--add")
+        annotate("s", table("first, corrected.csv", a="no typo", b="two"))
+    annotate("s", table("second.csv", a="more", c="three"))
+    assert captions()["a"] == ("a tpyo", "more")
     compact_store("s")
     annotate("s", table("first.csv", a="no typo", b="two"))
     assert captions() == {"a": ("no typo", "more"), "b": ("two",), "c": ("three",)}
-    annotate("s", shutil.move("second.csv", "moved.csv"), add=True)
+    reelcache_in_process("annotate", "s", shutil.move("second.csv", "moved.csv"), "--add")
     annotate("s", table("moved.csv", a="much more"))
     assert captions()["a"] == ("no typo", "much more")
     with pytest.raises(ReelcacheError, match="in a recipe"):
         annotate("s", "first.csv", add=False)
     annotate("s", table("third.csv", a="only"), overwrite=True)
     assert captions()["a"] == ("only",)
+
+
+def test_a_second_file_of_timed_captions_is_not_added_unasked():
+    Path("en.csv").write_text("id,start,end,caption\na,0,2,a dog\n")
+    Path("fr.csv").write_text("id,start,end,caption\na,0,2,un chien\n")
+    annotate("s", "en.csv")
+    with pytest.raises(ReelcacheError, match="already have captions from another file"):
+        annotate("s", "fr.csv")
+    assert captions() == {"a": ("a dog",)}
 
 
 def test_merging_refuses_an_id_with_two_files_or_two_annotations():
