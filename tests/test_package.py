@@ -3,7 +3,6 @@
 import inspect
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 import typer
 from commands import ENVIRONMENT
+from releases import RELEASED_COMMIT, RELEASED_VERSION, from_history
 from toy_store import SMALL
 
 import reelcache
@@ -18,7 +18,6 @@ from reelcache.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
-RELEASED_VERSION, RELEASED_COMMIT = "0.2.0", "4dc86eb"
 
 
 def python(code, *arguments):
@@ -42,11 +41,7 @@ def surface():
 
 
 def released_surface():
-    """The same lines as the released commit pinned them, where no later change can edit them."""
-    command = ["git", "-C", ROOT, "show", f"{RELEASED_COMMIT}:tests/fixtures/public-surface.txt"]
-    if not shutil.which("git") or (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        pytest.skip(f"this checkout lacks the released commit {RELEASED_COMMIT}")
-    return done.stdout.splitlines()
+    return from_history("show", f"{RELEASED_COMMIT}:tests/fixtures/public-surface.txt").decode().splitlines()
 
 
 def unannounced(released, present, changelog):

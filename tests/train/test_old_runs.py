@@ -3,14 +3,17 @@
 That release's own code made the archive, and noted its results in ``expected.json``. Never make it again.
 """
 
+import io
 import json
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from releases import RELEASED_COMMIT, from_history
 from toy_store import animal_of
 
 import reelcache
@@ -23,6 +26,15 @@ from reelcache.train.data.corpus import Corpus
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ARCHIVE = FIXTURES / "runs-0.2.zip"
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_bytes())
+WITH_CONSENSUS = ("consensus", "ensemble")
+EVALUATE_AS_RELEASED = """
+import json, sys
+sys.path.insert(0, "released")
+import reelcache
+assert "released" in reelcache.__file__
+found = {name: reelcache.evaluate_run(name, split="all", meteor=False, device="cpu") for name in sys.argv[1:]}
+print(json.dumps({name: [one.captions, one.scores.corpus] for name, one in found.items()}))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +53,7 @@ def train_today():
     return reelcache.train_captioner("store.h5", "today", features=["look"], settings=settings, device="cpu").run
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name not in WITH_CONSENSUS])
 def test_a_run_gives_the_same_captions_and_its_saved_results_are_current(name):
     if name == "lm":
         pytest.importorskip("transformers")
@@ -49,6 +61,21 @@ def test_a_run_gives_the_same_captions_and_its_saved_results_are_current(name):
     found = evaluate(name, split="all", trust_code=name == "own")
     assert found.captions == EXPECTED[name]["captions"]
     assert found.scores.corpus == pytest.approx(EXPECTED[name]["scores"])
+
+
+def test_a_consensus_gives_the_captions_that_the_released_code_gives_on_this_machine():
+    """Its samples depend on the processor's rounding, so those of another machine cannot be the reference."""
+    zipfile.ZipFile(io.BytesIO(from_history("archive", "--format=zip", RELEASED_COMMIT, "reelcache"))).extractall(
+        "released"
+    )
+    found = {}
+    for name in WITH_CONSENSUS:
+        assert "Scores on test" in reelcache.write_report([name], f"{name}.html").read_text()
+        found[name] = evaluate(shutil.copytree(name, f"{name}-today"), split="all")
+    done = subprocess.run([sys.executable, "-c", EVALUATE_AS_RELEASED, *found], stdout=subprocess.PIPE, check=True)
+    for name, (captions, scores) in json.loads(done.stdout).items():
+        assert found[name].captions == captions
+        assert found[name].scores.corpus == pytest.approx(scores)
 
 
 @pytest.mark.parametrize("name", ["lstm", "consensus", "lm"])
