@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+HOW_TO_LOG_IN = "Check its name. If it is private or gated, ask for access, and run `hf auth login` or set HF_TOKEN."
+
 
 class ReelcacheError(Exception):
     """A problem with the user's files, store or settings. The message names it and the way out."""
@@ -31,3 +33,12 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
             f"This needs {module}, which cannot be imported ({error}). "
             f'Install it with: pip install "reelcache[{extra}]"'
         ) from error
+
+
+def login_advice(error: BaseException | None) -> str:
+    """A sentence to append if the error, or one behind it, is the Hub's refusal of a user. Otherwise nothing."""
+    while error is not None:
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+            return f" {HOW_TO_LOG_IN}"
+        error = error.__cause__
+    return ""

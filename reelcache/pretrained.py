@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from reelcache.errors import ReelcacheError, import_extra
+from reelcache.errors import ReelcacheError, import_extra, login_advice
 from reelcache.quiet import quietly
 
 _CAUSE_CHARACTERS = 300
@@ -21,7 +21,7 @@ def load_part(loader: str, location: str | os.PathLike[str], *, refusal: str, **
             return cls.from_pretrained(os.path.expanduser(location), trust_remote_code=False, **options)
     except Exception as error:
         cause = " ".join(str(error).split())[:_CAUSE_CHARACTERS]
-        raise ReelcacheError(f"{refusal}: {type(error).__name__}: {cause}") from error
+        raise ReelcacheError(f"{refusal}: {type(error).__name__}: {cause}{login_advice(error)}") from error
 
 
 def load_network(

@@ -14,6 +14,8 @@ _KEPT_FINGERPRINT = "fingerprint"
 _LOCAL_NOTES = ("model_folder", "files")
 CODE_NOTE = "code"
 """The key of the note by which an edit to a user's extractor is noticed."""
+COMMIT_NOTE = "commit"
+"""The key of the note that says which ``REPOSITORY@COMMIT`` of the Hugging Face Hub the weights came from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +83,9 @@ class Provenance:
             named = {word for one in provenances if key in one.notes for word in str(one.notes[key]).split(", ")}
             if named:
                 notes[key] = ", ".join(sorted(named))
-        if codes := [one.notes[CODE_NOTE] for one in provenances if CODE_NOTE in one.notes]:
-            notes[CODE_NOTE] = codes[0]
+        for key in (CODE_NOTE, COMMIT_NOTE):
+            if noted := [one.notes[key] for one in provenances if key in one.notes]:
+                notes[key] = noted[0]
         return replace(self, notes=notes)
 
     def for_sharing(self) -> "Provenance":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reelcache.cache_schema.container.tables import require_feature_name
-from reelcache.cache_schema.provenance import CODE_NOTE, Provenance
+from reelcache.cache_schema.provenance import CODE_NOTE, COMMIT_NOTE, Provenance
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.corrections import continuing
 from reelcache.extract.extractor import Extractor, defines, fingerprinted_options, former_values
@@ -17,7 +17,7 @@ from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.machine_cache import library_versions
 from reelcache.extract.media.read import READERS
 from reelcache.extract.registry import Spec, extractor_class
-from reelcache.extract.weights import RANDOM, digest_weights, locate_weights
+from reelcache.extract.weights import RANDOM, commit_of, digest_weights, locate_weights
 from reelcache.settings import option_names
 
 T = TypeVar("T")
@@ -52,11 +52,12 @@ def bind_features(specs: Sequence[Spec], *, reader: str, stored: Mapping[str, Pr
         import_extra(reader, extra="decord")
     for spec in specs:
         require_feature_name(spec.name)
+    specs = [replace(spec, begun=stored.get(spec.name, spec.begun)) for spec in specs]
     extractors = _all_or_every_error(specs, lambda spec: spec.with_folder_as_weights().extractor())
     located = _all_or_every_error(zip(specs, extractors, strict=True), lambda pair: (pair[0], _with_weights(*pair)))
     provenances, features = dict(stored), []
     for spec, extractor in sorted(located, key=lambda pair: isinstance(_input_of(*pair), Stored)):
-        features.append(_bind(replace(spec, begun=stored.get(spec.name, spec.begun)), extractor, reader, provenances))
+        features.append(_bind(spec, extractor, reader, provenances))
         provenances[spec.name] = features[-1].provenance
     return features
 
@@ -97,7 +98,7 @@ def _all_or_every_error(inputs: Iterable[Any], make: Callable[[Any], T]) -> list
 def _with_weights(spec: Spec, extractor: Any) -> Extractor:
     if "weights" not in option_names(type(extractor)) or (extractor.weights is None and extractor.origin() is None):
         return extractor
-    return replace(extractor, weights=locate_weights(spec.name, extractor.weights, extractor.origin()))
+    return replace(extractor, weights=locate_weights(spec.name, extractor.weights, extractor.origin(), spec.pin))
 
 
 def _input_of(spec: Spec, extractor: Extractor) -> InputRequest:
@@ -131,6 +132,9 @@ def _bind(spec: Spec, extractor: Extractor, reader: str, provenances: Mapping[st
         if "weights" in shown and location != RANDOM:
             notes["weights_file"] = Path(location).name
             del shown["weights"]
+        elif spec.takes_revision and not spec.model_folder and (commit := commit_of(location, extractor.origin())):
+            notes[COMMIT_NOTE], spec = commit, replace(spec, commit=commit)
+            shown.pop("revision", None)
     identity |= extractor.identity()
     provenance = Provenance(
         kind=spec.with_folder_as_weights().kind,

@@ -8,10 +8,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.provenance import COMMIT_NOTE, Provenance
 from reelcache.errors import UsageError, unknown
 from reelcache.extract.extractor import Extractor, as_extractor
-from reelcache.settings import build, import_class, split_pairs
+from reelcache.extract.weights import Pin
+from reelcache.settings import build, import_class, option_names, split_pairs
 from reelcache.trust import remember_module
 
 ENTRY_POINT_GROUP = "reelcache.extractors"
@@ -55,13 +56,15 @@ PRESETS = {
 class Spec:
     """A feature as it was asked for: ``[NAME=]KIND[,key=value]...``.
 
-    ``begun`` is how the store's or the run's feature of this name was made, if there is one.
+    ``begun`` is how the store's or the run's feature of this name was made, if there is one. ``commit`` is the hub's
+    ``REPOSITORY@COMMIT`` that its weights are known to be from, and by default that of ``begun``.
     """
 
     name: str
     kind: str
     options: Mapping[str, Any] = field(default_factory=dict)
     begun: Provenance | None = field(default=None, compare=False, repr=False)
+    commit: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Spec":
@@ -81,8 +84,23 @@ class Spec:
         if self.kind.startswith("hf:"):
             from reelcache.extract.kinds.hf.choice import class_for
 
-            cls = class_for(self.name, fixed["model"], self.options.get("weights"))
-        return build(cls, {**self.options, **fixed}, what=self.kind)
+            cls = class_for(self.name, fixed["model"], self.options.get("weights"), self.pin)
+        options = {**self.options, **fixed}
+        if self.takes_revision:
+            options.pop("revision", None)
+        return build(cls, options, what=self.kind)
+
+    @property
+    def takes_revision(self) -> bool:
+        """Whether ``revision=`` picks the commit of the weights. It is then no option of the extractor's."""
+        own = option_names(extractor_class(self.kind)[0])
+        return "weights" in own and "revision" not in own
+
+    @property
+    def pin(self) -> Pin:
+        revision = self.options.get("revision") if self.takes_revision else None
+        recorded = self.commit or (self.begun.notes.get(COMMIT_NOTE) if self.begun else None)
+        return Pin(None if revision is None else str(revision), recorded)
 
     @property
     def model_folder(self) -> str | None:

@@ -23,7 +23,7 @@ class _TextSide:
 
     def __init__(self, spec: Spec, device: str, bfloat16: bool) -> None:
         options = {key: spec.options[key] for key in ("layer", "weights") if spec.options.get(key) is not None}
-        of_text = Spec(spec.name, f"text:{spec.kind.partition(':')[2]}", options)
+        of_text = Spec(spec.name, f"text:{spec.kind.partition(':')[2]}", options, commit=spec.commit)
         (feature,) = bind_features([of_text], reader="pyav", stored={})
         self._prepare = feature.extractor.prepare
         self._step = probed_step(feature, choose_device(device), bfloat16=bfloat16, work_left=self._work_left)
@@ -82,14 +82,17 @@ def _text_side_of(
     provenance = store[name].provenance
     spec = spec_of(name, provenance, None if weights is None else os.fspath(weights))
     options = tuple(spec.options.items())
-    return _text_side(spec.name, spec.kind, options, provenance.identity["weights"], device, bfloat16)
+    digest = provenance.identity["weights"]
+    return _text_side(spec.name, spec.kind, options, spec.pin.recorded, digest, device, bfloat16)
 
 
 @functools.lru_cache(maxsize=1)
-def _text_side(name: str, kind: str, options: tuple, digest: str, device: str, bfloat16: bool) -> _TextSide:
-    spec = Spec(name, kind, dict(options))
+def _text_side(
+    name: str, kind: str, options: tuple, commit: str | None, digest: str, device: str, bfloat16: bool
+) -> _TextSide:
+    spec = Spec(name, kind, dict(options), commit=commit)
     given, origin = spec.options.get("weights"), spec.extractor().origin()
-    if digest_weights(locate_weights(name, given, origin), origin) != digest:
+    if digest_weights(locate_weights(name, given, origin, spec.pin), origin) != digest:
         raise ReelcacheError(
             f"{name!r} was extracted with other weights than those of {given or kind} now. "
             f"Say where they are with --weights {name}=PATH, or extract it again."

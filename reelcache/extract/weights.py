@@ -2,24 +2,29 @@
 
 import argparse
 import contextlib
+import logging
 import pickle
+import re
 import struct
 import tarfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import xxhash
 
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, UsageError, login_advice
 from reelcache.extract.machine_cache import remembered_of_files
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+logger = logging.getLogger(__name__)
+
 RANDOM = "random"
+_COMMIT = "[0-9a-f]{40}"
 _UNREADABLE = (
     pickle.UnpicklingError,
     tarfile.TarError,
@@ -39,12 +44,16 @@ class Origin:
     """Where a kind's weights come from. Without ``hub_repo`` the user has to fetch them.
 
     With one of ``hub_files`` the weights are that file; with several they are the folder that holds them.
+    ``revision`` is a branch, tag or commit of ``hub_repo``.
     """
+
+    has_commits: ClassVar[bool] = True
 
     where: str
     licence: str
     hub_repo: str | None = None
     hub_files: tuple[str, ...] = ("model.safetensors",)
+    revision: str | None = None
 
     def files(self, folder: Path) -> list[Path]:
         """The files of a folder that count as the weights."""
@@ -54,7 +63,7 @@ class Origin:
         """The hub weights, if they are on this machine already."""
         from huggingface_hub import try_to_load_from_cache
 
-        found = [try_to_load_from_cache(str(self.hub_repo), name) for name in self.hub_files]
+        found = [try_to_load_from_cache(str(self.hub_repo), name, revision=self.revision) for name in self.hub_files]
         paths = [Path(path) for path in found if isinstance(path, str)]
         if len(paths) < len(found):
             return None
@@ -66,12 +75,45 @@ class Origin:
 
         if cached := self.cached():
             return cached
-        paths = [Path(hf_hub_download(str(self.hub_repo), name)) for name in self.hub_files]
+        paths = [Path(hf_hub_download(str(self.hub_repo), name, revision=self.revision)) for name in self.hub_files]
         return paths[0] if len(paths) == 1 else paths[0].parent
 
 
-def locate_weights(feature: str, choice: str | None, origin: Origin | None) -> str:
+@dataclass(frozen=True)
+class Pin:
+    """Which commit of a hub model to use: the ``revision`` that was asked for, or else the one that was ``recorded``.
+
+    That is how the feature was made so far, in the form ``REPOSITORY@COMMIT``.
+    """
+
+    revision: str | None = None
+    recorded: str | None = None
+
+    def fetch(self, origin: Origin) -> Path:
+        if self.revision:
+            return replace(origin, revision=self.revision).fetch()
+        repository, _, commit = (self.recorded or "").partition("@")
+        if repository == origin.hub_repo and re.fullmatch(_COMMIT, commit):
+            try:
+                return replace(origin, revision=commit).fetch()
+            except Exception:  # Another commit may have the same bytes, which the fingerprint will tell.
+                logger.warning("Cannot get %s, so another commit is used if its weights are the same.", self.recorded)
+        return origin.fetch()
+
+
+UNPINNED = Pin()
+
+
+def commit_of(location: str, origin: Origin | None) -> str | None:
+    """``REPOSITORY@COMMIT`` for weights in the hub's cache, which keeps each commit in a folder of its name."""
+    match = re.search(f"/snapshots/({_COMMIT})(/|$)", Path(location).as_posix())
+    return f"{origin.hub_repo}@{match[1]}" if match and origin else None
+
+
+def locate_weights(feature: str, choice: str | None, origin: Origin | None, pin: Pin = UNPINNED) -> str:
     """Resolve a ``weights=`` option to ``random`` or an existing path, downloading from the hub when it is unset."""
+    if pin.revision and not (choice is None and origin and origin.hub_repo and origin.has_commits):
+        raise UsageError(f"{feature}: revision= is for weights from the Hugging Face Hub, which these are not.")
     if choice == RANDOM:
         return choice
     advice = f" Get them from {origin.where} (licence: {origin.licence})." if origin else ""
@@ -84,10 +126,11 @@ def locate_weights(feature: str, choice: str | None, origin: Origin | None) -> s
     if origin is None or origin.hub_repo is None:
         raise ReelcacheError(f"{feature} needs weights, which cannot be downloaded automatically.{advice}")
     try:
-        return str(origin.fetch())
+        return str(pin.fetch(origin))
     except Exception as error:  # The hub client raises its own errors, httpx's and OSError.
         cause = str(error).strip().partition("\n")[0]
-        raise ReelcacheError(f"{feature}: cannot download {origin.hub_repo} ({cause}).{advice}") from error
+        wanted = f"{origin.hub_repo} at the revision {pin.revision}" if pin.revision else origin.hub_repo
+        raise ReelcacheError(f"{feature}: cannot download {wanted} ({cause}).{login_advice(error)}{advice}") from error
 
 
 def digest_weights(location: str, origin: Origin | None) -> str:

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
@@ -96,7 +97,9 @@ class Hub(Ranged):
     """One private data set, whose files lie on another server, as large files do."""
 
     def do_GET(self):
-        match = re.fullmatch(r"(?:/api)?/datasets/ann/set/(resolve|tree)/(?:main|v1)/(.*)", urlsplit(self.path).path)
+        match = re.fullmatch(
+            r"(?:/api)?/datasets/ann/set/(resolve|tree)/(?:main|v1|c0ffee)/(.*)", urlsplit(self.path).path
+        )
         if self.headers["Authorization"] != "Bearer hf_test":
             return self.answer(401, {})
         if not match or not (path := Path(self.directory, unquote(match[2]))).exists():
@@ -104,7 +107,11 @@ class Hub(Ranged):
         if match[1] == "tree":
             entries = [{"type": "file", "path": f"x/{one.name}", "size": 1, "oid": "0"} for one in path.iterdir()]
             return self.answer(200, {}, json.dumps(entries).encode())
-        self.answer(302 if path.is_file() else 404, {"Location": f"{self.server.files}/{match[2]}"})
+        self.server.resolved.append(self.path)
+        if self.server.refusals:
+            return self.answer(429, {"RateLimit": self.server.refusals.pop()})
+        signed = f"{self.server.files}/{match[2]}?{Files.signature}"
+        self.answer(302 if path.is_file() else 404, {"Location": signed, "X-Repo-Commit": "c0ffee"})
 
     do_HEAD = do_GET
 
@@ -117,12 +124,24 @@ class Hub(Ranged):
 
 
 class Files(Ranged):
+    signature = "Signature=a%2Fb~"
+
     def do_GET(self):
-        return self.send_error(400) if "Authorization" in self.headers else super().do_GET()
+        if "Authorization" in self.headers:
+            return self.send_error(418)
+        return super().do_GET() if self.path.endswith(f"?{self.signature}") else self.send_error(403)
+
+    def do_HEAD(self):
+        self.send_error(418 if "Authorization" in self.headers else 403)
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(tmp_path, hub_server):
+    return tmp_path / "hub"
+
+
+@pytest.fixture
+def hub_server(tmp_path, monkeypatch):
     (folder := tmp_path / "hub").mkdir()
     with serving(folder, Hub) as (url, server), serving(folder, Files) as (server.files, _):
         constants = huggingface_hub.constants
@@ -130,7 +149,8 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("HF_TOKEN", "hf_test")
-        yield folder
+        server.resolved, server.refusals = [], []
+        yield server
 
 
 @pytest.mark.parametrize("name", ["my p.h5", "p.zarr", "live"])
@@ -144,6 +164,25 @@ def test_a_private_store_opens_from_the_hub_with_the_token(hub, live, name, monk
     monkeypatch.setenv("HF_TOKEN", "hf_other")
     with pytest.raises(ReelcacheError, match=r"401.*HF_TOKEN"):
         open_store(f"hf://datasets/ann/set/{name}")
+
+
+def test_the_hub_is_asked_once_for_a_file_and_again_for_that_commit_when_the_address_expires(
+    hub, hub_server, live, monkeypatch
+):
+    pack_stores([live], hub / "p.h5")
+    assert_filled(store := open_store("hf://datasets/ann/set/p.h5"))
+    assert hub_server.resolved == ["/datasets/ann/set/resolve/main/p.h5"]
+    monkeypatch.setattr(Files, "signature", "Signature=new")
+    assert_filled(store)
+    assert hub_server.resolved[1:] == ["/datasets/ann/set/resolve/c0ffee/p.h5"]
+
+
+def test_a_spent_quota_is_waited_out(hub, hub_server, live, monkeypatch):
+    pack_stores([live], hub / "p.h5")
+    hub_server.refusals.append('"resolvers";r=0;t=280')
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=(pauses := []).append))
+    assert_filled(open_store("hf://datasets/ann/set/p.h5"))
+    assert len(pauses) == 1 and 280 <= pauses[0] <= 281
 
 
 def test_the_lines_of_a_card_load_the_store_and_download_one_feature(hub, live, tmp_path, monkeypatch):

@@ -115,6 +115,15 @@ def test_queries_and_signed_redirects_arrive_as_they_were_spelt(shared, name):
             open_store(f"{url}/{name}?token=wrong")
 
 
+def test_ranges_are_asked_for_without_compression(shared):
+    class Compressing(Ranged):
+        def do_GET(self):
+            return super().do_GET() if self.headers["Accept-Encoding"] == "identity" else self.send_error(406)
+
+    with serving(shared, Compressing) as (url, _):
+        assert_filled(open_store(f"{url}/p.h5"))
+
+
 def test_the_proxy_of_the_environment_is_used(shared, monkeypatch):
     class Proxy(Ranged):
         def translate_path(self, path):

@@ -1,16 +1,20 @@
 """Reads a store on the Hugging Face Hub, through the Hub's download addresses."""
 
 import re
-from typing import Any
-from urllib.parse import unquote
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
+import aiohttp
 import huggingface_hub as hub
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import build_hf_headers
 
-from reelcache.cache_schema.container.remote import RemoteFiles
-from reelcache.errors import ReelcacheError, UsageError
+from reelcache.cache_schema.container.remote import Ask, RemoteFiles, StatusError, T
+from reelcache.errors import HOW_TO_LOG_IN, ReelcacheError, UsageError
 
+_EXPIRED = (400, 401, 403, 410)  # How servers of files refuse a signature that is too old.
 _ADDRESS = re.compile(r"hf://(?:(dataset|space|model)s/)?([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
 
 
@@ -21,32 +25,75 @@ def _parts(path: str) -> tuple[str, str, dict[str, Any]]:
     return match[2], match[4] or "", {"repo_type": match[1], "revision": match[3] and unquote(match[3])}
 
 
+@contextmanager
+def _asking_the_hub() -> Iterator[None]:
+    """The Hub's client has used several HTTP libraries. This gives their errors the form that is retried or named."""
+    try:
+        yield
+    except HfHubHTTPError as error:
+        raise StatusError(error.response.status_code, error.response.headers) from None
+    except ValueError:
+        raise
+    except Exception as error:
+        raise ConnectionError(str(error) or type(error).__name__) from error
+
+
+class _Resolved(NamedTuple):
+    """Where a file's bytes are, which for a large file is a signed address, and the commit that they are of."""
+
+    url: str
+    commit: str | None
+
+
 class HubFiles(RemoteFiles):
-    """The token goes to the Hub alone: aiohttp drops it when it is redirected to another host."""
+    """The Hub limits how often it is asked where a file is, so each answer is kept until it stops working."""
 
     def __init__(self, location: str) -> None:
         if hub.constants.HF_HUB_OFFLINE:
             raise ReelcacheError(f"Cannot fetch {location}, as HF_HUB_OFFLINE is set. Unset it, or give a local copy.")
         super().__init__("https://")
-        self._options = self._options | {"headers": build_hf_headers(library_name="reelcache")}
+        self._credentials = build_hf_headers(library_name="reelcache")
+        self._resolved: dict[str, _Resolved] = {}
 
-    def _url(self, path: str) -> str:
+    def _resolve(self, path: str, commit: str | None) -> _Resolved:
         repository, name, options = _parts(path)
+        if commit:
+            options["revision"] = commit
         try:
-            return hub.hf_hub_url(repository, name, **options)
+            url = hub.hf_hub_url(repository, name, **options)
         except ValueError as error:
             raise UsageError(f"{path}: {error}") from None
+        with _asking_the_hub():
+            # By default the client also accepts a description for its Xet protocol in place of an address.
+            found = hub.get_hf_file_metadata(url, library_name="reelcache", headers={"Accept": "*/*"})
+        self._resolved[path] = _Resolved(found.location, found.commit_hash)
+        return self._resolved[path]
+
+    def _ask_once(self, path: str, ask: Ask[T]) -> T:
+        known = self._resolved.get(path)
+        if known:
+            try:
+                return self._ask_with_credentials(known.url, ask)
+            except aiohttp.ClientResponseError as error:
+                if error.status not in _EXPIRED:
+                    raise
+        # An upload since must not put another file under a reader that knows this one's layout.
+        return self._ask_with_credentials(self._resolve(path, known.commit if known else None).url, ask)
+
+    def _ask_with_credentials(self, url: str, ask: Ask[T]) -> T:
+        """The token goes to the Hub alone. aiohttp drops it when it is redirected to another host."""
+        is_the_hub = urlsplit(url)[:2] == urlsplit(hub.constants.ENDPOINT)[:2]
+        return self._ask_at(url, ask, headers=self._credentials if is_the_hub else {})
 
     def _hint(self, error: BaseException) -> str:
-        if getattr(error, "status", None) in (401, 403):
-            return " Check its name. If it is private or gated, run `hf auth login` or set HF_TOKEN."
-        return ""
+        return f" {HOW_TO_LOG_IN}" if getattr(error, "status", None) in (401, 403) else ""
 
     def names(self, folder: str) -> list[str]:
         repository, name, options = _parts(folder)
-        try:
-            return [entry.path.rpartition("/")[2] for entry in hub.HfApi().list_repo_tree(repository, name, **options)]
-        except EntryNotFoundError:
-            raise FileNotFoundError(folder) from None
-        except Exception as error:  # The Hub's client has used several HTTP libraries.
-            raise self._refusal(folder, error) from error
+
+        def list_folder() -> list[str]:
+            with _asking_the_hub():
+                entries = list(hub.HfApi().list_repo_tree(repository, name, **options))
+            return [entry.path.rpartition("/")[2] for entry in entries]
+
+        return self._with_retries(folder, list_folder)

@@ -11,7 +11,7 @@ import numpy as np
 from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.tables import ABOUT, type_name
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.provenance import COMMIT_NOTE, Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED
 from reelcache.cache_schema.store import Store, open_store
 
@@ -90,7 +90,8 @@ def _extend_command(store: Store, name: str) -> str | None:
     writable = store.live and "://" not in store.location
     words = ["reelcache", "extract", "VIDEOS", "--store", store.location if writable else "NEW_STORE"]
     for part, provenance in lineage.items():
-        words += ["--feature", provenance.notes["spec"]]
+        commit = provenance.notes.get(COMMIT_NOTE, "").partition("@")[2]
+        words += ["--feature", provenance.notes["spec"] + (f",revision={commit}" if commit else "")]
         if "weights_file" in provenance.notes:
             words += ["--weights", f"{part}={provenance.notes['weights_file']}"]
     for reader in {provenance.reader or "pyav" for provenance in lineage.values()} - {"pyav"}:

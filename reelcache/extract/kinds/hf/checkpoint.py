@@ -10,7 +10,7 @@ from reelcache.errors import ReelcacheError, import_extra
 from reelcache.extract.faults import refusing
 from reelcache.extract.kinds.hf.files import CONFIG, PROCESSORS, HubModel
 from reelcache.extract.machine_cache import remembered
-from reelcache.extract.weights import RANDOM, locate_weights
+from reelcache.extract.weights import RANDOM, UNPINNED, Pin, locate_weights
 from reelcache.pretrained import load_network, load_part
 from reelcache.quiet import quietly
 
@@ -41,6 +41,7 @@ class Checkpoint:
     processor: bool = False
     tokenizer: bool = False
     feature: str = "NAME"  # For advice on how to give its weights.
+    pin: Pin = UNPINNED
 
     @property
     def origin(self) -> HubModel:
@@ -60,7 +61,7 @@ class Checkpoint:
         if given is None and self.model.startswith((".", "/", "~")):
             given = self.model
         if given is None:
-            return Path(locate_weights(self.feature, None, replace(self.origin, weights=False)))
+            return Path(locate_weights(self.feature, None, replace(self.origin, weights=False), self.pin))
         if not (folder := Path(given).expanduser()).joinpath(CONFIG).is_file():
             raise ReelcacheError(f"{given} has no {CONFIG}. Name a folder that a model's save_pretrained() wrote.")
         return folder

@@ -63,7 +63,7 @@ class HubModel(Origin):
     def _download(self) -> Path:
         from huggingface_hub import snapshot_download
 
-        revision = known.name if (known := self._known_folder()) else None
+        revision = known.name if (known := self._known_folder()) else self.revision
 
         def download(*patterns: str) -> Path:
             return Path(snapshot_download(self.hub_repo, revision=revision, allow_patterns=list(patterns)))
@@ -84,7 +84,7 @@ class HubModel(Origin):
     def _known_folder(self) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
 
-        config = try_to_load_from_cache(self.hub_repo, CONFIG)
+        config = try_to_load_from_cache(self.hub_repo, CONFIG, revision=self.revision)
         return Path(config).parent if isinstance(config, str) else None
 
 

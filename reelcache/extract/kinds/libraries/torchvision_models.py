@@ -23,6 +23,8 @@ _CLASSIFIERS = ("fc", "head", "classifier")
 class TorchHubFile(Origin):
     """The file at the address ``where``, kept where torchvision itself keeps it."""
 
+    has_commits = False
+
     def _path(self) -> Path:
         import torch
 
