@@ -17,6 +17,7 @@ from reelcache.captions.beside import lies_beside
 from reelcache.captions.entries import CaptionFile
 from reelcache.captions.ids import (
     VIDEO_EXTENSIONS,
+    KnownIds,
     apply_id_map,
     extension_of,
     id_key,
@@ -49,10 +50,8 @@ Items = Mapping[str, ItemFile]
 
 def items_of_files(files: Sequence[CaptionFile], items: Items, id_map: Mapping[str, str]) -> list[dict[str, str]]:
     """For each file, the item that each of its ids means. An id without an item gives the name to wait under."""
-    by_key = defaultdict(list)
-    for item in items:
-        by_key[id_key(item)].append(item)
-    with_folders = [_ids_with_folders(file, by_key) for file in files]
+    known = KnownIds(items)
+    with_folders = [_ids_with_folders(file, known.by_key) for file in files]
     mapped = apply_id_map({name for ids in with_folders for name in ids.values()}, id_map)
     full_names = [{name: mapped[full] for name, full in ids.items()} for ids in with_folders]
 
@@ -64,7 +63,7 @@ def items_of_files(files: Sequence[CaptionFile], items: Items, id_map: Mapping[s
 
     results = []
     for file, names in zip(files, full_names, strict=True):
-        found = together if _is_beside_media(file) else match_ids(set(names.values()) - twins, items)
+        found = together if _is_beside_media(file) else known.match(set(names.values()) - twins)
         if not found:  # Features that were imported may go by COCO's numbers rather than by file names.
             numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
             found = {names[name]: number for name, number in numbers.items() if number in items}

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 
 from reelcache.errors import ReelcacheError
 
@@ -60,43 +61,70 @@ def match_ids(written: Iterable[str], known: Iterable[str], *, strict: bool = Tr
     Either side may have a media extension, or leading folders that the other lacks. What is ambiguous is an error, or
     without ``strict`` is left out. Files that differ only in extension never mean one item.
     """
-    known, written = set(known), list(dict.fromkeys(written))
-    found = {name: name for name in written if name in known}
-    if len(found) == len(written) or not known:
+    return KnownIds(known).match(written, strict=strict)
+
+
+class KnownIds:
+    """Ids that are indexed once, for matching those of many files against them."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+
+    @cached_property
+    def by_key(self) -> Mapping[str, list[str]]:
+        """The ids by their ``id_key``."""
+        by_key = defaultdict(list)
+        for item in self._known:
+            by_key[id_key(item)].append(item)
+        return by_key
+
+    @cached_property
+    def _by_ending(self) -> Mapping[str, list[str]]:
+        by_ending: dict[str, list[str]] = defaultdict(list)
+        for key, items in self.by_key.items():
+            for ending in endings_of(key):
+                by_ending[ending] += items
+        return by_ending
+
+    @cached_property
+    def _twins(self) -> set[str]:
+        return twins_among(self._known)
+
+    def match(self, written: Iterable[str], *, strict: bool = True) -> dict[str, str]:
+        """As ``match_ids``."""
+        known, written = self._known, list(dict.fromkeys(written))
+        found = {name: name for name in written if name in known}
+        if len(found) == len(written) or not known:
+            return found
+        by_key, by_ending, known_twins = self.by_key, self._by_ending, self._twins
+        partial, twins = defaultdict(list), twins_among(written)
+        for name in (name for name in written if name not in known):
+            same, longer = by_key.get(key := id_key(name), []), by_ending.get(key, [])
+            shorter = [item for ending in endings_of(key) for item in by_key.get(ending, ())]
+            if name in twins or (extension_of(name) and not known_twins.isdisjoint([*same, *longer[:2], *shorter])):
+                same, longer, shorter = (
+                    [item for item in items if extension_of(item) == extension_of(name)]
+                    for items in (same, longer, shorter)
+                )
+            fits = same or [*longer[:2], *shorter]
+            if len(fits) > 1 and strict:
+                fits = sorted(same or longer + shorter)
+                raise ReelcacheError(f"The id {name!r} fits several items: {some(fits)}. Write it in full.")
+            if len(same) == 1:
+                found[name] = same[0]
+            elif len(fits) == 1:
+                partial[fits[0]].append(name)
+        # "train/x" and "test/x" are two videos, so they must not both pass for the item "x".
+        taken = set(found.values())
+        for item, names in partial.items():
+            if item not in taken and len(set(map(id_key, names))) == 1:
+                found |= dict.fromkeys(names, item)
+            elif item not in taken and strict:
+                raise ReelcacheError(
+                    f"The ids {some(names)} all fit the item {item!r}. "
+                    "Extract from the folder above, so that item ids hold their subfolder."
+                )
         return found
-    by_key, by_ending = defaultdict(list), defaultdict(list)
-    for item in known:
-        by_key[key := id_key(item)].append(item)
-        for ending in endings_of(key):
-            by_ending[ending].append(item)
-    partial, twins, known_twins = defaultdict(list), twins_among(written), twins_among(known)
-    for name in (name for name in written if name not in known):
-        same, longer = by_key.get(key := id_key(name), []), by_ending.get(key, [])
-        shorter = [item for ending in endings_of(key) for item in by_key.get(ending, ())]
-        if name in twins or (extension_of(name) and not known_twins.isdisjoint([*same, *longer[:2], *shorter])):
-            same, longer, shorter = (
-                [item for item in items if extension_of(item) == extension_of(name)]
-                for items in (same, longer, shorter)
-            )
-        fits = same or [*longer[:2], *shorter]
-        if len(fits) > 1 and strict:
-            fits = sorted(same or longer + shorter)
-            raise ReelcacheError(f"The id {name!r} fits several items: {some(fits)}. Write it in full.")
-        if len(same) == 1:
-            found[name] = same[0]
-        elif len(fits) == 1:
-            partial[fits[0]].append(name)
-    # "train/x" and "test/x" are two videos, so they must not both pass for the item "x".
-    taken = set(found.values())
-    for item, names in partial.items():
-        if item not in taken and len(set(map(id_key, names))) == 1:
-            found |= dict.fromkeys(names, item)
-        elif item not in taken and strict:
-            raise ReelcacheError(
-                f"The ids {some(names)} all fit the item {item!r}. "
-                "Extract from the folder above, so that item ids hold their subfolder."
-            )
-    return found
 
 
 def match_with_aliases(

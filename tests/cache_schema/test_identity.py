@@ -7,10 +7,11 @@ import pytest
 from store_samples import add_items
 
 import reelcache
-from reelcache import annotate, open_store
+from reelcache import annotate, import_features, open_store
 from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store
+from reelcache.captions.ids import id_key
 
 
 @pytest.fixture(autouse=True)
@@ -81,3 +82,19 @@ def test_packing_ties_one_stores_captions_to_anothers_items():
     arrive("values", "a/clip")
     assert reelcache.pack_stores(["words", "values"], "p.h5", splits=["train"]).items == {"f": 1}
     assert captions("p.h5") == {"a/clip": "of clip"}
+
+
+def test_the_items_are_indexed_once_for_any_number_of_caption_files(tmp_path, monkeypatch):
+    names, looked_at = [f"c{number}" for number in range(40)], []
+    np.savez(tmp_path / "f.npz", feats=np.ones((40, 1, 2)), ids=names)
+    monkeypatch.setattr("reelcache.captions.ids.id_key", lambda name: looked_at.append(name) or id_key(name))
+    counts = {}
+    for count in (1, 20):
+        import_features(store := tmp_path / f"store{count}", tmp_path / "f.npz", "f")
+        files = [tmp_path / f"part{number}.csv" for number in range(count)]
+        for number, file in enumerate(files):
+            file.write_text("id,caption\n" + "".join(f"{name}.mp4,a dog\n" for name in names[number::count]))
+        looked_at.clear()
+        assert annotate(store, files).videos_without_caption == []
+        counts[count] = len(looked_at)
+    assert counts[20] == counts[1]
