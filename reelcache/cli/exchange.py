@@ -34,13 +34,14 @@ def import_(
     zeros: Annotated[
         Literal["keep", "absent"] | None, Option(help="What to do with videos whose zeros may never have been written.")
     ] = None,
+    add: Annotated[bool, Option("--add", help="The files hold more items of a feature that was imported.")] = False,
     format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,
     images: Annotated[str | None, Option(metavar="DIR", help="For scene graphs of still images: their folder.")] = None,
     settings: Settings = None,
 ) -> None:
     """Import features or scene graphs that another tool made."""
     if all(path.endswith(".json") or os.path.isfile(os.path.join(path, "custom_prediction.json")) for path in paths):
-        arrays = {"dataset": dataset, "suffix": suffix, "times": times, "zeros": zeros}
+        arrays = {"dataset": dataset, "suffix": suffix, "times": times, "zeros": zeros, "add": add}
         _refuse_options("importing scene graphs", id_map=id_map, ids=ids, shift=shift, format=format, **arrays)
         return _import_graphs(store, paths, feature, images, settings or [])
     _refuse_options("importing arrays", images=images, set=settings)
@@ -58,6 +59,7 @@ def import_(
             shift=shift,
             times=times,
             zeros=zeros,
+            add=add,
             format=format,
             progress=progress,
         )

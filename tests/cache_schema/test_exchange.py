@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import h5py
@@ -86,6 +87,39 @@ def test_split_files_of_pooled_vectors_go_through_an_id_map(tmp_path):
     assert (summary.unmatched, summary.missing) == (["9"], ["cow_0_9"])
     with pytest.raises(ReelcacheError, match="already holds other values"):
         import_features(tmp_path / "s", files[0], "x", id_map=tmp_path / "map.txt")
+
+
+def test_shards_are_open_one_at_a_time(tmp_path):
+    files, descriptors = [tmp_path / f"{number}.npz" for number in range(30)], []
+    for number, file in enumerate(files):
+        np.savez(file, feats=STACK + number, ids=[f"a{number}", f"b{number}"])
+    before = len(os.listdir("/dev/fd"))
+    import_features(tmp_path / "s", files, "x", progress=lambda *_: descriptors.append(len(os.listdir("/dev/fd"))))
+    assert max(descriptors) < before + 10
+    assert contents(tmp_path / "s")["b17"] == (STACK[1] + 17).tolist()
+
+
+def test_a_later_import_adds_items_when_asked_to_and_changes_none(tmp_path):
+    def import_more(arrays, **options):
+        return import_features(tmp_path / "s", hdf5(tmp_path / "in.h5", arrays), "x", **options)
+
+    annotated(tmp_path / "s", ["a", "b", "c"])
+    import_more({"a": STACK[0]})
+    fingerprint = open_store(tmp_path / "s")["x"].provenance.fingerprint
+    with pytest.raises(ReelcacheError, match="Give --add"):
+        import_more({"b": STACK[1]})
+    for arrays, why in [
+        ({"a": STACK[1], "b": STACK[1]}, "for 'a'"),
+        ({"b": STACK[1, :, :2]}, r"shape \(2,\)"),
+        ({"b": STACK[1].astype("f8")}, "float64"),
+    ]:
+        with pytest.raises(ReelcacheError, match=why):
+            import_more(arrays, add=True)
+    for _ in range(2):
+        summary = import_more({"b": STACK[1].astype("f2")}, add=True)
+        assert (summary.imported, summary.missing) == (2, ["c"])
+    assert contents(tmp_path / "s") == {"a": STACK[0].tolist(), "b": STACK[1].tolist()}
+    assert open_store(tmp_path / "s")["x"].provenance.fingerprint == fingerprint
 
 
 def test_a_stack_takes_its_ids_from_a_file(tmp_path):

@@ -63,6 +63,24 @@ def open_arrays(path: Path, stack: ExitStack) -> ArrayFile:
         return READERS.get(path.suffix.lower(), _hdf5)(path, stack)
 
 
+class OneOpenFile:
+    """Keeps only the file that was last asked for open, as shards may outnumber the files that a process may open."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._file: ArrayFile | None = None
+
+    def get(self, path: Path) -> ArrayFile:
+        if self._file is None or self._file.path != path:
+            self.close()
+            self._file = open_arrays(path, self._stack)
+        return self._file
+
+    def close(self) -> None:
+        self._file = None
+        self._stack.close()
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:

@@ -9,7 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcache.cache_schema.exchange.array_files import HDF5_SUFFIXES, PICKLES, READERS, UNNAMED, ArrayFile, open_arrays
+from reelcache.cache_schema.exchange.array_files import (
+    HDF5_SUFFIXES,
+    PICKLES,
+    READERS,
+    UNNAMED,
+    ArrayFile,
+    OneOpenFile,
+    open_arrays,
+)
 from reelcache.cache_schema.exchange.row_times import (
     MILLISECONDS,
     NO_TIMES,
@@ -54,7 +62,7 @@ class ForeignArray:
 
 def find_arrays(
     path: Path,
-    stack: ExitStack,
+    opened: OneOpenFile,
     known: Collection[str],
     *,
     suffix: str | None,
@@ -67,7 +75,7 @@ def find_arrays(
         raise ReelcacheError(f"{path} does not exist.")
     if path.is_dir() or _is_of_one_video(path, known, dataset, ids):
         return _file_entries(path, suffix, known, dataset, times)
-    return _entries_within(open_arrays(path, stack), dataset, ids, times), []
+    return _entries_within(opened, path, dataset, ids, times), []
 
 
 def _is_of_one_video(path: Path, known: Collection[str], dataset: str | None, ids: Sequence[str] | None) -> bool:
@@ -163,10 +171,10 @@ def _id_list(file: ArrayFile) -> str | None:
 
 
 def _entries_within(
-    file: ArrayFile, dataset: str | None, ids: Sequence[str] | None, times: str | None
+    opened: OneOpenFile, path: Path, dataset: str | None, ids: Sequence[str] | None, times: str | None
 ) -> list[ForeignArray]:
     """An array for each video, or the rows of one (N, ...) array with a list of N ids."""
-    path = file.path
+    file = opened.get(path)
     if "reelcache_format" in file.attributes:
         raise ReelcacheError(
             f"{path} is already a reelcache store. Use it as it is, or merge it with `reelcache pack`."
@@ -174,7 +182,7 @@ def _entries_within(
 
     def entry(key: str, name: str, row: int | None = None) -> ForeignArray:
         numbered = file.attributes.get(KEYS_ATTRIBUTE) != "ids"
-        return ForeignArray(key, path, partial(_load_within, file, key, name, row, timed), numbered)
+        return ForeignArray(key, path, partial(_load_within, opened, path, key, name, row, timed), numbered)
 
     listed = _id_list(file)
     # Among arrays that are named after their videos, one called "time" is a video too.
@@ -206,8 +214,9 @@ def _entries_within(
     return [entry(key, dataset, row) for row, key in enumerate(ids)]
 
 
-def _load_within(file: ArrayFile, key: str, name: str, row: int | None, timed: str | None) -> Loaded:
+def _load_within(opened: OneOpenFile, path: Path, key: str, name: str, row: int | None, timed: str | None) -> Loaded:
     """A whole array, or one ``row`` of a stack. The times are the same for all videos, or are stacked too."""
+    file = opened.get(path)
     values, seconds = file.load(name, () if row is None else row), None
     if row is None:
         blank = bool(file.unwritten_rows(name))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -15,12 +15,14 @@ from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
+from reelcache.cache_schema.exchange.array_files import OneOpenFile
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
 from reelcache.cache_schema.exchange.row_times import WAY_OUT
+from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.identity import items_of_keys, source_aliases
 from reelcache.cache_schema.lengths import require_spans_of_items
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.records import DAMAGED, Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.captions.ids import likely_shift, shifted, some
 from reelcache.captions.tables import read_id_map, read_text, split_lines
@@ -39,7 +41,7 @@ class ImportSummary:
     Attributes:
         imported: The items that now have values.
         unmatched: Keys that fit no item of the store or the id map. They were imported under their own names.
-        missing: Items of the store that the files do not have.
+        missing: Items of the store that neither the files nor an earlier import of the feature have.
         failures: Items whose values are unusable, with the reason.
         withdrawn: Items of the files that were left out for that reason.
         passed_over: The files in the folders that hold no arrays, or lack the suffix.
@@ -65,6 +67,7 @@ def import_features(
     shift: int | None = None,
     times: str | None = None,
     zeros: Zeros | None = None,
+    add: bool = False,
     format: Format | None = None,
     progress: Progress = silent,
 ) -> ImportSummary:
@@ -73,7 +76,7 @@ def import_features(
     A folder has a file ``{id}{suffix}`` for each video. A file has an array for each video, or one (N, T, D)
     ``dataset`` whose ids are in the file or, one a line, in ``ids``. ``shift`` is added to the number in each key;
     without it, keys that seem to be off by one are refused. All is read and checked before anything is written. The
-    fingerprint covers the content, so a feature that comes in several files is imported in one call.
+    fingerprint covers the content, so further items join a feature that is already there only with ``add``.
 
     ``times`` names the array of the rows' seconds, or is "none" to leave times out. Videos whose zeros may never have
     been written are refused, unless ``zeros`` says to "keep" them or to record them as "absent".
@@ -84,11 +87,11 @@ def import_features(
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     known, aliases = _known_ids(store, feature)
     listed = None if ids is None else [row.cells[0] for row in split_lines(read_text(ids))]
-    with ExitStack() as stack:
+    with closing(OneOpenFile()) as opened:
         entries: list[ForeignArray] = []
         passed_over: list[str] = []
         for path in files:
-            found, others = find_arrays(path, stack, known, suffix=suffix, dataset=dataset, ids=listed, times=times)
+            found, others = find_arrays(path, opened, known, suffix=suffix, dataset=dataset, ids=listed, times=times)
             entries += found
             passed_over += others
         mapping = {} if id_map is None else read_id_map(id_map, [entry.key for entry in entries], known)
@@ -97,10 +100,8 @@ def import_features(
         provenance, fields, checksums = _survey(items, files, zeros, progress)
         target = create_store(store, format=format)
         if feature in target and target[feature].provenance.fingerprint != provenance.fingerprint:
-            raise ReelcacheError(
-                f"The store already holds other values as {feature!r}. Choose another name, or `reelcache remove` it. "
-                "A feature that comes in several files is imported by giving them all in one command."
-            )
+            _require_addable(target[feature], fields, checksums, add=add)
+            provenance, fields = target[feature].provenance, target[feature].fields or fields
         stored = target[feature].records if feature in target else {}
         failures = {}
         withdrawn = {id for id in items if id not in known and _was_withdrawn(target, id)}
@@ -124,9 +125,31 @@ def import_features(
                 else:
                     writer.add(feature, id, {name: arrays[name].astype(fields[name][0]) for name in fields}, source)
     require_spans_of_items(target, items)
-    return ImportSummary(
-        len(target[feature]), unmatched, sorted(known - items.keys()), failures, sorted(withdrawn), passed_over
-    )
+    missing = sorted(known.difference(items, stored))
+    return ImportSummary(len(target[feature]), unmatched, missing, failures, sorted(withdrawn), passed_over)
+
+
+def _require_addable(feature: Feature, fields: tables.FieldTypes, checksums: Mapping[str, str], *, add: bool) -> None:
+    """Nothing in the files tells whether the same model made them, so the user has to say so."""
+    refusal = f"The store already holds other values as {feature.name!r}"
+    way_out = "Choose another name, or `reelcache remove` it."
+    if feature.provenance.kind != "imported":
+        raise ReelcacheError(f"{refusal}, which were extracted and not imported. {way_out}")
+    records = {id: feature.records[id] for id in checksums if id in feature.records}
+    valued = [id for id, record in records.items() if record.status == "ok" or record.reason.startswith(DAMAGED)]
+    if changed := [id for id in valued if records[id].source.hash != checksums[id]]:
+        raise ReelcacheError(f"{refusal} for {some(changed)}. {way_out}")
+    held = feature.fields or fields
+    if held.keys() != fields.keys() or not all(
+        shape == held[name][1] and np.can_cast(dtype, held[name][0]) for name, (dtype, shape) in fields.items()
+    ):
+        raise ReelcacheError(f"{refusal}, with {_describe(held)}. These files have {_describe(fields)}. {way_out}")
+    if not add:
+        raise ReelcacheError(f"{refusal}. Give --add if these files are more of that feature, or choose another name.")
+
+
+def _describe(fields: tables.FieldTypes) -> str:
+    return " and ".join(f"{dtype} {name} in rows of shape {shape}" for name, (dtype, shape) in fields.items())
 
 
 def _was_withdrawn(store: Store, key: str) -> bool:
