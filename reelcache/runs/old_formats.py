@@ -129,3 +129,13 @@ def scored_seen_items(saved: Mapping[str, Any]) -> bool:
     """Whether the origin of results is that of a release, which scored seen items of a held-out split unasked."""
     held_out = "search" not in saved and saved["split"] not in ("train", "all")
     return held_out and any("not a held-out score" in warning for warning in saved["warnings"])
+
+
+def unpad_retrieved_captions(weights: dict[str, Any], prefix: str) -> None:
+    """Older weights keep the retrieval's captions as (N, R, T), with rows of -1 up to the most that an example has."""
+    grid = weights.get(f"{prefix}captions")
+    if grid is not None and grid.ndim == 3:
+        real = grid[..., 0] >= 0
+        counts = real.sum(1)
+        tables = {"captions": grid[real], "counts": counts, "firsts": counts.cumsum(0) - counts}
+        weights.update({prefix + name: table for name, table in tables.items()})

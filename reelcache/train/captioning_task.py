@@ -17,7 +17,7 @@ from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.maps import to_device
 from reelcache.train.data.videos import Statistics, VideoTable
-from reelcache.train.hints import begin_with_words, fill_priors, fill_retrieval
+from reelcache.train.hints import begin_with_words, fill_priors, fill_retrieval, keep_neighbours
 from reelcache.train.loop.checkpoint import save_tensors
 from reelcache.train.loop.fit import Metrics, Task
 from reelcache.train.loop.stepper import Batch, Objective
@@ -45,7 +45,7 @@ def captioning_task(
     captions = CaptionTable(train, run.vocabulary, settings.model.max_words)
     if isinstance(model, Hinted):
         fill_priors(model, run, train, videos, statistics, words)
-        fill_retrieval(model, train, videos, captions)
+        fill_retrieval(model, videos, captions)
         if not run.start:
             begin_with_words(model, captions)
     size = settings.fit.batch_videos or default_batch_videos(len(train.ids))
@@ -53,6 +53,7 @@ def captioning_task(
     objective = _objective(run, model, train, captions)
 
     def batches(random: np.random.Generator) -> Iterator[Batch]:
+        keep_neighbours(model, videos)  # Not sooner, as a resumed run first loads its own tables.
         parts = in_batches(random.permutation(len(train.ids)), size)
         for rows, batch in zip(parts, videos.batches(parts), strict=True):
             text = (
@@ -106,6 +107,7 @@ class _Validation:
 
     def __call__(self) -> Metrics:
         videos = self._videos
+        keep_neighbours(self._model, videos)
         parts = in_batches(np.arange(len(videos.ids)), self._batch_size)
         total = torch.zeros((), device=videos.device)
         for rows, batch in zip(parts, videos.batches(parts), strict=True):

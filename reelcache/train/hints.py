@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from reelcache.models.captioner import Captioner
 from reelcache.models.hints.hinted import Hinted
 from reelcache.models.hints.word_prior import WordPrior
 from reelcache.models.search import mask_through_first_end
@@ -51,17 +52,23 @@ def _single_tokens(run: TrainedRun, train: Corpus) -> dict[str, int]:
     return {word: token for token, word in by_token.items()}
 
 
-def fill_retrieval(model: Hinted, train: Corpus, videos: VideoTable, captions: CaptionTable) -> None:
+def fill_retrieval(model: Hinted, videos: VideoTable, captions: CaptionTable) -> None:
     if model.retrieval is None:
         return
-    grid = torch.from_numpy(captions.by_video(np.arange(len(train.ids))))
-    is_caption = torch.from_numpy(np.arange(grid.shape[1]) < captions.counts[:, None])
-    real = mask_through_first_end(grid, captions.specials.end) & is_caption[..., None]
+    ids = torch.from_numpy(captions.ids).long()
     model.retrieval.learn(
         [videos.tensors[name]["vector"] for name in model.contexts],
         videos.tensors[model.contexts[0]]["source"],
-        torch.where(real, grid, -1),
+        torch.where(mask_through_first_end(ids, captions.specials.end), ids, -1),
+        torch.from_numpy(captions.counts),
     )
+
+
+def keep_neighbours(model: Captioner, videos: VideoTable) -> None:
+    """Training does not change which examples are nearest, so they are found once and then come with each batch."""
+    if isinstance(model, Hinted) and model.retrieval is not None:
+        first = videos.tensors[model.contexts[0]]
+        first["neighbours"], first["cosines"] = model.neighbours(videos.tensors)
 
 
 @torch.no_grad()

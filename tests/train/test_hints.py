@@ -53,7 +53,7 @@ def test_retrieval_never_gives_a_videos_own_captions_or_those_of_its_other_spans
     vectors, videos = torch.randn(12, 16), torch.arange(12) // 3
     vectors[1], vectors[4] = vectors[0] + 0.3 * vectors[1], 0
     retrieval = Retrieval(5, count=12, start=1)
-    retrieval.learn([vectors], videos, torch.tensor([3, 0]).expand(12, 1, 2))
+    retrieval.learn([vectors], videos, torch.tensor([3, 0]).expand(12, 2), torch.ones(12, dtype=int))
     for query in (vectors, vectors * (1 + 0.01 * torch.randn(12, 16))):  # As stored, and as decoded on another machine.
         rows, cosines = retrieval.nearest([query], videos)
         assert (cosines.isfinite() == (videos[rows] != videos[:, None])).all()
@@ -76,17 +76,22 @@ def test_retrieval_gives_the_other_clips_of_a_fixed_camera_but_no_copy_of_the_vi
     assert {ids[row] for row in rows[0]} == {"v6", "v9"} and cosines.min() > 0.999
 
 
-def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
+@pytest.mark.parametrize("saved_padded", [False, True])
+def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them(saved_padded):
     captions = torch.tensor([[[3, 4, 0], [3, 0, -1]], [[4, 4, 0], [-1, -1, -1]], [[2, 0, -1], [2, 3, 0]]])
     retrieval, query = Retrieval(5, count=2, start=1), torch.tensor([[0.7, 0.6, 0.1]])
-    retrieval.learn([torch.eye(3)], torch.arange(3), captions)
+    retrieval.learn([torch.eye(3)], torch.arange(3), captions[captions[..., 0] >= 0], torch.tensor([2, 1, 2]))
+    if saved_padded:  # As in a run of format 2.
+        saved = {key: value for key, value in retrieval.state_dict().items() if key not in ("counts", "firsts")}
+        (retrieval := Retrieval(5, count=2, start=1)).load_state_dict(saved | {"captions": captions.int()})
     shares, pairs = (query[0, :2] / query.norm() / 0.1).softmax(dim=0).tolist(), Counter()
     for share, texts in zip(shares, ([[3, 4, 0], [3, 0]], [[4, 4, 0]]), strict=True):
         for text in texts:
             for pair in zip([1, *text], text, strict=False):
                 pairs[pair] += share / len(texts)
     counts = torch.tensor([[pairs[before, word] for word in range(5)] for before in range(5)])
-    shift, _, found = retrieval.encode([query], torch.tensor([9]))
+    queries = torch.cat([query, torch.tensor([[0.7, 0.1, 0.6]])])  # The second finds more captions than the first.
+    shift, _, found = retrieval.encode(*retrieval.nearest([queries], torch.tensor([9, 9])))
     usual = torch.tensor([5, 0, 2, 3, 3]) / 5
     torch.testing.assert_close(
         shift[0], 0.4 * ((counts.sum(dim=0) + 0.01) / (usual + 0.01)).log(), rtol=1e-3, atol=1e-4
@@ -95,11 +100,26 @@ def test_retrieved_words_and_pairs_are_counted_as_a_plain_loop_counts_them():
     torch.testing.assert_close(after, 0.8 * (100 * counts).log1p(), rtol=1e-3, atol=1e-4)
 
 
+def test_neighbours_are_found_once_in_a_run_and_captions_are_kept_unpadded(tmp_path, monkeypatch):
+    with (store := create_store(tmp_path / "store")).writer() as writer:
+        writer.declare("look", provenance("look", "vectors"))
+        for number, values in enumerate(np.random.default_rng(0).normal(size=(10, 1, 3)).astype("f4")):
+            writer.add("look", f"v{number}", {"values": values}, Source(hash=str(number)))
+            captions = ("a cat",) * (1 if number else 20)
+            writer.annotate(f"v{number}", Annotation(captions, "train" if number < 8 else "val"))
+    nearest, asked = Retrieval.nearest, []
+    monkeypatch.setattr(Retrieval, "nearest", lambda *given: asked.append(len(given[2])) or nearest(*given))
+    train_captioner(store.location, tmp_path / "run", settings=SMALL | {"retrieve": 2, "epochs": 3}, device="cpu")
+    assert asked == [8, 2]
+    assert TrainedRun.read(tmp_path / "run").load(torch.device("cpu"))[0].retrieval.captions.shape[:-1] == (27,)
+
+
 def test_only_the_commonest_followers_of_a_word_are_kept():
     followers = torch.cat([torch.arange(3, 203), torch.arange(107, 203)])
     retrieval = Retrieval(203, count=1, start=1)
-    retrieval.learn([torch.eye(2)[:1]], torch.zeros(1, dtype=int), functional.pad(followers[None, :, None], (0, 1)))
-    found = retrieval.encode([torch.ones(1, 2)], torch.tensor([9]))[2]
+    captions = functional.pad(followers[:, None], (0, 1))
+    retrieval.learn([torch.eye(2)[:1]], torch.zeros(1, dtype=int), captions, torch.tensor([len(captions)]))
+    found = retrieval.encode(*retrieval.nearest([torch.ones(1, 2)], torch.tensor([9])))[2]
     tokens, shifts = retrieval.after(found, torch.tensor([0]), torch.tensor([1]))
     assert sorted(tokens[shifts > 0].tolist()) == list(range(107, 203))
 

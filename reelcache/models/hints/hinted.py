@@ -38,12 +38,19 @@ class Hinted(Captioner):
         self.gates = nn.Parameter(torch.zeros(words, 1))
         self.repeats = nn.Parameter(torch.tensor([0.4, 0.0]) / LR_MULTIPLIER)
 
+    def neighbours(self, videos: Videos) -> tuple[Tensor, Tensor]:
+        """The rows and cosines (B, K) of the nearest training examples, which ``videos`` may bring with them."""
+        assert self.retrieval is not None
+        first = videos[self.contexts[0]]
+        if "neighbours" in first:
+            return first["neighbours"], first["cosines"]
+        return self.retrieval.nearest_of_all([videos[name]["vector"] for name in self.contexts], first["source"])
+
     def encode(self, videos: Videos) -> Context:
         hints = [prior(videos[name]) for name, prior in zip(self.joint, self.priors, strict=True)]
         found: Context = {}
         if self.retrieval is not None:
-            vectors = [videos[name]["vector"] for name in self.contexts]
-            *hint, found = self.retrieval.encode(vectors, videos[self.contexts[0]]["source"])
+            *hint, found = self.retrieval.encode(*self.neighbours(videos))
             hints.append(hint)
         shifts, features = zip(*hints, strict=True)
         shift = sum(shifts, _CORRECTION_LR_MULTIPLIER * self.judge(torch.cat(features, dim=2)).float())

@@ -1,5 +1,7 @@
 """Shifts the logits towards the words and pairs of words in the captions of the most similar training videos."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,19 +9,21 @@ from torch.nn import functional
 from reelcache.models.captioner import Context
 from reelcache.models.hints.tables import Tables
 from reelcache.models.hints.word_prior import LR_MULTIPLIER
-from reelcache.runs.old_formats import SAME_VIDEO_COSINE
+from reelcache.runs.old_formats import SAME_VIDEO_COSINE, unpad_retrieved_captions
 
 # The first weighs the neighbours for the shifts. The others give hint features, of the nearest few and of all.
 _TEMPERATURES = (0.1, 0.03, 0.3)
 _SMOOTHING = 0.01
 # Only so many followers of a word get a shift, which keeps it far cheaper than the logits themselves.
 _FOLLOWERS = 96
+_COSINES_AT_ONCE, _FEWEST_QUERIES_AT_ONCE = 2**24, 128
 
 
 class Retrieval(Tables):
-    """``captions`` (N, R, T) belong to the training examples with the ``keys`` (N, D), padded with -1.
+    """The training examples with the ``keys`` (N, D) have ``counts`` (N,) of the ``captions`` (C, T), from ``firsts``.
 
-    ``sources`` (N,) stands for each example's footage, which the spans and the copies of a video share.
+    Each caption is padded with -1. ``sources`` (N,) stands for each example's footage, which the spans and the copies
+    of a video share.
     """
 
     NUM_FEATURES = len(_TEMPERATURES) + 2
@@ -28,16 +32,29 @@ class Retrieval(Tables):
     videos: Tensor
     sources: Tensor
     captions: Tensor
+    counts: Tensor
+    firsts: Tensor
     usual: Tensor
 
     def __init__(self, words: int, count: int, start: int) -> None:
-        super().__init__("keys", "videos", "sources", "captions", "usual")
+        super().__init__("keys", "videos", "sources", "captions", "counts", "firsts", "usual")
         self.words, self.count, self.start = words, count, start
         self.strengths = nn.Parameter(torch.tensor([0.4, 0.8]) / LR_MULTIPLIER)
+        self._most_captions = 0  # That any video's neighbours can have together.
 
-    def learn(self, vectors: list[Tensor], sources: Tensor, captions: Tensor) -> None:
-        usual = captions[captions >= 0].bincount(minlength=self.words) / (captions[..., 0] >= 0).sum()
-        self.fill(keys=_keys(vectors), sources=sources, captions=captions.int(), usual=usual)
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        unpad_retrieved_captions(state, prefix)
+        super()._load_from_state_dict(state, prefix, *others)
+        self._note_most_captions()
+
+    def _note_most_captions(self) -> None:
+        self._most_captions = int(self.counts.topk(min(self.count, len(self.counts))).values.sum())
+
+    def learn(self, vectors: list[Tensor], sources: Tensor, captions: Tensor, counts: Tensor) -> None:
+        usual = captions[captions >= 0].bincount(minlength=self.words) / len(captions)
+        self.fill(keys=_keys(vectors), sources=sources, captions=captions.int(), counts=counts, usual=usual)
+        self.fill(firsts=counts.cumsum(dim=0) - counts)
+        self._note_most_captions()
 
     def nearest(self, vectors: list[Tensor], sources: Tensor) -> tuple[Tensor, Tensor]:
         """The rows (B, K) of the most similar examples of other ``sources`` (B,), and their cosines: -inf for none."""
@@ -51,13 +68,35 @@ class Retrieval(Tables):
         best, rows = cosines.masked_fill(own, -torch.inf).topk(min(self.count, cosines.shape[1]))
         return rows, best
 
-    def encode(self, vectors: list[Tensor], sources: Tensor) -> tuple[Tensor, Tensor, Context]:
-        """The shift (B, V) for every step, the hint features (B, V, NUM_FEATURES), and a table of word pairs."""
-        rows, cosines = self.nearest(vectors, sources)
-        tokens = self.captions[rows].long()
-        each = (tokens >= 0) / (tokens[..., 0] >= 0).sum(dim=2)[..., None, None]
+    def nearest_of_all(self, vectors: list[Tensor], sources: Tensor) -> tuple[Tensor, Tensor]:
+        """As ``nearest``, for more videos than can be compared at once."""
+        size = max(_FEWEST_QUERIES_AT_ONCE, _COSINES_AT_ONCE // len(self.keys))
+        parts = [slice(start, start + size) for start in range(0, len(sources), size)]
+        found = [self.nearest([vector[part] for vector in vectors], sources[part]) for part in parts]
+        return torch.cat([rows for rows, _ in found]), torch.cat([cosines for _, cosines in found])
+
+    def _captions_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The captions (B, W, T) of the examples at ``rows`` (B, K), end to end, and which of the K owns each."""
+        counts = self.counts[rows]
+        ends = counts.cumsum(dim=1)
+        # On a GPU, a shape that depends on the batch could not be captured in a CUDA graph.
+        width = int(ends.max()) if rows.device.type == "cpu" else self._most_captions
+        places = torch.arange(width, device=rows.device).repeat(len(rows), 1)
+        owners = torch.searchsorted(ends, places, right=True).clamp(max=rows.shape[1] - 1)
+        offsets = self.firsts[rows] - (ends - counts)
+        padding = places >= ends[:, -1:]
+        captions = self.captions[(places + offsets.gather(1, owners)).masked_fill(padding, 0)]
+        return captions.long().masked_fill(padding[..., None], -1), owners
+
+    def encode(self, rows: Tensor, cosines: Tensor) -> tuple[Tensor, Tensor, Context]:
+        """The shift (B, V) for every step, the hint features (B, V, NUM_FEATURES), and a table of word pairs.
+
+        ``rows`` and ``cosines`` are those of ``nearest``.
+        """
+        tokens, owners = self._captions_of(rows)
+        each = (tokens >= 0) / self.counts[rows].gather(1, owners)[..., None]
         shares = [(cosines / temperature).softmax(dim=1).nan_to_num(0) for temperature in _TEMPERATURES]
-        weights = [(share[..., None, None] * each).flatten(1) for share in shares]
+        weights = [(share.gather(1, owners)[..., None] * each).flatten(1) for share in shares]
         before = functional.pad(tokens, (1, -1), value=self.start).masked_fill(tokens < 0, self.words).flatten(1)
         tokens = tokens.clamp(min=0).flatten(1)
         sums = [each.new_zeros(len(rows), self.words).scatter_add(1, tokens, weight) for weight in weights]

@@ -30,7 +30,8 @@ class VideoTable:
     """Every field is padded to the longest example's rows, so that a batch is one gather of a fixed shape.
 
     Context: ``vector`` (B, D), the mean over time, and ``present`` (B,); with attention also ``cells`` (B, F, P, C),
-    P being 1 for vectors, and ``frame_mask`` (B, F). With retrieval, the first context also has ``source`` (B,).
+    P being 1 for vectors, and ``frame_mask`` (B, F). With retrieval, the first context also has ``source`` (B,),
+    and in training ``neighbours`` and ``cosines`` (B, K).
     Concepts: ``regions``, ``classes``, ``scores``, ``mask``.
     Scene graphs: as ``models.cmg.scene_graph`` describes.
     """
