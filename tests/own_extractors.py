@@ -105,11 +105,11 @@ class OddNumbers(Numbers):
 
 @dataclass(frozen=True, kw_only=True)
 class Gated(Numbers):
-    """Holds each item until the file ``gate`` exists."""
+    """Holds each item, but not the square frames of a trial, until the file ``gate`` exists."""
 
     gate: str
 
     def prepare(self, frames):
-        while not os.path.exists(self.gate):
+        while frames.shape[1] != frames.shape[2] and not os.path.exists(self.gate):
             time.sleep(0.05)
         return super().prepare(frames)

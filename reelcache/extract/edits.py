@@ -4,6 +4,7 @@ A feature's notes keep digests of the code that began it, and a summary of what 
 the code differs, it must make the same of that input.
 """
 
+import subprocess
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,9 @@ from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.extractor import defines
 from reelcache.extract.faults import is_built_in
 from reelcache.extract.inputs import Annotations, Stored
+from reelcache.extract.machine_cache import keep, recalled
 from reelcache.extract.own_code import class_digest, modules_digest
+from reelcache.extract.readers.one_off import prepared_apart
 from reelcache.extract.runtime.assembly import finish
 from reelcache.extract.trials import trial_rows
 
@@ -26,6 +29,7 @@ Summary = dict[str, list[Any]]
 """For each field its shape, its length as a vector, and a few random projections; or a digest of its text."""
 
 _PROJECTIONS = 4
+_PREPARE_SECONDS = 15
 _MAX_RELATIVE_ERROR = 1e-3  # Another processor or version of a library rounds otherwise by far less.
 
 
@@ -37,7 +41,12 @@ def unedited(feature: BoundExtractor, store: Store | None = None) -> BoundExtrac
     code = {"modules": modules_digest(cls), "class": class_digest(cls)}
     if noted and code["modules"] and code["modules"] == noted.get("modules"):
         return feature
-    now = code | _trial(feature, store)
+    key = [feature.provenance.fingerprint, code]
+    if not (code["modules"] and (trial := recalled("edits", key, dict[str, Any]))):
+        trial = _trial(feature, store)
+        if code["modules"] and trial.get("output"):
+            keep("edits", key, trial, dict[str, Any])
+    now = code | trial
     if noted:
         _require_same(feature, noted, now)
         return feature
@@ -70,6 +79,8 @@ def _trial(feature: BoundExtractor, store: Store | None) -> dict[str, Any]:
     try:
         first, second = (_summary(fields) for fields in _outputs(feature, rows))
         output = first if first and second and _alike(first, second) else None
+    except subprocess.TimeoutExpired:
+        return {}
     except Exception:  # A user's own steps may reject made-up input. A real fault shows with the first item.
         output = None
     return {"input": xxhash.xxh3_64_hexdigest(content), "output": output}
@@ -89,23 +100,29 @@ def _made_up_rows(feature: BoundExtractor, store: Store | None) -> Any:
 
 def _outputs(feature: BoundExtractor, rows: Any) -> list[dict[str, np.ndarray] | None]:
     """What would be stored of the rows, computed twice."""
-    extractor, step, outputs = feature.extractor, None, []
+    extractor, inputs = feature.extractor, [rows.copy(), rows.copy()]
+    of_annotation = isinstance(feature.input, Annotations)
+    beside = {"annotation": rows[0]} if of_annotation and defines(extractor, "finish") else {}
+    if of_annotation and not defines(extractor, "prepare"):
+        return [finish(feature, dict(beside)) for _ in inputs]
+    if feature.reads_media and defines(extractor, "prepare") and not feature.batched:
+        # Only readers ever run this step, so it may count on being in a process that can be replaced.
+        results = prepared_apart(extractor, inputs, timeout_seconds=_PREPARE_SECONDS)
+    else:
+        results = [extractor.prepare(one) for one in inputs]
     if feature.batched:
         import torch
 
         from reelcache.extract.backends.step import BatchStep
 
         step = BatchStep(feature, torch.device("cpu"))
-    for _ in range(2):
-        of_annotation, fields = isinstance(feature.input, Annotations), {}
-        if not of_annotation or defines(extractor, "prepare"):
-            prepared = extractor.prepare(rows.copy())
-            prepared = step([prepared], plain=True) if step else prepared
-            fields = prepared if isinstance(prepared, dict) else {"values": prepared}
-            fields = fields | {"times": np.arange(count_of(prepared), dtype=np.float64)}
-        beside = {"annotation": rows[0]} if of_annotation and defines(extractor, "finish") else {}
-        outputs.append(finish(feature, {key: np.asarray(values) for key, values in fields.items()} | beside))
-    return outputs
+        results = [step([one], plain=True) for one in results]
+    return [finish(feature, _as_fields(one) | beside) for one in results]
+
+
+def _as_fields(rows: Any) -> dict[str, Any]:
+    fields = {key: np.asarray(values) for key, values in (rows if isinstance(rows, dict) else {"values": rows}).items()}
+    return {"times": np.arange(count_of(fields), dtype=np.float64)} | fields
 
 
 def _summary(fields: dict[str, np.ndarray] | None) -> Summary | None:

@@ -118,6 +118,13 @@ def test_a_run_refuses_an_edit_that_changes_the_numbers(tmp_path, edit, kind, ol
         assert checked(spec_of("f", begun, None), store).provenance.fingerprint == begun.fingerprint
 
 
+@pytest.mark.parametrize("trouble", ["__import__('os')._exit(1)", "__import__('time').sleep(600)"])
+def test_a_step_that_crashes_or_hangs_on_made_up_rows_stops_nothing(edit, monkeypatch, trouble):
+    monkeypatch.setattr("reelcache.extract.edits._PREPARE_SECONDS", 1)
+    edit("levels / 255", trouble)
+    assert not checked(Spec.parse("f=edited:Level")).provenance.notes["code"].get("output")
+
+
 @pytest.mark.parametrize("begun_without_a_note", [False, True])
 def test_a_store_never_gets_the_new_numbers_beside_the_old(edit, begun_without_a_note):
     if begun_without_a_note:
