@@ -76,4 +76,4 @@ def describe_frames(clip: Clip) -> tuple[float, float, tuple[int, int]]:
 def _files(clip: Clip) -> list[tuple[int, str]]:
     if files := frame_files(clip.path):
         return files
-    raise ReelcacheError("a folder, but not one of evenly numbered frames such as 0001.jpg, 0002.jpg")
+    raise ReelcacheError("not a regular file, nor a folder of evenly numbered frames such as 0001.jpg, 0002.jpg")
