@@ -17,8 +17,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import torch
 
 import reelcache
 from reelcache.cache_schema.provenance import Provenance
@@ -88,9 +90,9 @@ def verify(location: str, record: bool = False) -> object:
 
 
 def pack(location: str) -> object:
-    shutil.copy("p.h5.good", "out.h5", overwrite=True)
+    shutil.copy("p.h5.good", "out.h5")
     try:
-        reelcache.pack_stores([location], "out.h5")
+        reelcache.pack_stores([location], "out.h5", overwrite=True)
     except reelcache.ReelcacheError:
         assert Path("out.h5").read_bytes() == Path("p.h5.good").read_bytes(), "a good pack was replaced"
         raise
@@ -182,7 +184,7 @@ def kinds_of_file(subject: str) -> dict[str, list[Path]]:
 
 
 def harm(file: Path, how: str, random: np.random.Generator) -> None:
-    data = bytearray(file.read_bytes())
+    data = bytearray(file.read_bytes() or b"\0")  # An empty marker file can still gain a byte.
     at = int(random.integers(len(data)))
     data[at] ^= (how == "flip") << int(random.integers(8))
     file.unlink() if how == "delete" else file.write_bytes(data[:at] if how == "cut" else data)
@@ -238,7 +240,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    torch.set_num_threads(1)  # The model is too small to gain from more.
+    # No trial cuts the power, so none needs to wait for the disk.
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("os.fsync", lambda descriptor: None):
         counts = run_trials(options.trials, options.seed)
     print(json.dumps({"silent": 0} | counts))
     sys.exit(bool(counts["silent"]))

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import reelcache
 from reelcache.cache_schema.store import create_store
 
-IDS = st.sampled_from([f"v{number}" for number in range(4)])
+ITEMS = ("ant", "bee", "cat", "dog")  # Some sets of numbered ids would be refused as shifted by one.
+IDS = st.sampled_from(ITEMS)
 NAMES = st.sampled_from("abc")
 KILLS = st.none() | st.integers(0, 12)
 STEPS_ON_THE_DISK = ("rename", "link", "unlink", "fsync")
@@ -50,11 +51,15 @@ def killed_at(step, call):
 
 
 def state_of(location):
+    """Each feature's levels (None for a failed item), each item's captions and split, and the withdrawn ids."""
     store = reelcache.open_store(location)
+    levels = {}
     for name in store:
         store[name].require_undamaged()
-    levels = {name: {id: round(store[name][id]["values"].item()) for id in store[name]} for name in store}
-    return levels, {id: (note.captions, note.split) for id, note in store.annotations().items()}
+        values = {id: round(store[name][id]["values"].item()) for id in store[name]}
+        levels[name] = dict.fromkeys(store[name].records) | values
+    notes = {id: (note.captions, note.split) for id, note in store.annotations().items()}
+    return levels, notes, set(filter(store.contents.ledger.is_withdrawn, ITEMS))
 
 
 class Life(RuleBasedStateMachine):
@@ -62,36 +67,63 @@ class Life(RuleBasedStateMachine):
     def begin(self, format):
         self.folder = Path(tempfile.mkdtemp())
         self.store, self.levels, self.notes, self.clock = self.folder / "store", {}, {}, 0
+        self.withdrawn = set()
         create_store(self.store, format=format)
-        self.extract("a", {"v0", "v1", "v2"}, None)
+        self.extract("a", set(ITEMS[:3]), None)
 
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    def all_or_nothing(self, kill, call, levels, notes):
-        if not killed_at(kill, call) or state_of(self.store) != (self.levels, self.notes):
-            self.levels, self.notes = levels, notes
+    def expected(self):
+        return self.levels, self.notes, self.withdrawn
+
+    def all_or_nothing(self, kill, call, levels, notes, withdrawn):
+        if not killed_at(kill, call) or state_of(self.store) != self.expected():
+            self.levels, self.notes, self.withdrawn = levels, notes, withdrawn
 
     @rule(name=NAMES, ids=st.sets(IDS, min_size=1), kill=KILLS)
     def extract(self, name, ids, kill):
+        levels = {}
         for id in sorted(ids):
             self.clock += 1
             with wave.open(str(self.folder / f"{id}.wav"), "w") as file:
                 file.setparams((1, 2, 16_000, 0, "NONE", ""))
                 file.writeframes(np.full(4000 + self.clock, self.clock, "i2").tobytes())
-            self.levels.setdefault(name, {})[id] = self.clock
+            levels[id] = self.clock
         files, spec = [self.folder / f"{id}.wav" for id in ids], f"{name}=own_sound:Peak"
         call = functools.partial(reelcache.extract_features, files, self.store, spec, workers=1, segment_seconds=0)
+        changed = {id for id in ids if any(items.get(id) for items in self.levels.values())}
+        if len(changed) > 1:  # One changed file counts as edited, and a folder full of them as other files.
+            with pytest.raises(reelcache.ReelcacheError, match="extracted from another file"):
+                call()
+            assert state_of(self.store) == self.expected()
+            call = functools.partial(call, overwrite=True)
+            for items in self.levels.values():
+                items.update(dict.fromkeys(changed & items.keys()))
         if killed_at(kill, call):
             call()
+        for id in ids - self.withdrawn:
+            self.levels.setdefault(name, {})[id] = levels[id]
 
-    @rule(ids=st.sets(IDS, min_size=1), split=st.sampled_from(["train", "val", "test"]), kill=KILLS)
-    def annotate(self, ids, split, kill):
+    @rule(
+        ids=st.sets(IDS, min_size=1),
+        split=st.sampled_from(["train", "val", "test"]),
+        author=st.sampled_from(["ann", "bob"]),
+        overwrite=st.booleans(),
+        kill=KILLS,
+    )
+    def annotate(self, ids, split, author, overwrite, kill):
+        """Each author has a file, which replaces that author's caption and leaves the other's."""
         self.clock += 1
-        rows = "".join(f"{id},caption {self.clock},{split}\n" for id in sorted(ids))
-        (file := self.folder / "captions.csv").write_text(f"id,caption,split\n{rows}")
-        notes = self.notes | dict.fromkeys(ids, ((f"caption {self.clock}",), split))
-        self.all_or_nothing(kill, lambda: reelcache.annotate(self.store, [file]), self.levels, notes)
+        caption, notes = f"{author} {self.clock}", dict(self.notes)
+        rows = "".join(f"{id},{caption},{split}\n" for id in sorted(ids))
+        (file := self.folder / f"{author}.csv").write_text(f"id,caption,split\n{rows}")
+        for id in ids - self.withdrawn:
+            earlier = notes[id][0] if id in notes and not overwrite else ()
+            by_author = {text.split()[0]: text for text in (*earlier, caption)}
+            notes[id] = tuple(by_author.values()), split
+        call = functools.partial(reelcache.annotate, self.store, [file], overwrite=overwrite)
+        self.all_or_nothing(kill, call, self.levels, notes, self.withdrawn)
 
     @rule(id=IDS, kill=KILLS)
     def withdraw(self, id, kill):
@@ -101,14 +133,27 @@ class Life(RuleBasedStateMachine):
             return
         *levels, notes = ({key: it[key] for key in it if key != id} for it in (*self.levels.values(), self.notes))
         levels = dict(zip(self.levels, levels, strict=True))
-        self.all_or_nothing(kill, lambda: reelcache.remove_items(self.store, [id]), levels, notes)
+        call = functools.partial(reelcache.remove_items, self.store, [id])
+        self.all_or_nothing(kill, call, levels, notes, self.withdrawn | {id})
+
+    @precondition(lambda self: self.withdrawn)
+    @rule(data=st.data(), kill=KILLS)
+    def restore(self, data, kill):
+        """It lets the item in again, and brings back nothing that the item had."""
+        id = data.draw(st.sampled_from(sorted(self.withdrawn)))
+        with pytest.raises(reelcache.ReelcacheError, match="None of the ids"):
+            reelcache.restore_items(self.store, ["eel", *sorted(set(ITEMS) - self.withdrawn)])
+        call = functools.partial(reelcache.restore_items, self.store, [id])
+        self.all_or_nothing(kill, call, self.levels, self.notes, self.withdrawn - {id})
 
     @precondition(lambda self: self.levels)
     @rule(data=st.data(), kill=KILLS)
     def remove_feature(self, data, kill):
         name = data.draw(st.sampled_from(sorted(self.levels)))
         levels = {key: items for key, items in self.levels.items() if key != name}
-        self.all_or_nothing(kill, lambda: reelcache.remove_feature(self.store, name), levels, self.notes)
+        self.all_or_nothing(
+            kill, lambda: reelcache.remove_feature(self.store, name), levels, self.notes, self.withdrawn
+        )
 
     @precondition(lambda self: 0 < len(self.levels) < 3)
     @rule(data=st.data(), kill=st.none() | st.integers(0, 30))
@@ -136,14 +181,16 @@ class Life(RuleBasedStateMachine):
                 target.write_bytes(file.read_bytes()[: None if arrived else random.integers(40)])
         for call in (state_of, reelcache.verify_store, state_of, reelcache.compact_store, state_of):
             with contextlib.suppress(reelcache.ReelcacheError):
-                assert call(copy) == (self.levels, self.notes) or call is not state_of
+                assert call(copy) == self.expected() or call is not state_of
         self.store = shutil.copytree(self.store, copy, dirs_exist_ok=True)
         assert reelcache.verify_store(self.store).ok
 
     @invariant()
     def it_holds_what_the_dictionary_does(self):
-        assert state_of(self.store) == (self.levels, self.notes)
+        assert state_of(self.store) == self.expected()
 
 
-Life.TestCase.settings = settings(max_examples=int(os.environ.get("EXAMPLES", 10)), stateful_step_count=20)
+Life.TestCase.settings = settings(
+    max_examples=int(os.environ.get("EXAMPLES", 10)), stateful_step_count=20, phases=[Phase.generate]
+)
 TestLife = pytest.mark.slow(Life.TestCase)
