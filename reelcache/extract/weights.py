@@ -1,13 +1,9 @@
 """Finds, identifies and loads pretrained weights."""
 
-import argparse
 import contextlib
 import logging
 import pickle
 import re
-import struct
-import tarfile
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,18 +21,6 @@ logger = logging.getLogger(__name__)
 
 RANDOM = "random"
 _COMMIT = "[0-9a-f]{40}"
-_UNREADABLE = (
-    pickle.UnpicklingError,
-    tarfile.TarError,
-    struct.error,
-    RuntimeError,
-    EOFError,
-    OSError,
-    LookupError,
-    ValueError,
-    TypeError,
-    AttributeError,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,21 +143,12 @@ def _digest(files: Sequence[Path]) -> str:
 def read_checkpoint(path: str) -> dict[str, Any]:
     """Read a safetensors or ``torch.save`` file onto the CPU without running any code from it."""
     import safetensors.torch
-    import torch
 
-    from reelcache.extract.networks.early_checkpoints import read_stream_checkpoint, read_tar_checkpoint
+    from reelcache.torch_files import read_torch_file
 
     try:
-        if path.endswith(".safetensors"):
-            return safetensors.torch.load_file(path)
-        if tarfile.is_tarfile(path):
-            checkpoint = read_tar_checkpoint(path)
-        elif not zipfile.is_zipfile(path):
-            checkpoint = read_stream_checkpoint(path)
-        else:
-            with torch.serialization.safe_globals([argparse.Namespace]):
-                checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (safetensors.SafetensorError, *_UNREADABLE) as error:
+        checkpoint = safetensors.torch.load_file(path) if path.endswith(".safetensors") else read_torch_file(path)
+    except (safetensors.SafetensorError, pickle.UnpicklingError, OSError) as error:
         raise ReelcacheError(
             f"{path} is not a checkpoint of plain tensors ({type(error).__name__}). Is the download complete?"
         ) from error

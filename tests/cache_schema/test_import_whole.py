@@ -40,6 +40,43 @@ def test_the_rows_that_a_dead_writer_left_are_not_taken_for_values(layout):
     assert import_features("again", "ours.h5", "x").imported == 4
 
 
+def test_a_whole_shard_of_zeros_is_believed_only_if_saved_at_once_beside_values():
+    ones = np.stack([ROWS, ROWS])
+    np.savez("full.npz", feats=ones, ids=IDS[:2])
+    np.savez("zeros.npz", feats=0 * ones, ids=IDS[2:])
+    np.savez("half.npz", feats=[ROWS, 0 * ROWS], ids=IDS[2:])
+    with h5py.File("made.h5", "w") as file:
+        file["feats"], file["ids"] = 0 * ones, IDS[2:]
+    np.lib.format.open_memmap("made.npy", "w+", "f4", ones.shape).flush()
+    Path("ids.txt").write_text("c\nd\n")
+    refused("zeros.npz", r"2 of the 2 arrays \('c', 'd'\)")
+    refused(["full.npz", "half.npz"], r"1 of the 4 arrays \('d'\)")
+    refused(["full.npz", "made.h5"], r"2 of the 4 arrays \('c', 'd'\)")
+    refused("made.npy", r"2 of the 2 arrays \('c', 'd'\)", ids="ids.txt")
+    assert import_features("s", ["full.npz", "zeros.npz"], "x").imported == 4
+    np.testing.assert_array_equal(open_store("s")["x"]["d"]["values"], 0 * ROWS)
+    assert import_features("s", ["full.npz", "zeros.npz"], "y", zeros="absent").imported == 2
+
+
+class Code:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int16, torch.int8])
+def test_pt_files_from_before_the_zip_format_are_read_without_running_their_code(dtype):
+    stack = torch.arange(30).reshape(5, 2, 3).to(dtype)[1:].transpose(1, 2)
+    torch.save({"feats": stack, "ids": IDS}, "old.pt", _use_new_zipfile_serialization=False)
+    torch.save({"feats": Code()}, "code.pt", _use_new_zipfile_serialization=False)
+    Path("cut.pt").write_bytes(Path("old.pt").read_bytes()[:-1])
+    refused("code.pt", "holds more than tensors")
+    refused("cut.pt", "cut.pt is damaged")
+    assert not Path("ran").exists()
+    import_features("s", "old.pt", "x")
+    for id, rows in zip(IDS, stack, strict=True):
+        np.testing.assert_array_equal(open_store("s")["x"][id]["values"], rows.numpy(), strict=True)
+
+
 def test_nor_are_the_unwritten_parts_of_a_videos_own_array():
     with h5py.File("half.h5", "w") as file:
         file["silent"] = 0 * ROWS

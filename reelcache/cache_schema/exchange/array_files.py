@@ -21,6 +21,9 @@ UNNAMED = "arr_0"
 
 PICKLES = (".pkl", ".pickle", ".p", ".joblib")
 HDF5_SUFFIXES = (".h5", ".hdf5")
+SAVED_AT_ONCE = (".npz", ".pt", ".pth", ".safetensors")
+"""Unlike HDF5 and memory-mapped .npy files, these are not made first and filled later."""
+
 # Features shrink a few times at most. A small file that declares far more would fill the memory, and then the disk.
 _ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION = 256 * 1024**2, 100
 _CONVERT = "If you trust its maker, load it yourself and save its arrays with numpy.savez('features.npz', **arrays)."
@@ -117,8 +120,10 @@ def _npz(path: Path, stack: ExitStack) -> ArrayFile:
 def _pt(path: Path, stack: ExitStack) -> ArrayFile:
     import torch
 
+    from reelcache.torch_files import read_torch_file
+
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        saved = read_torch_file(path, mmap=True)
     except pickle.UnpicklingError:
         raise ReelcacheError(
             f"{path} is damaged, or holds more than tensors, which could run code. {_CONVERT}"

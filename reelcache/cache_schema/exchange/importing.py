@@ -15,7 +15,7 @@ from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.manifest import MANIFEST
 from reelcache.cache_schema.container.segments import Format
-from reelcache.cache_schema.exchange.array_files import OneOpenFile
+from reelcache.cache_schema.exchange.array_files import SAVED_AT_ONCE, OneOpenFile
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
 from reelcache.cache_schema.exchange.row_times import WAY_OUT
 from reelcache.cache_schema.feature import Feature
@@ -113,7 +113,7 @@ def import_features(
                 progress("importing", done, len(items))
                 if id in stored and stored[id].status == "ok":
                     continue
-                arrays, _ = _load(entry, zeros)
+                arrays, _ = _load(entry, zeros or "keep")
                 source = Source(arrays["values"].nbytes, 0, checksums[id], entry.file.name)
                 if _checksum(arrays) != checksums[id]:
                     raise ReelcacheError(f"{entry.file} changed while it was being imported.")
@@ -231,16 +231,32 @@ def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
     return f"{tables.item_checksum(arrays, {name: tables.field_checksum(arrays[name]) for name in arrays}):016x}"
 
 
+def _left_by_a_dead_writer(blank: Sequence[ForeignArray], files_with_values: set[Path]) -> list[str]:
+    """The keys whose zeros are suspect.
+
+    A writer that dies leaves a stack part filled or, if it fills the file itself, not filled at all. So zeros are
+    believed only of a whole shard that was saved at once, beside other shards that have values.
+    """
+    return [
+        entry.key
+        for entry in blank
+        if not files_with_values or entry.file in files_with_values or entry.file.suffix.lower() not in SAVED_AT_ONCE
+    ]
+
+
 def _survey(
     items: Mapping[str, ForeignArray], files: list[Path], zeros: Zeros | None, progress: Progress
 ) -> tuple[Provenance, tables.FieldTypes, dict[str, str]]:
     """Read everything once, for the fields that all items share and for the hash of the content."""
     fields: tables.FieldTypes = {}
     checksums, first, blank = {}, "", []
+    files_with_values = set()
     for id, entry in items.items():
         arrays, is_blank = _load(entry, zeros)
         if is_blank:
-            blank.append(entry.key)
+            blank.append(entry)
+        else:
+            files_with_values.add(entry.file)
         checksums[id] = _checksum(arrays)
         progress("checking", len(checksums), len(items))
         if arrays["values"].size:
@@ -256,11 +272,13 @@ def _survey(
                 raise ReelcacheError(f"{with_times!r} has times, but {without!r} has none. {WAY_OUT}")
             fields = {name: (np.result_type(fields[name][0], own[name][0]), own[name][1]) for name in fields}
     if blank and zeros is None:
-        raise ReelcacheError(
-            f"{len(blank):,} of the {len(items):,} arrays ({some(blank)}) were never written or are all zeros, as when "
-            "their writer has died. Make the file again. Or add --zeros absent to record that these items have no "
-            "values, or --zeros keep if zeros are their values."
-        )
+        if suspect := _left_by_a_dead_writer(blank, files_with_values):
+            raise ReelcacheError(
+                f"{len(suspect):,} of the {len(items):,} arrays ({some(suspect)}) were never written or are all zeros, "
+                "as when their writer has died. Make the file again. Or add --zeros absent to record that these items "
+                "have no values, or --zeros keep if zeros are their values."
+            )
+        return _survey(items, files, "keep", progress)
     if not fields:
         raise ReelcacheError(f"All arrays in {', '.join(map(str, files))} are empty.")
     content = xxhash.xxh3_128_hexdigest(to_utf8("".join(f"{id}\0{checksums[id]}" for id in sorted(checksums))))

@@ -37,7 +37,9 @@ class TorchHubFile(Origin):
         import torch
 
         if not self.cached():
-            torch.hub.load_state_dict_from_url(self.where, map_location="cpu", check_hash=True, weights_only=True)
+            self._path().parent.mkdir(parents=True, exist_ok=True)
+            named_hash = torch.hub.HASH_REGEX.search(self._path().name)
+            torch.hub.download_url_to_file(self.where, str(self._path()), named_hash[1] if named_hash else None)
         return self._path()
 
 

@@ -1,5 +1,9 @@
-"""Reads the two formats of checkpoints from before torch 1.6, which torch itself reads only by running their code."""
+"""Reads what ``torch.save`` wrote, without running code from the file.
 
+torch itself reads the two formats from before its version 1.6 only by running their code, so they are read here.
+"""
+
+import argparse
 import collections
 import os
 import pickle
@@ -17,10 +21,39 @@ _DTYPES = {
     "BFloat16": torch.bfloat16,
     "Long": torch.int64,
     "Int": torch.int32,
+    "Short": torch.int16,
+    "Char": torch.int8,
     "Byte": torch.uint8,
     "Bool": torch.bool,
 }
 _MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
+_ZIP_START = b"PK\x03\x04"
+_MALFORMED = (
+    tarfile.TarError,
+    struct.error,
+    RuntimeError,
+    EOFError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+)
+
+
+def read_torch_file(path: str | os.PathLike[str], *, mmap: bool = False) -> Any:
+    """Tensors on the CPU, in plain containers. Raises ``UnpicklingError`` for any other content, and for damage.
+
+    ``mmap`` leaves the tensors on the disk until they are used, where the format allows it.
+    """
+    with open(path, "rb") as stream:
+        is_zip = stream.read(len(_ZIP_START)) == _ZIP_START
+    try:
+        if is_zip:
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        return _read_tar(os.fspath(path)) if tarfile.is_tarfile(path) else _read_stream(os.fspath(path))
+    except _MALFORMED as error:
+        raise pickle.UnpicklingError(str(error)) from error
 
 
 class _Parameter:
@@ -90,7 +123,7 @@ class _StreamUnpickler(_Unpickler):
         return self.storages[name] if view is None else self.storages[name][view[1] : view[1] + view[2]]
 
 
-def read_stream_checkpoint(path: str) -> Any:
+def _read_stream(path: str) -> Any:
     """The format of torch 0.1.10 to 1.5: five pickles in a row, and then each storage's length and bytes."""
     with open(path, "rb") as stream:
         if _Unpickler(stream).load() != _MAGIC_NUMBER:
@@ -108,7 +141,7 @@ def read_stream_checkpoint(path: str) -> Any:
     return _with_plain_tensors(state)
 
 
-def read_tar_checkpoint(path: str) -> Any:
+def _read_tar(path: str) -> Any:
     with tarfile.open(path, "r:") as archive:
         storages, tensors, body = (archive.extractfile(name) for name in ("storages", "tensors", "pickle"))
         if storages is None or tensors is None or body is None:
