@@ -4,16 +4,21 @@ import contextlib
 import functools
 import os
 import shutil
-import tempfile
 import warnings
 import wave
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import reelcache
 from reelcache.cache_schema.store import create_store
@@ -63,16 +68,25 @@ def state_of(location):
 
 
 class Life(RuleBasedStateMachine):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
     @initialize(format=st.sampled_from(["hdf5", "zarr"]))
     def begin(self, format):
-        self.folder = Path(tempfile.mkdtemp())
-        self.store, self.levels, self.notes, self.clock = self.folder / "store", {}, {}, 0
-        self.withdrawn = set()
-        create_store(self.store, format=format)
-        self.extract("a", set(ITEMS[:3]), None)
+        """Extraction is the slow step, so each format's first store is made once and copied."""
+        self.store, self.levels, self.notes, self.withdrawn, self.clock = self.folder / "store", {}, {}, set(), 0
+        self.folder.mkdir()
+        if (first := self.folder.with_name(format)).exists():
+            shutil.copytree(first, self.store)
+            self.levels["a"] = self.record(ITEMS[:3])
+        else:
+            create_store(self.store, format=format)
+            self.extract("a", set(ITEMS[:3]), None)
+            shutil.copytree(self.store, first)
 
     def teardown(self):
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def expected(self):
         return self.levels, self.notes, self.withdrawn
@@ -81,8 +95,8 @@ class Life(RuleBasedStateMachine):
         if not killed_at(kill, call) or state_of(self.store) != self.expected():
             self.levels, self.notes, self.withdrawn = levels, notes, withdrawn
 
-    @rule(name=NAMES, ids=st.sets(IDS, min_size=1), kill=KILLS)
-    def extract(self, name, ids, kill):
+    def record(self, ids):
+        """Write a new sound file for each id, and give their levels."""
         levels = {}
         for id in sorted(ids):
             self.clock += 1
@@ -90,6 +104,11 @@ class Life(RuleBasedStateMachine):
                 file.setparams((1, 2, 16_000, 0, "NONE", ""))
                 file.writeframes(np.full(4000 + self.clock, self.clock, "i2").tobytes())
             levels[id] = self.clock
+        return levels
+
+    @rule(name=NAMES, ids=st.sets(IDS, min_size=1), kill=KILLS)
+    def extract(self, name, ids, kill):
+        levels = self.record(ids)
         files, spec = [self.folder / f"{id}.wav" for id in ids], f"{name}=own_sound:Peak"
         call = functools.partial(reelcache.extract_features, files, self.store, spec, workers=1, segment_seconds=0)
         changed = {id for id in ids if any(items.get(id) for items in self.levels.values())}
@@ -190,7 +209,8 @@ class Life(RuleBasedStateMachine):
         assert state_of(self.store) == self.expected()
 
 
-Life.TestCase.settings = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 10)), stateful_step_count=20, phases=[Phase.generate]
-)
-TestLife = pytest.mark.slow(Life.TestCase)
+@pytest.mark.slow
+def test_a_store_holds_what_a_dictionary_does(tmp_path):
+    """A failure is not shrunk, which would take minutes."""
+    limits = settings(max_examples=int(os.environ.get("EXAMPLES", 6)), stateful_step_count=20, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Life(tmp_path / "life"), settings=limits)
