@@ -128,7 +128,7 @@ class Run:
                     "Upgrade reelcache, unless the file is damaged."
                 )
             saved = old_formats.read_description(saved)
-            whole = partial(places.with_own_paths, run_key=saved.get("key", ""))
+            whole = partial(places.with_own_paths, run_key=saved["key"])
             run = cls(
                 folder=folder,
                 model=str(saved["model"]),
@@ -138,8 +138,9 @@ class Run:
                 provenances={name: Provenance.from_json(whole(made)) for name, made in saved["provenances"].items()},
                 data=saved["data"],
                 stores=list(map(str, saved["stores"])),
-                model_places=list(map(str, saved.get("model_places", ()))),
-                **{key: saved[key] for key in ("start", "key", "files", "tokens_are_spaced", "format") if key in saved},
+                model_places=list(map(str, saved["model_places"])),
+                tokens_are_spaced=saved.get("tokens_are_spaced", False),
+                **{key: saved[key] for key in ("start", "key", "files", "format")},
             )
             for name in [*run.provenances, *(part for file in run.files for part in file.split("/"))]:
                 if not is_safe_name(name):

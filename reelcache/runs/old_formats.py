@@ -1,4 +1,4 @@
-"""Turns what earlier releases wrote into a run's present format. No other code for runs knows of releases.
+"""Turns what earlier releases wrote into a run's present format.
 
 | Format | Release | Differs from the next in |
 | --- | --- | --- |
@@ -61,11 +61,11 @@ def _from_format_1(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(saved: Mapping[str, Any]) -> dict[str, Any]:
-    content = dict(saved)
+    content = {"start": "", "files": {}, "model_places": [], **saved}
     content["provenances"] = content.pop("recipes")
     content["settings"] = settings = _ADDED_SETTINGS | content["settings"]
     content["validation"] = {key: settings[key] for key in _SEARCH_SETTINGS if key in settings}
-    if "model.py.txt" in content.get("files", {}):
+    if "model.py.txt" in content["files"]:
         content["model"] = _without_lm_prefix(content["model"])
     return content
 

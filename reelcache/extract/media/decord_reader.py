@@ -23,7 +23,9 @@ def read_with_decord(
     with MediaFile(Clip(clip.path), heartbeat) as source:
         track = source.film()
         if source.is_broadcast:
-            raise ReelcacheError("decord can lose the first frames of this kind of file. Use --reader pyav.")
+            raise ReelcacheError(
+                "decord can lose the first frames of this kind of file. Convert it, or use `extract --reader pyav`."
+            )
         stamps = [(packet.pts or 0, packet.is_discard) for _, packet in source.packets([track])]
         damage = source.damage_to(track) or ("damaged: part of the file cannot be read" if track.holes else "")
         stored_size = {track.stream.codec_context.width, track.stream.codec_context.height}
@@ -39,12 +41,14 @@ def read_with_decord(
             heartbeat()
             frame = av.VideoFrame.from_numpy_buffer(video.next().asnumpy(), format="rgb24")
             if len(video) != len(stamps) or {frame.width, frame.height} != stored_size:
-                raise ReelcacheError("decord reads another stream of this file, or miscounts it. Use --reader pyav.")
+                raise ReelcacheError(
+                    "decord reads another stream of this file, or miscounts it. Use `extract --reader pyav`."
+                )
             screen = screen or Screen(frame.width, frame.height)
             yield from samplers.add(VideoPicture(frame, screen), tick - ticks[0])
             if samplers.over:
                 break
     except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError, StopIteration):
-        damage = damage or f"decord cannot decode frame {reached}. Try --reader pyav."
+        damage = damage or f"decord cannot decode frame {reached}. `extract --reader pyav` may read it."
         end_tick = ticks[reached] - ticks[0]
     yield from samplers.close(end_tick, damage, accept_partial=accept_partial)
