@@ -17,7 +17,10 @@ def agreements(candidates: Captions, samples: Captions, frequencies: DocumentFre
     return CiderD(index, frequencies).score(sentences, items, index.match(sentences, items))
 
 
-def choose_by_consensus(candidates: Captions, samples: Captions, frequencies: DocumentFrequencies) -> list[str]:
-    """The candidate that agrees best with the samples. Of equals, up to rounding, the first wins."""
+def rank_by_consensus(
+    candidates: Captions, samples: Captions, frequencies: DocumentFrequencies
+) -> list[tuple[list[str], float]]:
+    """The distinct candidates with their agreements, best first. Of equals, up to rounding, the first wins."""
     distinct = list(dict.fromkeys(map(tuple, candidates)))
-    return list(distinct[agreements(distinct, samples, frequencies).round(9).argmax()])
+    scores = agreements(distinct, samples, frequencies).round(9)
+    return [(list(distinct[at]), float(scores[at])) for at in np.argsort(-scores, kind="stable")]

@@ -21,12 +21,19 @@ def mask_through_first_end(tokens: Tensor, end: int) -> Tensor:
     return ends_before == 0
 
 
-@torch.no_grad()
 def beam_search(model: Captioner, context: Context, *, beam: int, max_tokens: int, length_penalty: float) -> Tensor:
-    """The best caption of each video, (B, steps), padded with END and never empty. A beam of 1 is greedy.
+    """The best caption of each video, (B, steps), padded with END and never empty. A beam of 1 is greedy."""
+    return ranked_beams(model, context, beam=beam, max_tokens=max_tokens, length_penalty=length_penalty)[0][:, 0]
 
-    A finished caption keeps its place in the beam. The winner has the highest log-probability divided by its
-    length, END included, to the power ``length_penalty``.
+
+@torch.no_grad()
+def ranked_beams(
+    model: Captioner, context: Context, *, beam: int, max_tokens: int, length_penalty: float
+) -> tuple[Tensor, Tensor]:
+    """Each video's captions (B, beam, steps), best first, and their scores (B, beam). An unused place scores -inf.
+
+    A finished caption keeps its place in the beam. Its score is its log-probability divided by its length, END
+    included, to the power ``length_penalty``.
     """
     end, start, _ = model.specials
     first = next(iter(context.values()))
@@ -61,7 +68,8 @@ def beam_search(model: Captioner, context: Context, *, beam: int, max_tokens: in
         if (finished | ~scores.isfinite()).all():
             break
     lengths = (history != end).sum(dim=1).view(videos, beam) + 1
-    return history[first_rows[:, 0] + (scores / lengths**length_penalty).argmax(dim=1)]
+    scores, order = (scores / lengths**length_penalty).sort(dim=1, descending=True, stable=True)
+    return history[first_rows + order], scores
 
 
 @torch.no_grad()

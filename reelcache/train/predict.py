@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +15,11 @@ from reelcache.cache_schema.store import Store
 from reelcache.captions.tokenizer import join_tokens
 from reelcache.devices import choose_device
 from reelcache.errors import ReelcacheError
-from reelcache.eval.consensus import choose_by_consensus
+from reelcache.eval.consensus import rank_by_consensus
 from reelcache.eval.detokenizer import detokenize
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.ensemble import Ensemble
-from reelcache.models.search import beam_search, draw_captions
+from reelcache.models.search import beam_search, draw_captions, ranked_beams
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.caption_table import in_batches
@@ -37,6 +37,16 @@ _HYPOTHESES_PER_BATCH_VIDEO = 32
 # Samples at the model's own temperature stand in for the references. Cooler ones are the likelier winners.
 _COOL_TEMPERATURE, _COOL_SHARE = 0.6, 3
 _LEAST_PROBABILITY = 1e-3
+
+Ranking = list[tuple[list[str], float]]
+"""The words and the score of each of an item's captions, best first."""
+
+
+class ScoredCaption(NamedTuple):
+    """``score`` is what the search ranks by: the log-probability for each token, or the agreement in a consensus."""
+
+    caption: str
+    score: float
 
 
 class _Tables:
@@ -79,24 +89,70 @@ def search_table(
     return captions
 
 
+@torch.no_grad()
+def _beams(run: TrainedRun, model: Captioner, table: "VideoTable | _Tables", search: SearchSettings) -> list[Ranking]:
+    size = _videos_at_once(run, table.device, search.beam)
+    rankings = []
+    for videos in table.batches(in_batches(np.arange(len(table.ids)), size)):
+        tokens, scores = ranked_beams(
+            model,
+            model.encode(videos),
+            beam=search.beam,
+            max_tokens=run.max_tokens,
+            length_penalty=search.length_penalty,
+        )
+        for best, *others in map(zip, tokens.tolist(), scores.tolist()):
+            used = [best, *(beam for beam in others if beam[1] > -math.inf)]
+            rankings.append([(run.vocabulary.decode(ids), score) for ids, score in used])
+    return rankings
+
+
+class Predictor:
+    """A run's captioner on its device, loaded once for any number of stores."""
+
+    def __init__(self, run: TrainedRun, *, device: str) -> None:
+        self._run, self._device = run, choose_device(device)
+        with training_on(self._device, seed=0):
+            self._members = [(member, *member.load(self._device)) for member in run.members]
+        models = [model for _, model, _ in self._members]
+        self._model = models[0] if len(models) == 1 else Ensemble(models)
+        self._frequencies: DocumentFrequencies | None = None
+
+    def ranked(
+        self, store: Store, examples: Sequence[Example], search: SearchSettings, count: int = 1
+    ) -> dict[Example, list[ScoredCaption]]:
+        """Up to ``count`` different captions of each example, best first."""
+        with training_on(self._device, seed=0):
+            table = self._table(store, examples)
+            rankings = _beams(self._run, self._model, table, search)
+            if search.candidates:
+                if self._frequencies is None:
+                    self._frequencies = _frequencies(self._run, store)
+                searched = [ranking[0][0] for ranking in rankings]
+                rankings = _by_consensus(self._run, self._model, table, searched, search.candidates, self._frequencies)
+        return {example: self._as_text(ranking, count) for example, ranking in zip(examples, rankings, strict=True)}
+
+    def _table(self, store: Store, examples: Sequence[Example]) -> "VideoTable | _Tables":
+        tables = []
+        for member, _, statistics in self._members:
+            tables.append(VideoTable(store, member.inputs, examples, member.settings.model, self._device))
+            tables[-1].standardise(statistics)
+        return tables[0] if len(tables) == 1 else _Tables(tables)
+
+    def _as_text(self, ranking: Ranking, count: int) -> list[ScoredCaption]:
+        scores: dict[str, float] = {}
+        for words, score in ranking:
+            scores.setdefault(detokenize(" ".join(words) if self._run.tokens_are_spaced else join_tokens(words)), score)
+            if len(scores) == count:
+                break
+        return [ScoredCaption(*pair) for pair in scores.items()]
+
+
 def predict(
     run: TrainedRun, store: Store, examples: Sequence[Example], *, search: SearchSettings, device: str
 ) -> dict[Example, str]:
-    target = choose_device(device)
-    with training_on(target, seed=0):
-        models, tables = [], []
-        for member in run.members:
-            model, statistics = member.load(target)
-            models.append(model)
-            tables.append(VideoTable(store, member.inputs, examples, member.settings.model, target))
-            tables[-1].standardise(statistics)
-        table: VideoTable | _Tables
-        model, table = (models[0], tables[0]) if len(models) == 1 else (Ensemble(models), _Tables(tables))
-        found = search_table(run, model, table, search)
-        if search.candidates:
-            found = _by_consensus(run, model, table, found, search.candidates, _frequencies(run, store))
-    captions = map(" ".join if run.tokens_are_spaced else join_tokens, found)
-    return dict(zip(examples, map(detokenize, captions), strict=True))
+    ranked = Predictor(run, device=device).ranked(store, examples, search)
+    return {example: captions[0].caption for example, captions in ranked.items()}
 
 
 def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:
@@ -121,7 +177,7 @@ def _by_consensus(
     searched: list[list[str]],
     count: int,
     frequencies: DocumentFrequencies,
-) -> list[list[str]]:
+) -> list[Ranking]:
     """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
 
     def draw(context: Context, count: int, temperature: float) -> list[list[str]]:
@@ -136,5 +192,5 @@ def _by_consensus(
             context = model.encode(video)
             samples = draw(context, count, 1.0)
             candidates = [best, *draw(context, math.ceil(count / _COOL_SHARE), _COOL_TEMPERATURE), *samples]
-        chosen.append(choose_by_consensus(candidates, samples or [best], frequencies))
+        chosen.append(rank_by_consensus(candidates, samples or [best], frequencies))
     return chosen

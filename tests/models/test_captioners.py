@@ -11,7 +11,7 @@ from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.store import open_store
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.registry import build_captioner
-from reelcache.models.search import beam_search, roll_out
+from reelcache.models.search import beam_search, ranked_beams, roll_out
 from reelcache.models.vocabulary import END, START, Vocabulary
 from reelcache.runs.settings import TrainSettings
 from reelcache.train.data.caption_table import CaptionTable
@@ -135,7 +135,8 @@ def plain_beam_search(model, context, beam, max_words, length_penalty):
         best = sorted(candidates, key=lambda candidate: -candidate[0])[: beam - len(finished)]
         finished += [candidate for candidate in best if candidate[1][-1] == END]
         live = [candidate for candidate in best if candidate[1][-1] != END]
-    return max(finished, key=lambda candidate: candidate[0] / (len(candidate[1]) - 1) ** length_penalty)[1][1:-1]
+    scored = [(words[1:-1], score / (len(words) - 1) ** length_penalty) for score, words, _ in finished]
+    return sorted(scored, key=lambda pair: -pair[1])
 
 
 @pytest.mark.parametrize(("beam", "length_penalty"), [(1, 1), (3, 0), (5, 1), (20, 1)])
@@ -144,12 +145,14 @@ def test_batched_beam_search_gives_the_captions_of_a_plain_one(toy_store, device
     with torch.no_grad():
         case.model.output.weight *= 40
         context = case.model.encode(case.videos(case.corpus.ids[:6]))
-        found = beam_search(case.model, context, beam=beam, max_tokens=5, length_penalty=length_penalty).tolist()
-        for row, caption in enumerate(found):
+        search = {"beam": beam, "max_tokens": 5, "length_penalty": length_penalty}
+        tokens, scores = ranked_beams(case.model, context, **search)
+        assert beam_search(case.model, context, **search).tolist() == tokens[:, 0].tolist()
+        for row, captions in enumerate(tokens.tolist()):
             own = select_rows(context, torch.tensor([row], device=device))
-            assert list(itertools.takewhile(bool, caption)) == plain_beam_search(
-                case.model, own, beam, 5, length_penalty
-            )
+            words, expected = zip(*plain_beam_search(case.model, own, beam, 5, length_penalty), strict=True)
+            assert [list(itertools.takewhile(bool, caption)) for caption in captions] == list(words)
+            assert scores[row].tolist() == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
 
 def test_roll_outs_follow_the_models_distribution_or_its_best_word(device):

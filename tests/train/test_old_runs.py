@@ -103,9 +103,9 @@ def test_a_consensus_gets_the_frequencies_that_a_new_run_keeps(name, monkeypatch
 
     def note_frequencies(candidates, samples, frequencies):
         used.append(frequencies)
-        return candidates[0]
+        return [(candidates[0], 0.0)]
 
-    monkeypatch.setattr("reelcache.train.predict.choose_by_consensus", note_frequencies)
+    monkeypatch.setattr("reelcache.train.predict.rank_by_consensus", note_frequencies)
     evaluate(name, settings={"candidates": 2})
     np.testing.assert_equal(vars(used[0]), vars(Run.read(train_today()).read_frequencies()))
 

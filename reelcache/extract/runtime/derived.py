@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ def run_derived(
             for item_id, rows, times, partial in _inputs(store, feature, ready):
                 assembly = engine.open_item(item_id, [name])[name]
                 assembly.source = due[item_id]
-                assembly.close(_feed(engine, assembly, rows, times) or Done(name, "ok", partial=partial))
+                assembly.close(feed(engine.add, assembly, rows, times) or Done(name, "ok", partial=partial))
             engine.release_batches(everything=True)
             for _ in ready:
                 while not settled.acquire(timeout=POLL_SECONDS):
@@ -78,8 +78,10 @@ def _inputs(store: Store, feature: BoundExtractor, ids: list[str]) -> Iterator[t
         yield from ((item_id, [annotations[item_id]], None, False) for item_id in ids)
 
 
-def _feed(engine: Engine, assembly: Assembly, rows: Any, times: np.ndarray | None) -> Done | None:
-    """Gives the item's end if it comes early."""
+def feed(
+    add: Callable[[Assembly, Any, np.ndarray], None], assembly: Assembly, rows: Any, times: np.ndarray | None
+) -> Done | None:
+    """Prepare an item's rows and ``add`` them. Gives the item's end if it comes early."""
     name, extractor = assembly.feature.name, assembly.feature.extractor
     if isinstance(assembly.feature.input, Annotations):
         assembly.for_finish = {"annotation": rows[0]} if defines(extractor, "finish") else {}
@@ -91,5 +93,5 @@ def _feed(engine: Engine, assembly: Assembly, rows: Any, times: np.ndarray | Non
         return Done(name, "failed", reason_for(error, extractor, assembly.item_id))
     if assembly.feature.batched and not count_of(rows):
         return Done(name, "absent", "no rows")
-    engine.add(assembly, rows, np.zeros(count_of(rows)) if times is None else times)
+    add(assembly, rows, np.zeros(count_of(rows)) if times is None else times)
     return None

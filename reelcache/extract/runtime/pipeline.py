@@ -46,6 +46,19 @@ class PipelineOptions:
     segment_seconds: float = 30.0
 
 
+def reader_setup(features: Sequence[BoundExtractor], options: PipelineOptions, *, cores: int) -> ReaderSetup:
+    """For a reader that has ``cores`` to itself."""
+    preparers = {feature.name: feature.extractor for feature in features if defines(feature.extractor, "prepare")}
+    return ReaderSetup(
+        wants={feature.name: feature.input for feature in features if isinstance(feature.input, MediaInput)},
+        preparers=cloudpickle.dumps(preparers),
+        import_path=list(sys.path),
+        reader=options.reader,
+        accept_partial=options.accept_partial,
+        threads=max(1, min(cores, _MAX_CODEC_THREADS)),
+    )
+
+
 class Pipeline:
     """``submit`` jobs at any time and keep calling ``tend``; ``on_settled`` is called from another thread.
 
@@ -63,15 +76,7 @@ class Pipeline:
     ) -> None:
         cores = options.cores or usable_cores()
         workers = min(options.workers or min(cores, _MAX_DEFAULT_WORKERS), expected_jobs or sys.maxsize)
-        preparers = {feature.name: feature.extractor for feature in features if defines(feature.extractor, "prepare")}
-        setup = ReaderSetup(
-            wants={feature.name: feature.input for feature in features if isinstance(feature.input, MediaInput)},
-            preparers=cloudpickle.dumps(preparers),
-            import_path=list(sys.path),
-            reader=options.reader,
-            accept_partial=options.accept_partial,
-            threads=1 if options.workers else max(1, min(cores // workers, _MAX_CODEC_THREADS)),
-        )
+        setup = reader_setup(features, options, cores=1 if options.workers else cores // workers)
         with contextlib.ExitStack() as on_error:
             self._readers = [
                 on_error.enter_context(contextlib.closing(ReaderHandle(setup, stall_seconds=options.stall_seconds)))
