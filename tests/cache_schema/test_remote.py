@@ -14,11 +14,11 @@ import pytest
 from range_server import Plain, Ranged, serving
 from store_samples import assert_filled, fill, recipe, source
 
-from reelcache.cache_schema.container import remote
 from reelcache.cache_schema.maintenance.pack import pack_stores
 from reelcache.cache_schema.maintenance.verify import verify_store
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
+from reelcache.remote import retries
 
 STORES = ["hdf5", "zarr", "p.h5", "p.zarr"]
 
@@ -33,7 +33,7 @@ def shared(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE_SECONDS", 0)
 
 
 class Unlisted(Ranged):
@@ -149,7 +149,7 @@ def test_passing_trouble_is_tried_again_up_to_a_bound(shared, monkeypatch, name)
         def do_HEAD(self):
             self.send_error(503)
 
-    monkeypatch.setattr(remote, "_ATTEMPTS", 4)
+    monkeypatch.setattr(retries, "_ATTEMPTS", 4)
     with serving(shared, Flaky) as (url, _):
         troubles = (
             itertools.cycle([503, None, 429, "cut", None, None]) if "zarr" in name else itertools.cycle([503, None])

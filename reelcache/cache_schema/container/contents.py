@@ -43,11 +43,7 @@ class Contents:
         self.location = location
         self.remote = "://" in location
         self.files: Files
-        if location.startswith("hf://"):
-            from reelcache.cache_schema.container.hub import HubFiles
-
-            self.files, self.root = HubFiles(location), location.rstrip("/")
-        elif self.remote:
+        if self.remote:
             from reelcache.cache_schema.container.remote import RemoteFiles
 
             self.files, self.root = RemoteFiles(location), location.partition("?")[0].rstrip("/")

@@ -1,4 +1,4 @@
-"""Reads a store on the Hugging Face Hub, through the Hub's download addresses."""
+"""Reads files on the Hugging Face Hub, through the Hub's download addresses."""
 
 import re
 from collections.abc import Iterator
@@ -11,8 +11,9 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import build_hf_headers
 
-from reelcache.cache_schema.container.remote import Ask, RemoteFiles, StatusError, T
 from reelcache.errors import HOW_TO_LOG_IN, ReelcacheError, UsageError
+from reelcache.remote.retries import StatusError
+from reelcache.remote.server import Ask, Server, T
 
 _EXPIRED = (400, 401, 403, 410)  # How servers of files refuse a signature that is too old.
 _ADDRESS = re.compile(r"hf://(?:(dataset|space|model)s/)?([\w.-]+/[\w.-]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?")
@@ -45,7 +46,7 @@ class _Resolved(NamedTuple):
     commit: str | None
 
 
-class HubFiles(RemoteFiles):
+class Hub(Server):
     """The Hub limits how often it is asked where a file is, so each answer is kept until it stops working."""
 
     def __init__(self, location: str) -> None:
