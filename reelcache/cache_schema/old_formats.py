@@ -1,8 +1,9 @@
 """Turns what earlier releases wrote into today's objects. No other module of the store knows how formats differ.
 
 Format 1 has no checksums on its manifest, claims and roots, and its manifest names no files. In formats 1 and 2,
-captions that came before their videos were never tied to them, and features computed from annotations have another
-digest of their input. ``Store.upgrade`` saves what ``annotations`` gives, before the first write to such a store.
+segments have no tickets, captions that came before their videos were never tied to them, and features computed from
+annotations have another digest of their input. ``Store.upgrade`` saves what ``annotations`` gives, before the first
+write to such a store.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,8 +22,8 @@ _WHOLE_PHOTO = "+whole"
 def manifest_content(saved: Any) -> dict[str, Any]:
     """The checked content of ``reelcache.json``. Raises ``ValueError`` if it does not match its checksum."""
     if dict(saved).keys() == {"reelcache_format", "container"}:
-        return {**saved, "segments": [], "claims": {}}
-    return unsealed(saved)
+        return {**saved, "generation": None, "segments": [], "claims": {}}
+    return {"generation": None} | unsealed(saved)
 
 
 def claim_content(saved: Any) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reelcache.atomic import alone_in
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
-from reelcache.cache_schema.container.live import CLAIMS, SEGMENTS, next_generation, note_files
-from reelcache.cache_schema.container.manifest import MANIFEST, Manifest
-from reelcache.cache_schema.container.segments import SUFFIXES, Format, write_segment
+from reelcache.cache_schema.container.folder import DiskFolder
+from reelcache.cache_schema.container.manifest import MANIFEST
+from reelcache.cache_schema.container.publish import begin_store, publish_segment, renew_manifest
+from reelcache.cache_schema.container.segments import SUFFIXES, Format
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
@@ -138,7 +138,7 @@ class Store:
         if self._lock_holder == threading.get_ident():
             yield
             return
-        with alone_in(self.contents.folder()):
+        with self.contents.folder().locked():
             self._lock_holder = threading.get_ident()
             try:
                 self.refresh()
@@ -158,15 +158,14 @@ class Store:
         outdated = self.contents.version != FORMAT_VERSION
         stored = self._stored_annotations() if outdated else before
         if outdated and (rows := self.contents.ledger.rows):
-            folder = self.contents.folder()
-            write_segment(folder / SEGMENTS, self.format, next_generation(folder), {LEDGER: ledger_table(rows)})
+            publish_segment(self.contents, lambda _: {LEDGER: ledger_table(rows)})
         with self._writer(float("inf")) as writer:
             for id in sorted(stored.keys() | after.keys()):
                 old, new = stored.get(id, NO_ANNOTATION), after.get(id, NO_ANNOTATION)
                 if (old, old.origins) != (new, new.origins):
                     writer.annotate(id, new)
         if outdated:  # The manifest comes last, as its version says that the annotations need no translation.
-            note_files(self.contents.folder())
+            renew_manifest(self.contents.folder(), self.format)
             self.refresh()
 
     def _writer(self, segment_seconds: float) -> Writer:
@@ -220,11 +219,10 @@ def create_store(path: str | os.PathLike[str], *, format: Format | None = None) 
             f"{path} is a file or a packed store, and cannot be added to. "
             "`reelcache unpack` makes a live store of a packed one."
         )
-    require_manifest_if_filled(str(folder))
     if not (folder / MANIFEST).exists():
-        for part in (CLAIMS, SEGMENTS):
-            (folder / part).mkdir(parents=True, exist_ok=True)
-        Manifest(format or "hdf5").create(folder)
+        require_manifest_if_filled(str(folder))
+        folder.mkdir(parents=True, exist_ok=True)
+        begin_store(DiskFolder(folder), format or "hdf5")
     store = open_store(path)
     if format not in (None, store.format):
         raise ReelcacheError(

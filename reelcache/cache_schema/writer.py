@@ -12,7 +12,7 @@ import numpy as np
 
 from reelcache.cache_schema.container import live, tables
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import LocalFiles
+from reelcache.cache_schema.container.publish import claim_name, publish_segment
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED, OK, TRIED_WITH, Annotation, Source
 from reelcache.errors import ReelcacheError, unknown
@@ -88,7 +88,7 @@ class Writer:
         tables.require_safe_name(name)
         with self._lock:
             self._require_open()
-            claim = live.claim_name(self._folder, name, provenance, self._contents().snapshot.claims)
+            claim = claim_name(self._folder, name, provenance, self._contents().snapshot.claims)
             if name not in self._features or self._features[name].claim != claim.number:
                 stored = self._contents().snapshot.claims.get(name)
                 fields = self._contents().fields(name) if stored and stored.number == claim.number else {}
@@ -148,7 +148,7 @@ class Writer:
         tables.require_safe_name(name)
         with self._lock:
             self._require_open()
-            live.claim_name(self._folder, name, None, self._contents().snapshot.claims)
+            claim_name(self._folder, name, None, self._contents().snapshot.claims)
             self._features.pop(name, None)
 
     def tick(self) -> None:
@@ -204,19 +204,21 @@ class Writer:
 
     def _publish(self) -> None:
         waiting = {name: pending for name, pending in self._features.items() if pending.entries}
-        if waiting or self._annotations:
-            files, root = LocalFiles(), str(self._folder)
-            generation = live.newest_generation(live.segment_files(files, root)) + 1
+
+        def groups_in(generation: int) -> dict[str, tables.GroupData]:
             groups = {name: pending.table(generation) for name, pending in waiting.items()}
             if self._annotations:
                 generations = [generation] * len(self._annotations)
                 groups[tables.ANNOTATIONS] = tables.annotation_table(self._annotations, generations)
-            live.publish_segment(self._folder, self._contents().format, generation, groups)
+            return groups
+
+        if waiting or self._annotations:
+            publish_segment(self._contents(), groups_in)
             for pending in waiting.values():
                 pending.entries = {}
             self._annotations, self._bytes = {}, 0
-            for name, claim in live.read_claims(files, root).items():
-                if name in waiting and claim.number > waiting[name].claim:
+            for name, number in live.claim_numbers(self._folder.files, self._folder.root).items():
+                if name in waiting and number > waiting[name].claim:
                     raise ReelcacheError(f"Feature {name!r} was removed from the store while this job was writing it.")
         self._published_at = time.monotonic()
 

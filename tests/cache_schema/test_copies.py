@@ -1,7 +1,6 @@
 """Copies that are not finished, stores of format 1 that are added to, and jobs that overlap."""
 
 import errno
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +19,6 @@ from reelcache import (
     verify_store,
 )
 from reelcache.atomic import alone_in, delete
-from reelcache.cache_schema.container.live import stems_of
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import create_store
 
@@ -41,7 +39,9 @@ def test_a_half_copy_that_was_verified_and_compacted_is_whole_once_the_rest_arri
     assert_filled(open_store(copy))
 
 
-@pytest.mark.parametrize("lacking", ["segments/0000000002-*", "claims/maps.1.json", "reelcache.json"])
+@pytest.mark.parametrize(
+    "lacking", ["segments/0000000002-*", "claims/maps.1.json", "reelcache.json", "head/0000000002*"]
+)
 def test_a_copy_that_lacks_its_newest_files_is_refused(tmp_path, lacking):
     fill(tmp_path, "hdf5")
     remove_feature(tmp_path, "maps")
@@ -51,18 +51,6 @@ def test_a_copy_that_lacks_its_newest_files_is_refused(tmp_path, lacking):
         with pytest.raises(DamageError, match=f"{Path(lacking).name.rstrip('*')}.* is missing"):
             call(tmp_path)
     assert verify_store(tmp_path, accept_loss=True).ok and "video0" in open_store(tmp_path)["r18"]
-
-
-def test_the_manifest_names_every_segment_of_racing_writers_and_compactions(tmp_path):
-    def work(number):
-        add(create_store(tmp_path), "r18", [number])
-        return number % 8 or compact_store(tmp_path)
-
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(work, range(36)))
-    named = json.loads((tmp_path / "reelcache.json").read_text())["segments"]
-    assert stems_of(path.name for path in segments(tmp_path)) <= set(named)
-    assert len(open_store(tmp_path)["r18"]) == 36 and verify_store(tmp_path).ok
 
 
 def test_annotations_at_once_all_take_effect(tmp_path):

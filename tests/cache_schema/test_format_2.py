@@ -12,7 +12,7 @@ import zarr
 from store_samples import SAID, SUFFIX, TIMED, assert_same, both_formats, fill, fill_second_format, item, recipe
 
 from reelcache import ReelcacheError, compact_store, export_features, open_store, pack_stores, verify_store
-from reelcache.cache_schema.container import live
+from reelcache.cache_schema.container.publish import publish_segment
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.cache_schema.store import create_store
@@ -85,7 +85,7 @@ def test_a_name_that_is_a_path_is_refused(tmp_path, group, field):
     latest = store.contents.latest("r18")
     table = merged_feature("r18", recipe(), 0, list(latest.by_segment(latest.in_order())))
     table.attributes["fields"] = json.dumps({field: ["float32", [6]]})
-    live.publish_segment(tmp_path, "hdf5", 9, {group: table})
+    publish_segment(store.contents, lambda _: {group: table})
     with pytest.raises(DamageError, match=r"cannot name a feature|cannot be a field"):
         pack_stores([tmp_path], tmp_path / "p.zarr")
 

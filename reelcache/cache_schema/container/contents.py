@@ -3,10 +3,10 @@
 import copy
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.files import Files, LocalFiles
+from reelcache.cache_schema.container.folder import DiskFolder, Folder
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.ledger import Ledger, restoration_rows
 from reelcache.cache_schema.container.live import CLAIMS, Claim, Snapshot, damaged_claim, read_snapshot, segment_files
@@ -112,7 +112,7 @@ class Contents:
     def require_complete(self) -> "Contents":
         """Raise ``DamageError`` if a listed file is missing, as older values, captions or splits might then show."""
         if lacking := list(self.snapshot.lacking.values()):
-            more = f", and {len(lacking) - 1:,} more files are missing or damaged" if len(lacking) > 1 else ""
+            more = f", and at least {len(lacking) - 1:,} more files are missing or damaged" if len(lacking) > 1 else ""
             raise DamageError(
                 f"{self.location} is not whole: {lacking[0]}{more}. Finish copying the store. "
                 "If there is no other copy, `reelcache verify --accept-loss` goes on with what is left."
@@ -147,11 +147,11 @@ class Contents:
     def fields(self, group: str) -> FieldTypes:
         return next(filter(None, (segment.fields(group) for segment in reversed(self.holders(group)))), {})
 
-    def folder(self) -> Path:
+    def folder(self) -> Folder:
         """The folder to write in."""
         if not self.live or self.remote:
             raise ReelcacheError(
                 f"{self.location} is {'remote' if self.live else 'a packed store'}, and cannot be changed. "
                 "`reelcache unpack` makes a local live store of it."
             )
-        return Path(self.root)
+        return DiskFolder(self.root)

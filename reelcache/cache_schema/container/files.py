@@ -1,10 +1,14 @@
 """Reads byte ranges of local files, and measures them."""
 
+import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+_STALE_RETRIES = 3
 
 
 class Files(Protocol):
@@ -18,16 +22,38 @@ class Files(Protocol):
         """A context manager that gives an ``h5py.File``."""
 
 
+def names_in(files: Files, folder: str) -> list[str]:
+    """A folder that is not there is empty, since Git and object stores drop empty folders."""
+    try:
+        return files.names(folder)
+    except FileNotFoundError:
+        return []
+
+
+def _despite_stale_handles(attempt: Callable[[], T]) -> T:
+    """NFS refuses to go on with a file that another machine has replaced or deleted. Opening it again tells which."""
+    for _ in range(_STALE_RETRIES):
+        try:
+            return attempt()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return attempt()
+
+
 class LocalFiles:
     """Keeps no file open between calls, so there is nothing to leak, to share with a fork or to run out of."""
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
-        with open(path, "rb") as file:
-            file.seek(start)
-            return file.read(size)
+        def attempt() -> bytes:
+            with open(path, "rb") as file:
+                file.seek(start)
+                return file.read(size)
+
+        return _despite_stale_handles(attempt)
 
     def names(self, folder: str) -> list[str]:
-        return os.listdir(folder)
+        return _despite_stale_handles(lambda: os.listdir(folder))
 
     @contextmanager
     def open_hdf5(self, path: str) -> Iterator[Any]:

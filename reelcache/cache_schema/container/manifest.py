@@ -1,10 +1,8 @@
-"""A live store's ``reelcache.json``, which names its files, so that a copy that lacks any is noticed."""
+"""A live store's ``reelcache.json``. It changes when a feature is added or removed, and not with each segment."""
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from reelcache.atomic import create_once, replace_file
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
@@ -13,13 +11,21 @@ from reelcache.cache_schema.records import DamageError
 from reelcache.seals import sealed
 
 MANIFEST = "reelcache.json"
+HOW_TO_RESTORE = (
+    "Finish copying the store. If there is no other copy, `reelcache verify --accept-loss` makes a new one."
+)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """``segments`` are stems, and ``claims`` each name's highest number."""
+    """``claims`` has each name's highest number.
+
+    Each generation after ``generation`` has a ticket, and with ``None`` no tickets are looked for. ``segments`` are
+    the stems of those up to it, which an upgraded or repaired store begins with.
+    """
 
     format: Format
+    generation: int | None = 0
     segments: frozenset[str] = frozenset()
     claims: dict[str, int] = field(default_factory=dict)
     version: int = FORMAT_VERSION
@@ -32,6 +38,7 @@ class Manifest:
             saved = old_formats.manifest_content(saved)
             return cls(
                 {format: format for format in SUFFIXES}[saved["container"]],
+                None if saved["generation"] is None else int(saved["generation"]),
                 frozenset(map(str, saved["segments"])),
                 {name: int(number) for name, number in saved["claims"].items()},
                 saved["reelcache_format"],
@@ -39,17 +46,6 @@ class Manifest:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise DamageError(f"{root}/{MANIFEST} is damaged. {HOW_TO_RESTORE}") from error
 
-    def write(self, root: Path) -> None:
-        replace_file(root / MANIFEST, self._content())
-
-    def create(self, root: Path) -> None:
-        create_once(root / MANIFEST, self._content())
-
-    def _content(self) -> bytes:
-        listed = {"segments": sorted(self.segments), "claims": self.claims}
+    def to_bytes(self) -> bytes:
+        listed = {"generation": self.generation, "segments": sorted(self.segments), "claims": self.claims}
         return json.dumps(sealed({"reelcache_format": FORMAT_VERSION, "container": self.format, **listed})).encode()
-
-
-HOW_TO_RESTORE = (
-    "Finish copying the store. If there is no other copy, `reelcache verify --accept-loss` makes a new one."
-)

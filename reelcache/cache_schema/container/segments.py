@@ -6,7 +6,6 @@ it names the items of a segment that has been lost.
 
 import errno
 import json
-import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,10 +16,11 @@ from typing import Any, Literal
 import numpy as np
 import xxhash
 
-from reelcache.atomic import publishing, replace_file
+from reelcache.atomic import publishing
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.arrays import Chunking, StoredArray, split_text, to_utf8
 from reelcache.cache_schema.container.files import Files
+from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
 from reelcache.cache_schema.container.tables import (
     ABOUT,
@@ -80,11 +80,12 @@ def _about(attributes: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(attributes[key]) for key in ABOUT if key in attributes}
 
 
-def write_segment(folder: Path, format: Format, generation: int, tables: Mapping[str, GroupData]) -> None:
-    stem = folder / f"{generation:010d}-{uuid.uuid4().hex}"
+def write_segment(folder: Folder, name: str, format: Format, tables: Mapping[str, GroupData]) -> None:
+    """``name`` is its path in the store, without a suffix."""
     index = _index_bytes(tables)
-    write_container(stem.with_suffix(SUFFIXES[format]), format, tables.items())
-    replace_file(stem.with_suffix(INDEX_SUFFIX), index)
+    with folder.adding(name + SUFFIXES[format]) as path:
+        write_container(path, format, tables.items())
+    folder.replace(name + INDEX_SUFFIX, index)
 
 
 def _index_bytes(tables: Mapping[str, GroupData]) -> bytes:

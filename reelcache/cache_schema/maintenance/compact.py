@@ -5,20 +5,19 @@ after each of its records is either beaten by a newer one or copied to a segment
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from reelcache.atomic import clear_leftovers, discard
-from reelcache.cache_schema.container import live
+from reelcache.cache_schema.container import generations, live
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.items import item_sizes
 from reelcache.cache_schema.container.latest import LatestRecords
-from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Segment
+from reelcache.cache_schema.container.manifest import Manifest
+from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Segment, write_segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, ledger_table
 from reelcache.cache_schema.maintenance.merge import Parts, merged_annotations, merged_feature
 from reelcache.cache_schema.maintenance.verify import Damage, verify_store
@@ -49,9 +48,11 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
     """Merge a live store's segments into a few large ones, and clear what dead writers left behind."""
     store = open_store(location)
     folder = store.contents.folder()
-    files_before, bytes_before = disk_usage(folder)
+    files_before, bytes_before = folder.usage()
     store.upgrade()
-    leftovers = sum(clear_leftovers(folder / part) for part in ("", live.CLAIMS, live.SEGMENTS))
+    leftovers = sum(
+        map(folder.clear_leftovers, ("", live.CLAIMS, live.SEGMENTS, generations.HEAD, generations.TICKETS))
+    )
     while True:
         try:
             forget_unsaid_words(store)
@@ -64,7 +65,7 @@ def compact_store(location: str | os.PathLike[str], *, progress: Progress = sile
             store.refresh()
             if not before.was_compacted(store.contents) and _marked(before) == _marked(store.contents):
                 raise
-    files_after, bytes_after = disk_usage(folder)
+    files_after, bytes_after = folder.usage()
     damaged = [Damage(name, id, store[name].records[id].reason, True) for name, id in _marked(store.contents)]
     return Compaction(files_before, files_after, bytes_before, bytes_after, leftovers, damaged)
 
@@ -98,9 +99,11 @@ def _compact(store: Store, progress: Progress) -> None:
         groups[LEDGER] = ledger_table(
             contents.ledger.rows, {*stems, *(old for one in batch for old in one.replaces)}, contents.about
         )
-        live.publish_segment(folder, store.format, live.newest_generation(stems), groups)
+        merged = generations.new_stem(generations.newest_generation(stems))
+        write_segment(folder, f"{live.SEGMENTS}/{merged}", store.format, groups)
         _delete(contents, stems)
     _delete(contents, contents.snapshot.spent)
+    _delete_tickets(contents)
 
 
 def _delete(contents: Contents, stems: list[str]) -> None:
@@ -108,13 +111,23 @@ def _delete(contents: Contents, stems: list[str]) -> None:
 
     def delete(stem: str) -> None:
         # The index file goes first: alone, it would mean that the segment was lost.
-        (folder / live.SEGMENTS / (stem + INDEX_SUFFIX)).unlink(missing_ok=True)
-        discard(folder / live.SEGMENTS / (stem + SUFFIXES[contents.format]))
+        folder.delete(f"{live.SEGMENTS}/{stem}{INDEX_SUFFIX}")
+        folder.delete(f"{live.SEGMENTS}/{stem}{SUFFIXES[contents.format]}")
 
-    with ThreadPoolExecutor(_DELETING_THREADS) as pool:  # A Zarr segment is hundreds of files, each a wait on the disk.
-        list(pool.map(delete, stems))
-    if stems:
-        live.note_files(folder, gone=stems)
+    _in_threads(delete, stems)
+
+
+def _delete_tickets(contents: Contents) -> None:
+    """Only the tickets of generations without a segment stay, to say that none is missing."""
+    folder, snapshot = contents.folder(), contents.snapshot
+    found = set(map(generations.generation_of, {segment.stem for segment in snapshot.segments} | snapshot.replaced()))
+    begun_at = Manifest.read(folder.files, folder.root).generation or 0
+    _in_threads(folder.delete, generations.spent_tickets(folder, found, up_to=begun_at))
+
+
+def _in_threads(delete: Callable[[str], None], names: list[str]) -> None:
+    with ThreadPoolExecutor(_DELETING_THREADS) as pool:  # Each file is a wait on the disk or the network.
+        list(pool.map(delete, names))
 
 
 def _counts(segment: Segment) -> list[int]:

@@ -9,6 +9,7 @@ from reelcache.cache_schema.container import live, tables
 from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.ledger import restoration_rows, withdrawal_rows
+from reelcache.cache_schema.container.publish import claim_name, publish_segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, WEIGHTS_SUFFIX
 from reelcache.cache_schema.identity import items_to_withdraw
 from reelcache.cache_schema.maintenance.merge import merged_feature
@@ -63,16 +64,19 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
         # The name that a caption once waited under would otherwise stay in the store for good.
         deleted = store.contents.latest(ANNOTATIONS).positions.keys() - known
         former_names = match_ids(deleted, removed, strict=False).keys()
-        generation = live.next_generation(store.contents.folder())
-        rows: dict[str, int] = {}
-        for name in sorted(former_names):
-            rows |= {tables.id_digest(name): generation} | restoration_rows(name, generation)
         media = [store[name].records for name in store if store[name].provenance.reader]
-        for id in sorted(removed):
-            alias = annotations[id].source_id if id in annotations else None
-            files = [source for records in media if id in records and (source := records[id].source).hash]
-            rows |= withdrawal_rows(id, [] if alias is None else [str(alias)], files, generation)
-        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: tables.ledger_table(rows)})
+
+        def ledger_in(generation: int) -> dict[str, tables.GroupData]:
+            rows: dict[str, int] = {}
+            for name in sorted(former_names):
+                rows |= {tables.id_digest(name): generation} | restoration_rows(name, generation)
+            for id in sorted(removed):
+                alias = annotations[id].source_id if id in annotations else None
+                files = [source for records in media if id in records and (source := records[id].source).hash]
+                rows |= withdrawal_rows(id, [] if alias is None else [str(alias)], files, generation)
+            return {LEDGER: tables.ledger_table(rows)}
+
+        publish_segment(store.contents, ledger_in)
     return Removal(sorted(removed), unknown)
 
 
@@ -86,9 +90,12 @@ def restore_items(location: PathLike, items: PathLike | Iterable[str]) -> list[s
         if not restored:
             raise ReelcacheError(f"None of the ids ({some(listed) or 'there are none'}) is withdrawn from {location}.")
         store.upgrade()
-        generation = live.next_generation(store.contents.folder())
-        rows = {key: at for id in restored for key, at in restoration_rows(id, generation).items()}
-        live.publish_segment(store.contents.folder(), store.format, generation, {LEDGER: tables.ledger_table(rows)})
+
+        def ledger_in(generation: int) -> dict[str, tables.GroupData]:
+            rows = {key: at for id in restored for key, at in restoration_rows(id, generation).items()}
+            return {LEDGER: tables.ledger_table(rows)}
+
+        publish_segment(store.contents, ledger_in)
     return restored
 
 
@@ -117,7 +124,7 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
                 )
                 for source, latest in records.items()
             }
-            live.publish_segment(folder, store.format, live.next_generation(folder), groups)
+            publish_segment(store.contents, lambda _: groups)
 
         def copy_all() -> Contents:
             copy({source: store.contents.latest(source) for source in pairs})
@@ -130,9 +137,9 @@ def rename_feature(location: PathLike, old: str, new: str, *, progress: Progress
         # The segment comes before its claim, so that a kill never leaves the new name empty.
         seen = {segment.name for segment in despite_compaction([store], copy_all).snapshot.segments}
         for source, name in pairs.items():
-            live.claim_name(folder, name, made[source], claims)
+            claim_name(folder, name, made[source], claims)
         for source in pairs:
-            live.claim_name(folder, source, None, claims)
+            claim_name(folder, source, None, claims)
         # From now on a job that adds to the old name is stopped. What it has published meanwhile goes along.
         store.refresh()
         despite_compaction([store], copy_late)

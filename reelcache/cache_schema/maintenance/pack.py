@@ -14,7 +14,7 @@ from reelcache.atomic import clear_leftovers, publishing
 from reelcache.cache_schema.attachments import attach_files
 from reelcache.cache_schema.container.files import disk_usage
 from reelcache.cache_schema.container.ledger import Ledger
-from reelcache.cache_schema.container.live import claim_name, publish_segment
+from reelcache.cache_schema.container.publish import claim_name, publish_segment
 from reelcache.cache_schema.container.segments import Format, Segment, write_container
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
@@ -121,8 +121,8 @@ def _unpack(source: Store, target: Path, format: Format | None, progress: Progre
     with publishing(target) as temporary:
         store = create_store(temporary, format=format or source.format)
         for name, provenance in source.contents.claimed.items():
-            claim_name(temporary, name, provenance, {})
-        publish_segment(temporary, store.format, 1, groups)
+            claim_name(store.contents.folder(), name, provenance, {})
+        publish_segment(store.contents, lambda _: groups)
     return PackSummary({name: len(source[name]) for name in source}, len(annotations), disk_usage(target)[1])
 
 

@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reelcache.atomic import discard
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.files import LocalFiles
-from reelcache.cache_schema.container.live import SEGMENTS, note_files, read_snapshot, segment_files
+from reelcache.cache_schema.container.folder import DiskFolder, Folder
+from reelcache.cache_schema.container.live import SEGMENTS, read_snapshot, segment_files
 from reelcache.cache_schema.container.manifest import Manifest
+from reelcache.cache_schema.container.publish import renew_manifest
 from reelcache.cache_schema.container.tables import ANNOTATIONS
 from reelcache.cache_schema.feature import Records
 from reelcache.cache_schema.identity import tie
@@ -50,7 +50,7 @@ def verify_store(
     gives up for good the files that a live store cannot be opened without.
     """
     if accept_loss:
-        _give_up_lacking_files(Path(location).expanduser())
+        _give_up_lacking_files(DiskFolder(Path(location).expanduser()))
     contents = Contents(os.fspath(location))
     while True:
         result = _check(contents, progress)
@@ -60,7 +60,7 @@ def verify_store(
         if not checked.was_compacted(contents):
             break
     whole = not (checked.snapshot.lacking or contents.snapshot.lacking)
-    if record and whole and not checked.remote and os.access(checked.folder() / SEGMENTS, os.W_OK):
+    if record and whole and not checked.remote and checked.folder().is_writable():
         _record(result, checked, open_store(location))
     return result
 
@@ -117,20 +117,21 @@ def _record(result: Verification, checked: Contents, fresh: Store) -> None:
                 result.damaged[at] = Damage(name, id, damage.reason, recorded=True)
 
 
-def _give_up_lacking_files(root: Path) -> None:
+def _give_up_lacking_files(folder: Folder) -> None:
     """Make the manifest anew from the files that can be read, and delete the segments that cannot."""
-    names = segment_files(LocalFiles(), str(root)) if root.is_dir() else set()
+    files, root = folder.files, folder.root
+    names = set() if os.path.isfile(root) else segment_files(files, root)
     try:
-        format = Manifest.read(LocalFiles(), str(root)).format
+        format = Manifest.read(files, root).format
     except (DamageError, FileNotFoundError, NotADirectoryError):
         if not names:
             raise ReelcacheError(f"--accept-loss is for a local live store with segments, not {root}.") from None
         format = "zarr" if any(name.endswith(".zarr") for name in names) else "hdf5"
-    for stem in read_snapshot(LocalFiles(), str(root), Manifest(format)).lacking:
-        for path in root.glob(f"{stem}.*"):
-            discard(path)
-    Manifest(format).write(root)
-    note_files(root)
+    lacking = read_snapshot(files, root, Manifest(format, generation=None)).lacking
+    for name in names:
+        if f"{SEGMENTS}/{name.partition('.')[0]}" in lacking:
+            folder.delete(f"{SEGMENTS}/{name}")
+    renew_manifest(folder, format)
     # The new manifest is of today's format, whatever the old one was, and so promises that captions are tied.
     store = open_store(root)
     with store.locked():
