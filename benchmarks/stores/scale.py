@@ -1,101 +1,108 @@
-"""Times a store of 10,000 and of 100,000 items with seven small features, before and after compaction.
+"""CPU time and peak memory of the commands on stores of 10,000, 100,000 and 1,000,000 items.
 
-    python -m benchmarks.stores.scale FOLDER [--format zarr]
+    python -m benchmarks.stores.scale FOLDER [--items 10000 100000] [--work shard info] [--format zarr]
 
-The stores stay in FOLDER, as FORMAT-ITEMS (a segment for every 400 items) and FORMAT-ITEMS-compacted, and a later run
-reuses the first. Each step runs in a new process. Only `extract` counts Python's start and the imports in its time.
+An item has 8 numbers and one caption, and a segment 4,000 items. Each figure is of a whole new process, with Python's
+start and the imports. The stores stay in FOLDER for a later run. To measure another release, give it another FOLDER
+and run this file by its path, with that release on PYTHONPATH.
 """
 
 import argparse
+import dataclasses
 import multiprocessing
-import resource
+import os
 import shutil
 import subprocess
 import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from reelcache.cache_schema.container.files import disk_usage
-from reelcache.cache_schema.maintenance.compact import compact_store
-from reelcache.cache_schema.maintenance.describe import describe_store
-from reelcache.cache_schema.records import Source
-from reelcache.cache_schema.store import create_store, open_store
+from reelcache.cache_schema.store import create_store
 from reelcache.cli.printing import print_table
 from reelcache.extract.binding import bind_features
+from reelcache.extract.planning.identify import identify
+from reelcache.extract.planning.sources import find_items
 from reelcache.extract.registry import Spec
 
-SPECS = ["mfcc", *(f"{kind},weights=random" for kind in ("irv2", "resnext", "resnet101", "c3d", "eco", "reltr"))]
-FEATURES = [Spec.parse(spec).name for spec in SPECS]
-ITEMS_PER_SEGMENT = 400
+FEATURE = "mfcc"  # It needs no network, so `extract` starts quickly.
+ITEMS_PER_SEGMENT, WIDTH, WORDS, VOCABULARY = 4000, 8, 10, 10_000
+
+OPEN_DATASET = "import reelcache; assert reelcache.StoreDataset('store')[0]['captions']"
+START_TRAINING = """
+import os, reelcache
+reelcache.train_captioner('store', 'run', device='cpu', progress=lambda task, done, total: done and os._exit(0))
+"""
+EXTRACT = ["-m", "reelcache", "extract", "../videos", "--store", "store", "--feature", FEATURE]
+WORK = {
+    "annotate": ["-m", "reelcache", "annotate", "store", "../captions.csv"],
+    "shard": [*EXTRACT, "--shard", "7/256"],
+    "extract": EXTRACT,
+    "info": ["-m", "reelcache", "info", "store"],
+    "dataset": ["-c", OPEN_DATASET],
+    "train": ["-c", START_TRAINING],
+}
 
 
-def videos_of(store: Path) -> Path:
-    """Empty files, which `extract` never opens while their sizes and times are those in the store."""
-    return store.with_name(store.name.removesuffix("-compacted") + "-videos")
+def make_inputs(folder: Path, count: int) -> None:
+    """The videos are empty files, which `extract` never opens while their sizes and times are those in the store."""
+    (folder / "videos").mkdir(parents=True, exist_ok=True)
+    words, shares = np.array([f"word{number}" for number in range(VOCABULARY)]), 1 / np.arange(1, VOCABULARY + 1)
+    captions = np.random.default_rng(0).choice(VOCABULARY, (count, WORDS), p=shares / shares.sum())
+    lines = ["id,caption\n"]
+    for number, caption in enumerate(captions):
+        os.close(os.open(f"{folder}/videos/video{number}.mp4", os.O_CREAT))
+        lines.append(f"video{number},{' '.join(words[caption].tolist())}\n")
+    (folder / "captions.csv").write_text("".join(lines))
 
 
-def build(path: Path, format: str, count: int) -> None:
-    videos_of(path).mkdir(parents=True, exist_ok=True)
-    store, generator = create_store(path, format=format), np.random.default_rng(0)
-    done = len(store[FEATURES[-1]]) if FEATURES[-1] in store else 0
-    with store.writer(segment_seconds=3600) as writer:
-        for feature in bind_features(list(map(Spec.parse, SPECS)), reader="pyav", stored={}):
-            writer.declare(feature.name, feature.provenance)
-        for number in range(done, count):
-            (file := videos_of(path) / f"video{number}.mp4").touch()
-            source = Source(0, file.stat().st_mtime_ns, generator.bytes(16).hex(), file.name)
-            arrays = {"values": generator.random((4, 16), np.float32), "times": np.arange(4.0)}
-            for name in FEATURES:
-                writer.add(name, f"video{number}", arrays, source)
-            if (number + 1) % ITEMS_PER_SEGMENT == 0:
+def make_store(folder: Path, format: str) -> None:
+    (feature,) = bind_features([Spec.parse(FEATURE)], reader="pyav", stored={})
+    unfinished, random = folder / "unfinished", np.random.default_rng(0)
+    shutil.rmtree(unfinished, ignore_errors=True)
+    with create_store(unfinished, format=format).writer(segment_seconds=3600) as writer:
+        writer.declare(FEATURE, feature.provenance)
+        for done, item in enumerate(find_items([folder.parent / "videos"]), start=1):
+            source = dataclasses.replace(identify(item), hash=random.bytes(16).hex())
+            writer.add(FEATURE, item.id, {"values": random.random((1, WIDTH), np.float32)}, source)
+            if done % ITEMS_PER_SEGMENT == 0:
                 writer.flush()
+    unfinished.rename(folder / "features")
 
 
-def open_and_list(path: Path) -> None:
-    store = open_store(path)
-    for name in store:
-        store[name][store[name].ids[0]]
+def prepare(folder: Path, count: int, format: str) -> None:
+    if not (folder.parent / "captions.csv").exists():
+        make_inputs(folder.parent, count)
+    if not (folder / "features").exists():
+        make_store(folder, format)
 
 
-def extract_nothing(path: Path) -> None:
-    command = [sys.executable, "-m", "reelcache", "extract", videos_of(path), "--store", path]
-    done = subprocess.run([*command, *(f"--feature={spec}" for spec in SPECS)], capture_output=True, text=True)
-    assert "Nothing to do" in done.stdout, done.stderr
-
-
-def timed(step: Callable[[Path], object], path: Path) -> str:
-    started = time.perf_counter()
-    step(path)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return f"{time.perf_counter() - started:.2f} s, {peak / 1024:.0f} MB"
-
-
-def in_new_process(function: Callable, *arguments: object) -> str:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def measure(path: Path) -> list[object]:
-    steps = (open_store, open_and_list, extract_nothing, describe_store)
-    return [path.name, disk_usage(path)[0], *(in_new_process(timed, step, path) for step in steps)]
+def measure(work: str, folder: Path) -> str:
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    if work == "annotate":
+        shutil.rmtree(folder / "store", ignore_errors=True)
+        shutil.copytree(folder / "features", folder / "store")
+    process = subprocess.Popen(
+        [sys.executable, *WORK[work]], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0 and (work not in ("shard", "extract") or "Nothing to do" in output), output
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss / 1024:,.0f} MB"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--format", choices=["hdf5", "zarr"], default="hdf5")
-    parser.add_argument("--items", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--items", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
+    parser.add_argument("--work", nargs="*", choices=WORK, default=list(WORK), help="The others need annotate first.")
     arguments = parser.parse_args()
-    rows = []
-    for count in arguments.items:
-        path = arguments.folder / f"{arguments.format}-{count}"
-        compacted = path.with_name(f"{path.name}-compacted")
-        in_new_process(build, path, arguments.format, count)
-        shutil.rmtree(compacted, ignore_errors=True)
-        shutil.copytree(path, compacted)
-        rows += [[*measure(path), in_new_process(timed, compact_store, compacted)], [*measure(compacted), ""]]
-    print_table(["store", "files", "open", "open, all ids, a read", "extract", "info", "compact"], rows)
+    folders = [arguments.folder.absolute() / str(count) / arguments.format for count in arguments.items]
+    for count, folder in zip(arguments.items, folders, strict=True):
+        # A child starts with its parent's peak of memory, so this process must stay small.
+        builder = multiprocessing.get_context("spawn").Process(target=prepare, args=(folder, count, arguments.format))
+        builder.start()
+        builder.join()
+    rows = [[work, *(measure(work, folder) for folder in folders)] for work in arguments.work]
+    print_table(["work", *(f"{count:,} items" for count in arguments.items)], rows)
