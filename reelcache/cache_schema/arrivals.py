@@ -5,37 +5,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
+from reelcache.cache_schema.container.keys import IdList, keys_of
 from reelcache.cache_schema.container.tables import ANNOTATIONS
 from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.identity import Items, tie
 from reelcache.cache_schema.records import Annotation
-from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.store import Store, despite_compaction
+from reelcache.captions.ids import id_key
 from reelcache.captions.splits import is_seeded, seeded_split
 
 
 @contextmanager
-def adding_items(store: Store, arriving: Items) -> Iterator[None]:
+def adding_items(store: Store, arriving: Items, ids: IdList | None = None) -> Iterator[None]:
     """Surrounds the writing of ``arriving``, which for a sharded job are the items of all its shards.
 
     Captions are tied first, so the result depends neither on the order in which items finish nor on a kill. Those that
-    another job writes meanwhile are tied at the end.
+    another job writes meanwhile are tied at the end. ``ids`` are those of ``arriving``, if the caller has them.
     """
-    if (ledger := store.contents.ledger).rows:
-        arriving = {id: file for id, file in arriving.items() if not ledger.is_withdrawn(id)}
+    listed = ids or IdList(list(arriving))
     seen = _annotated_segments(store)
-    _tie_waiting(store, arriving)
-    new = set(arriving).difference(store.item_sources())
+    is_new = ~despite_compaction([store], lambda: store.are_items(listed.index.keys))
+    despite_compaction([store], lambda: _tie_waiting(store, arriving, listed, is_new))
     yield
     store.refresh()
     if _annotated_segments(store) != seen:
-        _tie_waiting(store, arriving)
-    if new:
-        _draw_again(store, new & store.annotated_ids())
+        despite_compaction([store], lambda: _tie_waiting(store, arriving, listed, is_new))
+    if is_new.any():
+        despite_compaction([store], lambda: _draw_again(store, listed, is_new))
 
 
-def _draw_again(store: Store, new: set[str]) -> None:
-    """A seeded split that was drawn before the ``new`` items' files were known may have parted copies or cuts."""
-    if not new:
+def _draw_again(store: Store, ids: IdList, is_new: np.ndarray) -> None:
+    """A seeded split that was drawn before the new items' files were known may have parted copies or cuts."""
+    new = set(store.stored_annotation_columns(ids.where(is_new)).column("ids").tolist())
+    if not store.are_items(keys_of(new)).any():
         return
     footage = footage_of(store, store.item_sources())
     counts = Counter(one.content for one in footage.values())
@@ -53,13 +58,14 @@ def _annotated_segments(store: Store) -> list[str]:
     return [segment.name for segment in store.contents.holders(ANNOTATIONS)]
 
 
-def _tie_waiting(store: Store, arriving: Items) -> None:
+def _tie_waiting(store: Store, arriving: Items, ids: IdList, is_new: np.ndarray) -> None:
     def before_and_after() -> tuple[dict[str, Annotation], dict[str, Annotation]]:
-        annotations, stored = store.annotations(), store.item_sources()
-        items = {**{id: stored[id] for id in stored if id not in arriving}, **arriving}
+        annotations, stored, ledger = store.annotations(), store.item_sources(), store.contents.ledger
+        items = {id: stored[id] for id in stored if id not in arriving}
+        items |= {id: file for id, file in arriving.items() if not ledger.is_withdrawn(id)}
         return annotations, tie(annotations, items, {})
 
-    if not _may_change(store, arriving):
+    if not (_may_fit_waiting(store, ids, is_new) or _may_have_own_cuts(store, arriving)):
         return
     before, after = before_and_after()
     if before != after:  # Only then must jobs take turns, and read again what the last one left.
@@ -67,10 +73,25 @@ def _tie_waiting(store: Store, arriving: Items) -> None:
             store.replace_annotations(*before_and_after())
 
 
-def _may_change(store: Store, arriving: Items) -> bool:
+def _may_fit_waiting(store: Store, ids: IdList, is_new: np.ndarray) -> bool:
     """Tells from the ids alone, as reading all captions would slow down every job."""
-    annotated = store.annotated_ids()
-    if annotated - arriving.keys() and arriving.keys() - annotated:
-        return True
+    latest = store.contents.latest(ANNOTATIONS)
+    keys, positions = latest.index.keys, latest.index.values
+    waits = ~ids.index.has(keys)
+    waits[waits] = ~store.are_items(keys[waits])
+    waiting = AnnotationColumns.stored(latest, np.sort(positions[waits])).column("ids").tolist()
+    if not waiting:
+        return False
+    notes = store.stored_annotation_columns()
+    has_captions = np.append(notes.caption_counts > 0, False)[notes.index.find(ids.index.keys)]
+    return not set(map(_stem, waiting)).isdisjoint(map(_stem, ids.where(is_new | ~has_captions)))
+
+
+def _stem(name: str) -> str:
+    """Equal for a name and each item that it may mean, whatever their folders and extensions."""
+    return id_key(name).rpartition("/")[2].partition(".")[0]
+
+
+def _may_have_own_cuts(store: Store, arriving: Items) -> bool:
     timed = any(segment.groups[ANNOTATIONS].get("timed") for segment in store.contents.holders(ANNOTATIONS))
     return timed and any(source.end_seconds is not None for source in arriving.values())

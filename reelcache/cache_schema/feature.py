@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from reelcache.cache_schema.container.contents import Contents
 from reelcache.cache_schema.container.items import ItemArrays, item_sizes, read_rows
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.segments import Segment
-from reelcache.cache_schema.container.tables import FieldTypes, is_text
+from reelcache.cache_schema.container.tables import FieldTypes, is_text, parse_sources
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import DAMAGED, FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
 from reelcache.errors import ReelcacheError, unknown
+
+_RECORD_PARTS = ("status", "reasons", "partial", "checksums")
 
 
 class MissingKeyError(ReelcacheError, KeyError):
@@ -28,36 +31,52 @@ class Records(Mapping[str, Record]):
     """The newest record of each id, built when it is asked for."""
 
     def __init__(self, latest: LatestRecords) -> None:
-        self._positions = latest.positions
-        self._columns = [latest.column(name) for name in ("status", "sources", "reasons", "partial", "checksums")]
+        self._latest = latest
 
     def __getitem__(self, id: str) -> Record:
-        at = self._positions[id]
-        statuses, sources, reasons, partial, checksums = self._columns
-        status = statuses.item(at)
-        checksum = f"{checksums.item(at):016x}" if status == OK else ""
-        reason, _, tried_with = reasons[at].partition(TRIED_WITH)
-        source = Source(*json.loads(sources[at]))
-        return Record(STATUSES[status], source, reason, bool(partial[at]), checksum, tried_with)
+        if (position := self._position(id)) < 0:
+            raise KeyError(id)
+        segment, row = self._latest.locate(position)
+        source, *rest = (segment.column(self._latest.group, name).item(row) for name in ("sources", *_RECORD_PARTS))
+        return _record(Source(*json.loads(source)), *rest)
 
-    def sources(self, parsed: dict[str, Source]) -> dict[str, Source]:
-        """Every record's source. An item's features mostly have the same one, so they can share ``parsed``."""
-        texts = self._columns[1][list(self._positions.values())].tolist()
-        parsed |= {text: Source(*json.loads(text)) for text in set(texts).difference(parsed)}
-        return {id: parsed[text] for id, text in zip(self._positions, texts, strict=True)}
+    def among(self, ids: Iterable[str]) -> dict[str, Record]:
+        """The records of those ids that have one. This is quicker than asking for each, and keeps no others."""
+        positions = self._latest.find(ids := list(ids))
+        return dict(zip(compress(ids, positions >= 0), self._records(positions[positions >= 0]), strict=True))
+
+    def at(self, positions: np.ndarray) -> dict[str, Record]:
+        return dict(zip(self._latest.take("ids", positions).tolist(), self._records(positions), strict=True))
+
+    def _records(self, positions: np.ndarray) -> Iterator[Record]:
+        parts = (self._latest.take(name, positions).tolist() for name in _RECORD_PARTS)
+        return map(_record, parse_sources(self._latest.take("sources", positions)), *parts)
+
+    def sources(self) -> dict[str, Source]:
+        """Every record's source."""
+        return dict(zip(self, parse_sources(self._latest.take("sources", self._latest.in_order())), strict=True))
 
     def failed_ids(self) -> set[str]:
-        failed = set(np.flatnonzero(self._columns[0] == FAILED).tolist())
-        return {id for id, at in self._positions.items() if at in failed}
+        return set(self._latest.take("ids", self._latest.with_status(FAILED)).tolist())
+
+    def _position(self, id: object) -> int:
+        return self._latest.index.get(id) if isinstance(id, str) else -1
 
     def __contains__(self, id: object) -> bool:
-        return id in self._positions
+        return self._position(id) >= 0
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._positions)
+        return iter(self._latest.take("ids", self._latest.in_order()).tolist())
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._latest.index.keys)
+
+
+def _record(source: Source, status: int, reason: str, partial: int, checksum: int) -> Record:
+    reason, _, tried_with = reason.partition(TRIED_WITH)
+    return Record(
+        STATUSES[status], source, reason, bool(partial), f"{checksum:016x}" if status == OK else "", tried_with
+    )
 
 
 def _decoded(item: ItemArrays, fields: FieldTypes) -> ItemArrays:
@@ -100,7 +119,7 @@ class Feature:
     @cached_property
     def ids(self) -> list[str]:
         """The items that have this feature, sorted."""
-        return sorted(self._latest.column("ids")[self._latest.stored].tolist())
+        return sorted(self._latest.take("ids", self._latest.stored).tolist())
 
     @cached_property
     def records(self) -> Records:
@@ -132,18 +151,15 @@ class Feature:
         return iter(self.ids)
 
     def __contains__(self, id: str) -> bool:
-        position = self._latest.positions.get(id)
-        return position is not None and self._latest.column("status").item(position) == OK
+        return self._stored_position(id) >= 0
 
     def __getitem__(self, id: str) -> ItemArrays:
         return self.read(id)
 
     def read(self, id: str, fields: Sequence[str] | None = None) -> ItemArrays:
         """Read one item, or only some of its fields."""
-        position = self._position(id)
+        segment, row = self._latest.locate(self._position(id))
         self._require_fields(fields)
-        number = int(self._latest.starts.searchsorted(position, "right")) - 1
-        segment, row = self._latest.segments[number], position - int(self._latest.starts[number])
         try:
             names = list(segment.fields(self.name) if fields is None else fields)
             return _decoded(read_rows(segment, self.name, [row], names)[0], self._stored_fields)
@@ -153,26 +169,38 @@ class Feature:
     def read_many(self, ids: Iterable[str], fields: Sequence[str] | None = None) -> Iterator[tuple[str, ItemArrays]]:
         """Read many items in large blocks. Each comes once, in the order in which they are stored."""
         self._require_fields(fields)
-        positions = np.unique(np.fromiter(map(self._position, ids), np.int64))
+        positions = self._latest.find(ids := list(ids))
+        if len(lacking := np.flatnonzero(self._latest.statuses(positions) != OK)):
+            raise self._missing(ids[lacking[0]])
+        positions = np.unique(positions)
         for id, item in self._latest.scan(positions, fields):
             yield id, self.read(id, fields) if isinstance(item, DamageError) else _decoded(item, self._stored_fields)
 
     def require_undamaged(self, ids: Iterable[str] | None = None) -> None:
         """For results that must not pass over the items that `verify` has found damaged."""
-        failed = self.records.failed_ids()
-        for id in sorted(failed if ids is None else failed.intersection(ids)):
-            if (reason := self.records[id].reason).startswith(DAMAGED):
+        if not self._latest.has_marks:
+            return
+        failed = self.records.at(self._latest.with_status(FAILED))
+        for id in sorted(failed if ids is None else failed.keys() & ids):
+            if (reason := failed[id].reason).startswith(DAMAGED):
                 raise DamageError(
                     f"Item {id!r} of {self.name!r} is {reason}. Finish copying the store, or repeat the `extract` or "
                     "`import` that made the item, or withdraw it with `reelcache remove --items`."
                 )
 
+    def _stored_position(self, id: str) -> int:
+        position = self._latest.index.get(id) if isinstance(id, str) else -1
+        return position if position >= 0 and self._latest.column("status").item(position) == OK else -1
+
     def _position(self, id: str) -> int:
-        if id in self:
-            return self._latest.positions[id]
+        if (position := self._stored_position(id)) < 0:
+            raise self._missing(id)
+        return position
+
+    def _missing(self, id: str) -> MissingKeyError:
         record = self.records.get(id)
         why = f" ({record.status}: {record.reason})" if record else ""
-        raise MissingKeyError(f"Feature {self.name!r} has no item {id!r}{why}.")
+        return MissingKeyError(f"Feature {self.name!r} has no item {id!r}{why}.")
 
     def _require_fields(self, fields: Sequence[str] | None) -> None:
         for name in fields or ():

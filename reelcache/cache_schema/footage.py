@@ -1,7 +1,9 @@
 """Tells which items are copies or cuts of one video."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress
 
+from reelcache.cache_schema.container.tables import source_rows
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store
 from reelcache.captions.splits import Footage
@@ -17,12 +19,25 @@ def footage_of(store: Store, ids: Iterable[str], among: Mapping[str, Provenance]
     if among is None:  # One that was tried on a few items must not part them from their copies.
         most = max((len(store[name]) for name in imported), default=0)
         imported = [name for name in imported if 2 * len(store[name]) > most]
-    found = {}
-    for item in ids:
-        for witnesses in (*([name] for name in from_media), imported):
-            records = (store[name].records.get(item) for name in witnesses)
-            if sources := [record.source for record in records if record and record.source.hash]:
-                content = "+".join(source.hash for source in sources)
-                found[item] = Footage(content, sources[0].start_seconds, sources[0].end_seconds)
-                break
+    found: dict[str, Footage] = {}
+    for witnesses in (*([name] for name in from_media), imported):
+        if witnesses and (ids := [item for item in ids if item not in found]):
+            told = _told_by(store, witnesses[0], ids)
+            for name in witnesses[1:]:
+                for item, one in _told_by(store, name, ids).items():
+                    told[item] = (
+                        told[item]._replace(content=f"{told[item].content}+{one.content}") if item in told else one
+                    )
+            found = found | told if found else told
     return found
+
+
+def _told_by(store: Store, name: str, ids: list[str]) -> dict[str, Footage]:
+    latest = store.contents.latest(name)
+    positions = latest.find(ids)
+    rows = source_rows(latest.take("sources", positions[positions >= 0]))
+    return {
+        item: Footage(content, start, end)
+        for item, (_, _, content, _, start, end, *_) in zip(compress(ids, positions >= 0), rows, strict=True)
+        if content
+    }

@@ -1,13 +1,14 @@
 """Refuses timed captions that lie far past the end of their item, as those do that count from another start."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from itertools import compress
 
 import numpy as np
 
 from reelcache.cache_schema.container.tables import ANNOTATIONS
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.records import Annotation
-from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.records import OK, Annotation
+from reelcache.cache_schema.store import Store, despite_compaction
 from reelcache.errors import ReelcacheError
 
 # Published spans overshoot a little, and a video's sound and picture need not end together.
@@ -29,23 +30,27 @@ def require_spans_within(store: Store, annotations: Mapping[str, Annotation], *,
         )
 
 
-def require_spans_of_items(store: Store, items: Iterable[str]) -> None:
+def require_spans_of_items(store: Store, items: Collection[str]) -> None:
     """Check the captions that were waiting for ``items``, which a job has just stored. No others are read."""
     if not any(segment.groups[ANNOTATIONS].get("timed") for segment in store.contents.holders(ANNOTATIONS)):
         return
-    latest = store.contents.latest(ANNOTATIONS)
-    positions = np.array(sorted(latest.positions[item] for item in items if item in latest.positions), np.int64)
-    annotations: dict[str, Annotation] = {}
-    for segment, rows in latest.by_segment(positions):
-        annotations |= segment.annotations(rows)
-    require_spans_within(store, annotations, outcome="The features are saved.")
+
+    def check() -> None:
+        annotations = store.stored_annotation_columns(items).annotations()
+        require_spans_within(store, annotations, outcome="The features are saved.")
+
+    despite_compaction([store], check)
 
 
 def _greatest_lengths(store: Store, items: Collection[str]) -> dict[str, float]:
     """The most seconds that each item can last, for those of which the store can tell."""
     lengths: dict[str, float] = {}
     for feature in (store[name] for name in store if items and _covers_its_items(store[name])):
-        whole = [item for item in items if item in feature and not feature.records[item].partial]
+        latest = store.contents.latest(feature.name)
+        positions = latest.find(items)
+        is_whole = latest.statuses(positions) == OK
+        is_whole[is_whole] = latest.take("partial", positions[is_whole]) == 0
+        whole = compress(items, is_whole)
         for item, arrays in feature.read_many(whole, ["times"]):
             if (length := _length(arrays["times"], feature.provenance.media_input or {})) is not None:
                 lengths[item] = max(length, lengths.get(item, 0))

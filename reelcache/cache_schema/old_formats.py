@@ -36,12 +36,17 @@ def has_checksum(root: Mapping[str, Any]) -> bool:
     return root != {"reelcache_format": 1}
 
 
+def annotations_are_tied(version: int) -> bool:
+    """Whether annotations are stored as ``annotations`` would give them."""
+    return version >= 3
+
+
 def annotations(version: int, stored: dict[str, Annotation], items: Callable[[], Items]) -> dict[str, Annotation]:
     """The annotations under their items' ids, in the order in which the release that wrote them read them.
 
     The digests in that release's runs depend on the order.
     """
-    if version >= 3 or not stored:
+    if annotations_are_tied(version) or not stored:
         return stored
     tied, known = dict(stored), items()
     for name, item in items_of_waiting(stored, known, {}).items():

@@ -68,7 +68,7 @@ class Record:
     tried_with: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Annotation:
     """An item's captions, split and category. ``source_id`` is its id in the caption file, where that differs.
 

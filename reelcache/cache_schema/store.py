@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from reelcache.cache_schema import old_formats
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
 from reelcache.cache_schema.container.folder import DiskFolder
 from reelcache.cache_schema.container.manifest import MANIFEST
@@ -18,7 +21,6 @@ from reelcache.cache_schema.container.tables import (
     FORMAT_VERSION,
     LEDGER,
     WEIGHTS_SUFFIX,
-    annotation_checksum,
     ledger_table,
     require_feature_name,
 )
@@ -35,8 +37,9 @@ class _Sources(Mapping[str, Source]):
     """Each item's source, parsed when it is asked for. A feature that was read from media knows it best."""
 
     def __init__(self, features: Iterable[Feature]) -> None:
-        media_last = sorted(features, key=lambda feature: bool(feature.provenance.reader))
-        self._holders = {id: feature for feature in media_last for id in feature.records}
+        self._holders: dict[str, Feature] = {}
+        for feature in sorted(features, key=lambda feature: bool(feature.provenance.reader)):
+            self._holders |= dict.fromkeys(feature.records, feature)
 
     def __getitem__(self, id: str) -> Source:
         return self._holders[id].records[id].source
@@ -56,10 +59,13 @@ class Store:
 
     It holds no file open, so it may be shared between threads and inherited by a fork. A pickled store opens its
     location again. ``contents`` is its inside, which is not part of the public API.
+
+    It keeps its index files in memory, as a compaction may delete them. One that reads them ``on_demand`` is for
+    short work inside ``despite_compaction``.
     """
 
-    def __init__(self, location: str) -> None:
-        self._show(Contents(location))
+    def __init__(self, location: str, *, on_demand: bool = False) -> None:
+        self._show(Contents(location, on_demand=on_demand))
         self._lock_holder: int | None = None
         self.location, self.format, self.live = location, self.contents.format, self.contents.live
 
@@ -98,21 +104,35 @@ class Store:
             self.contents.version, self._stored_annotations(), lambda: _Sources(self[name] for name in self)
         )
 
-    def _stored_annotations(self) -> dict[str, Annotation]:
+    def annotation_columns(self, ids: Iterable[str] | None = None) -> AnnotationColumns:
+        """What ``annotations`` gives, or only that of ``ids``, with each part read when it is first needed."""
+        if not old_formats.annotations_are_tied(self.contents.version):
+            every = self.annotations()
+            wanted = every.keys() if ids is None else set(ids)
+            return AnnotationColumns.of({id: note for id, note in every.items() if id in wanted})
+        return self.stored_annotation_columns(ids)
+
+    def stored_annotation_columns(self, ids: Iterable[str] | None = None) -> AnnotationColumns:
+        """Under the ids that they are stored under, which in an earlier format may not be their items'."""
         latest = self.contents.latest(ANNOTATIONS)
-        found: dict[str, Annotation] = {}
-        for segment, rows in latest.by_segment(latest.in_order()):
-            found |= segment.annotations(rows)
-        return {id: found[id] for id in sorted(found) if found[id] != NO_ANNOTATION}
+        positions = latest.in_order() if ids is None else np.unique(latest.find(ids))
+        return AnnotationColumns.stored(latest, positions[positions >= 0])
+
+    def _stored_annotations(self) -> dict[str, Annotation]:
+        columns = self.stored_annotation_columns()
+        return columns.annotations(columns.in_order())
 
     def annotated_ids(self) -> set[str]:
         """The ids that annotations are stored under, found without reading any captions."""
-        latest = self.contents.latest(ANNOTATIONS)
-        if not latest.positions:
-            return set()
-        positions = latest.in_order()
-        deleted = latest.column("checksums")[positions] == annotation_checksum(NO_ANNOTATION)
-        return set(latest.column("ids")[positions[~deleted]].tolist())
+        return set(self.stored_annotation_columns().column("ids").tolist())
+
+    def are_items(self, keys: np.ndarray) -> np.ndarray:
+        """Whether the id with each key is in ``item_sources``."""
+        found = np.zeros(len(keys), bool)
+        for name in self:
+            if not self[name].provenance.from_annotations:
+                found |= self.contents.latest(name).index.has(keys)
+        return found
 
     def item_sources(self) -> Mapping[str, Source]:
         """The file of each item that was extracted or imported, even if that failed. Annotations make no items."""

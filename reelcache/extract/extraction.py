@@ -7,14 +7,16 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
 from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.attachments import attach_weights
 from reelcache.cache_schema.container.contents import NoStoreError
+from reelcache.cache_schema.container.keys import IdList
 from reelcache.cache_schema.lengths import require_spans_of_items
-from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.cache_schema.store import Store, create_store, despite_compaction
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
@@ -24,7 +26,8 @@ from reelcache.extract.inputs import MediaInput, Stored
 from reelcache.extract.planning import clashes
 from reelcache.extract.planning.derived import plan_derived
 from reelcache.extract.planning.outdated import add_outdated
-from reelcache.extract.planning.plan import Plan, plan_media, records_of
+from reelcache.extract.planning.plan import Plan, plan_media, vanished_ids
+from reelcache.extract.planning.settled import are_settled
 from reelcache.extract.planning.sources import Item, find_items, is_collection
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import run_derived
@@ -108,15 +111,20 @@ def extract_features(
     extraction.summary.not_media = sorted(not_media)
     if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
-    if items is not None:
-        items = extraction.admit(items, found, overwrite=overwrite)
-    plan = extraction.plan(items or [], retry_failed=retry_failed or accept_partial)
-    if any(is_collection(os.fspath(source)) for source in sources):
-        extraction.note_vanished(found, plan)
-    if dry_run:
-        extraction.estimate(plan, items)
-    else:
-        extraction.run(plan, items, format=format, scheduler=scheduler, all_shards=found)
+    ids = IdList([item.id for item in found])
+
+    def prepare() -> tuple[list[Item] | None, Plan]:
+        admitted = None if items is None else extraction.admit(items, found, ids, overwrite=overwrite)
+        plan = extraction.plan(admitted or [], retry_failed=retry_failed or accept_partial)
+        if any(is_collection(os.fspath(source)) for source in sources):
+            extraction.note_vanished(ids, plan)
+        if dry_run:
+            extraction.estimate(plan, admitted)
+        return admitted, plan
+
+    admitted, plan = despite_compaction([extraction.existing] if extraction.existing else [], prepare)
+    if not dry_run:
+        extraction.run(plan, admitted, format=format, scheduler=scheduler, all_shards=found, ids=ids)
     extraction.summary.seconds = time.perf_counter() - started
     return extraction.summary
 
@@ -133,43 +141,52 @@ class Extraction:
 
     def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
         self._path, self._options, self._progress = Path(store), options, progress
-        self._existing = _open_if_there(self._path)
-        stored = {name: self._existing[name].provenance for name in self._existing} if self._existing else {}
+        self.existing = _open_if_there(self._path)
+        stored = {name: self.existing[name].provenance for name in self.existing} if self.existing else {}
         self.features = bind_features(specs, reader=options.reader, stored=stored)
         self.summary = ExtractionSummary()
         self._replacing: list[Item] = []
+        self._unsettled: list[Item] | None = None  # The admitted items that may lack something.
         for feature in self.features:
-            if self._existing is not None:
-                self._existing.require_compatible(feature.name, feature.provenance)
+            if self.existing is not None:
+                self.existing.require_compatible(feature.name, feature.provenance)
             if feature.provenance.has_random_weights:
                 logger.warning("%s has RANDOM WEIGHTS: its values are good for timing only", feature.name)
         # One that reads another feature is tried later, when the shape of that feature's rows is known.
         self.features = [one if isinstance(one.input, Stored) else unedited(one) for one in self.features]
         self._media = [feature for feature in self.features if feature.reads_media]
 
-    def admit(self, items: list[Item], all_shards: Sequence[Item], *, overwrite: bool) -> list[Item]:
-        """The items that are not withdrawn. Those that would change what an id means are refused."""
-        if self._existing is None:
+    def admit(self, items: list[Item], all_shards: Sequence[Item], ids: IdList, *, overwrite: bool) -> list[Item]:
+        """The items that are not withdrawn. Those that would change what an id means are refused.
+
+        ``ids`` are those of ``all_shards``.
+        """
+        if self.existing is None:
             return items
-        withdrawn = clashes.withdrawn_among(self._existing, items)
+        settled = are_settled(self.existing, items, [feature.name for feature in self._media])
+        unsettled = list(compress(items, ~settled))
+        withdrawn = clashes.withdrawn_among(self.existing, unsettled)
         self.summary.withdrawn = sorted(withdrawn)
-        items = [item for item in items if item.id not in withdrawn]
+        items, unsettled = ([item for item in part if item.id not in withdrawn] for part in (items, unsettled))
         if self._media:
-            if not overwrite:
-                clashes.require_aligned(self._existing, all_shards)
-            self._replacing = clashes.other_files(self._existing, items, all_shards)
+            if not (overwrite or settled.any()):
+                clashes.require_aligned(self.existing, ids)
+            self._replacing = clashes.other_files(self.existing, unsettled, all_shards)
             if self._replacing and not overwrite:
                 raise clashes.clash_error(self._replacing)
+        self._unsettled = unsettled
         return items
 
     def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
         names = [feature.name for feature in self._media]
         versions = None if retry_failed else reader_versions(self._options.reader)
-        plan = plan_media(self._existing, items, names, failures_stand_for=versions) if names else Plan()
-        if self._existing is not None and plan.earlier:
+        unsettled = items if self._unsettled is None else self._unsettled
+        plan = plan_media(self.existing, unsettled, names, failures_stand_for=versions) if names else Plan()
+        plan.first_id = items[0].id if items else ""
+        if self.existing is not None and plan.earlier:
             wants = {feature.name: feature.input for feature in self._media if isinstance(feature.input, MediaInput)}
             add_outdated(
-                plan, self._existing, wants, accept_partial=self._options.accept_partial, progress=self._progress
+                plan, self.existing, wants, accept_partial=self._options.accept_partial, progress=self._progress
             )
         self.summary.items, self.summary.not_retried = len(items), len(plan.failed_before)
         self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
@@ -177,12 +194,10 @@ class Extraction:
             self._note(outcome)
         return plan
 
-    def note_vanished(self, found: Sequence[Item], plan: Plan) -> None:
-        """Sources that have nothing in common with the store are new ones, and say nothing of the old."""
-        stored = {id for feature in self._media for id in records_of(self._existing, feature.name)}
-        vanished = stored.difference(item.id for item in found)
-        if len(vanished) < len(stored) or plan.copies:
-            self.summary.vanished = sorted(vanished)
+    def note_vanished(self, found: IdList, plan: Plan) -> None:
+        if self.existing is not None:
+            names = [feature.name for feature in self._media]
+            self.summary.vanished = vanished_ids(self.existing, names, found, has_copies=bool(plan.copies))
 
     def estimate(self, plan: Plan, items: Sequence[Item] | None) -> None:
         from reelcache.extract.planning.estimate import estimate_bytes
@@ -192,7 +207,7 @@ class Extraction:
             self.summary.estimated_bytes[feature.name] = estimate_bytes(feature, due)
         for feature in self.features:
             if not feature.reads_media:
-                due_now = plan_derived(self._existing, feature, _ids(items)) if self._existing is not None else {}
+                due_now = plan_derived(self.existing, feature, _ids(items)) if self.existing is not None else {}
                 self.summary.due[feature.name] = len(due_now.keys() | {job.item.id for job in plan.jobs})
 
     def run(
@@ -203,10 +218,14 @@ class Extraction:
         format: Literal["hdf5", "zarr"] | None,
         scheduler: str | None,
         all_shards: Sequence[Item] = (),
+        ids: IdList | None = None,
     ) -> None:
-        store, left_out = create_store(self._path, format=format), set(self.summary.withdrawn)
+        store, left_out = self.existing, set(self.summary.withdrawn)
+        has_work = plan.jobs or plan.copies or self._replacing or len(self._media) < len(self.features)
+        if store is None or has_work or format not in (None, store.format):
+            store = create_store(self._path, format=format)  # Long work needs one that outlasts a compaction.
         arriving = {item.id: item.clip for item in all_shards or items or () if item.id not in left_out}
-        with adding_items(store, arriving):
+        with adding_items(store, arriving, None if left_out else ids):
             if self._replacing:
                 clashes.forget_other_files(store, self._replacing, [feature.name for feature in self._media])
             self._copy(store, plan)
@@ -301,7 +320,7 @@ def _ids(items: Sequence[Item] | None) -> set[str] | None:
 
 def _open_if_there(path: Path) -> Store | None:
     try:
-        store = open_store(path)
+        store = Store(os.fspath(path), on_demand=True)
     except NoStoreError:
         return None  # create_store says what is wrong, if the path is taken by something else.
     if not store.live:

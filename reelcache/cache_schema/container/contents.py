@@ -36,12 +36,13 @@ def require_manifest_if_filled(folder: str) -> None:
 class Contents:
     """A fixed view of a store's segments and claims. ``reopened`` gives a newer view.
 
-    A *group* is a feature, its attached weights, or the annotations.
+    A *group* is a feature, its attached weights, or the annotations. ``on_demand`` is as for a ``Store``.
     """
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, *, on_demand: bool = False) -> None:
         self.location = location
         self.remote = "://" in location
+        self._on_demand = on_demand and not self.remote  # There, one request for each file is the least.
         self.files: Files
         if self.remote:
             from reelcache.cache_schema.container.remote import RemoteFiles
@@ -80,7 +81,8 @@ class Contents:
     def _read(self, known: Sequence[Segment]) -> None:
         if self.live:
             manifest = Manifest.read(self.files, self.root)
-            self.snapshot, self.version = read_snapshot(self.files, self.root, manifest, known), manifest.version
+            self.snapshot = read_snapshot(self.files, self.root, manifest, known, on_demand=self._on_demand)
+            self.version = manifest.version
         else:
             segment = Segment(self.files, self.root, self.format)
             if segment.version is None:
@@ -122,6 +124,11 @@ class Contents:
     def reopened(self) -> "Contents":
         later = copy.copy(self)
         later._read(known=self.snapshot.segments)
+        if later.ledger.rows == self.ledger.rows:
+            for group, latest in list(self._latest.items()):
+                is_there = group == ANNOTATIONS or group in later.claimed
+                if is_there and not latest.has_marks and later.holders(group) == latest.segments:
+                    later._latest[group] = latest
         return later
 
     def was_compacted(self, later: "Contents") -> bool:

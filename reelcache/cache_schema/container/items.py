@@ -17,7 +17,7 @@ _GAP_BYTES = 256 * 1024
 
 def item_sizes(segment: Segment, group: str, fields: Iterable[str]) -> np.ndarray:
     """The bytes that each of a segment's items takes in memory."""
-    sizes = np.zeros(len(segment.column(group, "status")), np.int64)
+    sizes = np.zeros(segment.length(group), np.int64)
     described = segment.fields(group)
     for name in fields:
         dtype, shape = described[name]

@@ -1,85 +1,151 @@
 """Decides which of an item's records, in all the segments, is the one that counts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from reelcache.cache_schema.container.items import ItemArrays, scan_rows
+from reelcache.cache_schema.container.keys import KEY, KeyIndex, keys_of
 from reelcache.cache_schema.container.segments import Segment
-from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, id_digest
+from reelcache.cache_schema.container.tables import ANNOTATIONS, KEYS, LEDGER
 from reelcache.cache_schema.records import DAMAGED, FAILED, OK, DamageError
 
 # Among equal generations the lowest value wins, so an item beats a failure, and a whole one a partial one.
 _TIE_BREAKS: dict[str, list[str]] = {ANNOTATIONS: ["checksums"], LEDGER: []}
 _FEATURE_TIE_BREAK = ["status", "partial", "checksums"]
+_ID_DIGEST = re.compile(r"[0-9a-f]{32}")
 
 
 class LatestRecords:
     """The newest record of each id in one group, over all the segments that have the group.
 
-    A *position* counts the records of these segments laid end to end, which is also their order on the disk.
-    ``hidden`` are the positions of the values that `verify` has marked as damaged, and that still cannot be read.
+    A *position* counts the records of these segments laid end to end, which is also their order on the disk. ``index``
+    has the position of each id's key. ``hidden`` are the positions of the values that `verify` has marked as damaged,
+    and that still cannot be read. A group that ``has_marks`` may read otherwise the next time that it is opened.
     """
 
     def __init__(self, group: str, segments: list[Segment], void_until: Mapping[str, int]) -> None:
         self.group, self.segments = group, segments
-        tie_break = _TIE_BREAKS.get(group, _FEATURE_TIE_BREAK)
-        self.deciding_columns = ["generations", *tie_break]
+        self._tie_break = _TIE_BREAKS.get(group, _FEATURE_TIE_BREAK)
+        self.deciding_columns = ["generations", *self._tie_break]
         self._columns: dict[str, np.ndarray] = {}
-        counts = [len(segment.column(group, "generations")) for segment in segments]
-        self.starts = np.cumsum([0, *counts])
-        # Compaction copies records, so one can be in two segments. A copy whose segment is there goes first.
-        self.present = np.repeat(np.array([segment.present for segment in segments], bool), counts)
-        ties = [~self.column(name) for name in reversed(tie_break)]
-        order = np.lexsort([self.present, *ties, self.column("generations")])
+        self.starts = np.cumsum([0, *(segment.length(group) for segment in segments)])
+        self._start_list: list[int] = self.starts.tolist()
+        every = KeyIndex.of(self._whole(KEYS, KEY))
         if void_until:
-            until = np.fromiter((void_until.get(id_digest(id), -1) for id in self.column("ids").tolist()), np.int64)
-            order = order[(self.column("generations") > until)[order]]
-        self.positions = self._last_of_each_id(order)
+            every = self._without_void(every, void_until)
+        self.index = self._winners(every)
         self.hidden: dict[str, int] = {}
+        self.has_marks = False
         if group not in _TIE_BREAKS:
-            self._review_marks(order)
+            self._review_marks(every)
 
-    def _last_of_each_id(self, order: np.ndarray) -> dict[str, int]:
-        return dict(zip(self.column("ids")[order].tolist(), order.tolist(), strict=True))
+    @cached_property
+    def present(self) -> np.ndarray:
+        """For each position, whether its segment is there."""
+        return np.repeat(np.array([segment.present for segment in self.segments], bool), np.diff(self.starts))
 
-    def _review_marks(self, order: np.ndarray) -> None:
+    def _without_void(self, records: KeyIndex, void_until: Mapping[str, int]) -> KeyIndex:
+        digests = list(filter(_ID_DIGEST.fullmatch, void_until))
+        entry = KeyIndex.of(np.array(list(map(bytes.fromhex, digests)), KEY)).find(records.keys)
+        named, stands = np.flatnonzero(entry >= 0), entry < 0
+        until = np.array([void_until[digest] for digest in digests], np.int64)
+        stands[named] = self.take("generations", records.values[named]) > until[entry[named]]
+        return KeyIndex(records.keys[stands], records.values[stands])
+
+    def _winners(self, records: KeyIndex) -> KeyIndex:
+        """Of the records that share a key, the best. Most have no rival, and their other columns are not read."""
+        keys, positions = records.keys, records.values.copy()
+        is_last = np.ones(len(keys), bool)
+        is_last[:-1] = keys[:-1] != keys[1:]
+        if is_last.all():
+            return records
+        contested = np.flatnonzero(~is_last | ~np.roll(is_last, 1))
+        rivals = positions[contested]
+        ties = [~self.take(name, rivals) for name in reversed(self._tie_break)]
+        contest = np.cumsum(np.roll(is_last, 1)[contested])
+        # Compaction copies records, so one can be in two segments. A copy whose segment is there goes first.
+        order = np.lexsort([rivals, self.present[rivals], *ties, self.take("generations", rivals), contest])
+        positions[contested] = rivals[order]
+        return KeyIndex(keys[is_last], positions[is_last])
+
+    def _review_marks(self, records: KeyIndex) -> None:
         """A mark of damage stands only while the values cannot be read, since a copy may just not have finished."""
         marks = self.column("status") == FAILED
-        if marks.any():
-            marks[marks] = [reason.startswith(DAMAGED) for reason in self.column("reasons")[marks]]
-        if not marks.any():
+        marks[marks] = [reason.startswith(DAMAGED) for reason in self.take("reasons", np.flatnonzero(marks))]
+        self.has_marks = bool(marks.any())
+        if not self.has_marks:
             return
-        beneath = self._last_of_each_id(order[~marks[order]])
-        self.hidden = {
-            id: at for id, at in beneath.items() if marks[self.positions[id]] and self.column("status")[at] == OK
-        }
-        for segment, rows in self.by_segment(np.sort(np.fromiter(self.hidden.values(), np.int64))):
+        unmarked, marked = ~marks[records.values], np.flatnonzero(marks[self.index.values])
+        beneath = self._winners(KeyIndex(records.keys[unmarked], records.values[unmarked]))
+        found = beneath.find(self.index.keys[marked])
+        has_values = (found >= 0) & (self.column("status")[found] == OK)
+        marked, found = marked[has_values], found[has_values]
+        ids = self.take("ids", found).tolist()
+        self.hidden, places = dict(zip(ids, found.tolist(), strict=True)), dict(zip(ids, marked, strict=True))
+        for segment, rows in self.by_segment(np.sort(found)):
             # If the first can be read the file has arrived, and need not all be read at each opening.
             if isinstance(next(scan_rows(segment, self.group, rows[:1]))[1], DamageError):
                 whole = [id for id, item in scan_rows(segment, self.group, rows) if not isinstance(item, DamageError)]
             else:
-                whole = segment.column(self.group, "ids")[rows].tolist()
-            self.positions |= {id: self.hidden.pop(id) for id in whole}
+                whole = segment.take(self.group, "ids", rows).tolist()
+            for id in whole:
+                self.index.values[places[id]] = self.hidden.pop(id)
+
+    def _whole(self, name: str, dtype_if_empty: np.dtype | type = np.int64) -> np.ndarray:
+        parts = [segment.take(self.group, name) for segment in self.segments]
+        return np.concatenate(parts) if parts else np.empty(0, dtype_if_empty)
 
     def column(self, name: str) -> np.ndarray:
+        """A column at all positions, which is kept."""
         if name not in self._columns:
-            parts = [segment.column(self.group, name) for segment in self.segments]
-            self._columns[name] = np.concatenate(parts) if parts else np.empty(0, np.int64)
+            self._columns[name] = self._whole(name)
         return self._columns[name]
 
+    def take(self, name: str, positions: np.ndarray) -> np.ndarray:
+        """A column at positions in any order. Only their segments are read, and nothing is kept."""
+        if name in self._columns:
+            return self._columns[name][positions]
+        order = positions.argsort()
+        parts = [segment.take(self.group, name, rows) for segment, rows in self.by_segment(positions[order])]
+        if not parts:
+            return np.empty(0, KEY if name == KEYS else np.int64)
+        taken = np.empty(len(positions), parts[0].dtype)
+        taken[order] = np.concatenate(parts)
+        return taken
+
+    def find(self, ids: Iterable[str]) -> np.ndarray:
+        """The position of each id, or -1."""
+        return self.index.find(keys_of(ids))
+
+    def statuses(self, positions: np.ndarray) -> np.ndarray:
+        """The status at each position, or -1 for that of no record."""
+        return np.append(self.column("status").astype(np.int8), np.int8(-1))[positions]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Every id's position, for work that goes through the whole group."""
+        in_order = self.in_order()
+        return dict(zip(self.take("ids", in_order).tolist(), in_order.tolist(), strict=True))
+
     def in_order(self) -> np.ndarray:
-        return np.sort(np.fromiter(self.positions.values(), np.int64, len(self.positions)))
+        return np.sort(self.index.values)
 
     def with_status(self, status: int) -> np.ndarray:
-        positions = self.in_order()
-        return positions[self.column("status")[positions] == status]
+        return np.sort(self.index.values[self.column("status")[self.index.values] == status])
 
     @cached_property
     def stored(self) -> np.ndarray:
         """The positions of the items that have values."""
         return self.with_status(OK)
+
+    def locate(self, position: int) -> tuple[Segment, int]:
+        """A position's segment, and its row there."""
+        number = bisect_right(self._start_list, position) - 1
+        return self.segments[number], position - self._start_list[number]
 
     def by_segment(self, positions: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
         """Split sorted positions into each segment's rows."""

@@ -3,16 +3,16 @@
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container import generations
 from reelcache.cache_schema.container.files import Files, names_in
+from reelcache.cache_schema.container.index_file import IndexFile
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.segments import INDEX_SUFFIX, SUFFIXES, Format, Segment
-from reelcache.cache_schema.container.tables import is_safe_name
+from reelcache.cache_schema.container.tables import KEYS, LEDGER, is_safe_name
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.records import DamageError
 
@@ -91,7 +91,9 @@ def stems_of(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name.partition(".")[0] for name in names)
 
 
-def read_snapshot(files: Files, root: str, manifest: Manifest, known: Iterable[Segment] = ()) -> Snapshot:
+def read_snapshot(
+    files: Files, root: str, manifest: Manifest, known: Iterable[Segment] = (), *, on_demand: bool = False
+) -> Snapshot:
     """Read a live store, after its manifest. Segments never change, so the ``known`` ones are not read again."""
     read = {segment.name: segment for segment in known if segment.indexed}
     head = generations.read_head(files, root) if manifest.generation is not None else {}
@@ -101,7 +103,7 @@ def read_snapshot(files: Files, root: str, manifest: Manifest, known: Iterable[S
     unpublished: set[int] = set()
     lacked_before = None
     while True:
-        segments, unreadable = _read_segments(files, root, manifest.format, names, read)
+        segments, unreadable = _read_segments(files, root, manifest.format, names, read, on_demand)
         snapshot = Snapshot(segments, generation=max(newest, generations.newest_generation(names)))
         listed, replaced = stems_of(names), snapshot.replaced()
         reasons = {stem: f"{stem}{SUFFIXES[manifest.format]} is missing" for stem in manifest.segments - listed}
@@ -126,7 +128,7 @@ def read_snapshot(files: Files, root: str, manifest: Manifest, known: Iterable[S
 
 
 def _read_segments(
-    files: Files, root: str, format: Format, names: set[str], read: dict[str, Segment]
+    files: Files, root: str, format: Format, names: set[str], read: dict[str, Segment], on_demand: bool
 ) -> tuple[list[Segment], dict[str, str]]:
     """The listed segments, and by stem why the others cannot be read. ``read`` keeps them for the next call."""
     segments, unreadable = [], {}
@@ -134,7 +136,9 @@ def _read_segments(
         name = stem + SUFFIXES[format]
         try:
             if name not in read or read[name].present != (name in names):
-                read[name] = _read_segment(files, f"{root}/{SEGMENTS}/{stem}", format, present=name in names)
+                read[name] = _read_segment(
+                    files, f"{root}/{SEGMENTS}/{stem}", format, present=name in names, on_demand=on_demand
+                )
             segments.append(read[name])
         except DamageError as error:
             read.pop(name, None)
@@ -142,13 +146,14 @@ def _read_segments(
     return segments, unreadable
 
 
-def _read_segment(files: Files, path: str, format: Format, *, present: bool) -> Segment:
-    index = b""
-    with suppress(FileNotFoundError):
-        index = files.read(path + INDEX_SUFFIX)
+def _read_segment(files: Files, path: str, format: Format, *, present: bool, on_demand: bool) -> Segment:
+    index = IndexFile(files, path + INDEX_SUFFIX, on_demand=on_demand)
     segment = Segment(files, path + SUFFIXES[format], format, index=index, present=present)
     if not segment.indexed:
         segment.load_columns()
+    elif LEDGER in segment.groups:  # Every opening reads it, and here a compaction is allowed for.
+        for name in (KEYS, *segment.column_names(LEDGER)):
+            segment.column(LEDGER, name)
     if segment.version is None:
         raise DamageError(f"{segment.name} is not a segment")
     return segment

@@ -1,8 +1,4 @@
-"""One container, which is a segment of a live store or a whole packed store, and a segment's index file.
-
-The index file repeats a segment's attributes and columns. It lets a store open without opening its segments, and
-it names the items of a segment that has been lost.
-"""
+"""One container, which is a segment of a live store or a whole packed store."""
 
 import errno
 import json
@@ -14,14 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import xxhash
 
 from reelcache.atomic import publishing
 from reelcache.cache_schema import old_formats
-from reelcache.cache_schema.container.arrays import Chunking, StoredArray, split_text, to_utf8
+from reelcache.cache_schema.container.arrays import Chunking, StoredArray, to_utf8
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
+from reelcache.cache_schema.container.index_file import IndexFile, index_bytes
 from reelcache.cache_schema.container.tables import (
     ABOUT,
     ANNOTATION_COLUMNS,
@@ -29,16 +25,17 @@ from reelcache.cache_schema.container.tables import (
     FORMAT_VERSION,
     LEDGER,
     ORIGIN_COLUMN,
+    SEARCH_COLUMNS,
     SPAN_COLUMNS,
     FieldTypes,
     GroupData,
     feature_columns,
     is_safe_name,
-    parse_annotations,
     parse_fields,
+    search_columns,
 )
 from reelcache.cache_schema.container.zarr_v3 import ZarrReader, ZarrWriter
-from reelcache.cache_schema.records import Annotation, DamageError
+from reelcache.cache_schema.records import DamageError
 from reelcache.seals import SEAL, digest
 
 Format = Literal["hdf5", "zarr"]
@@ -82,24 +79,10 @@ def _about(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 def write_segment(folder: Folder, name: str, format: Format, tables: Mapping[str, GroupData]) -> None:
     """``name`` is its path in the store, without a suffix."""
-    index = _index_bytes(tables)
+    index = index_bytes(tables)
     with folder.adding(name + SUFFIXES[format]) as path:
         write_container(path, format, tables.items())
     folder.replace(name + INDEX_SUFFIX, index)
-
-
-def _index_bytes(tables: Mapping[str, GroupData]) -> bytes:
-    header: dict[str, Any] = {}
-    body = bytearray()
-    for group, table in tables.items():
-        header[group] = {"attributes": table.attributes, "columns": {}}
-        for name, column in table.columns.items():
-            data = zlib.compress(to_utf8("\0".join(column)) if column.dtype == object else column.tobytes(), 1)
-            kind = "text" if column.dtype == object else column.dtype.name
-            header[group]["columns"][name] = [kind, len(column), len(body), len(data)]
-            body += data
-    content = json.dumps(header).encode() + b"\n" + body
-    return xxhash.xxh3_64_hexdigest(content).encode() + b"\n" + content
 
 
 @contextmanager
@@ -119,24 +102,24 @@ def _reporting_damage(name: str) -> Iterator[None]:
 class Segment:
     """Reads one container. Whatever is wrong with its bytes is raised as a ``DamageError``."""
 
-    def __init__(self, files: Files, path: str, format: Format, *, index: bytes = b"", present: bool = True) -> None:
+    def __init__(
+        self, files: Files, path: str, format: Format, *, index: IndexFile | None = None, present: bool = True
+    ) -> None:
         self.name = path.rsplit("/", 1)[-1]
         self.stem = self.name.partition(".")[0]
         self.present = present
-        self.has_index_file = bool(index)
+        self.has_index_file = bool(index and index.exists)
         self._address = files, path, format
         self._reader = (Hdf5Reader if format == "hdf5" else ZarrReader)(files, path)
         self._arrays: dict[str, StoredArray] = {}
         self._columns: dict[tuple[str, str], np.ndarray] = {}
         self._loaders: dict[str, dict[str, Callable[[], np.ndarray]]] = {}
-        checksum, _, content = index.partition(b"\n")
-        self.indexed = checksum == xxhash.xxh3_64_hexdigest(content).encode()
+        self._index = index if index and index.valid else None
+        self.indexed = self._index is not None
         root: dict[str, Any] = {}
         with self.reading():
-            if self.indexed:
-                header, _, self._body = content.partition(b"\n")
-                self._header = json.loads(header)
-                self.groups = {name: group["attributes"] for name, group in self._header.items()}
+            if self._index:
+                self.groups = self._index.attributes()
                 self.version = next((group["reelcache_format"] for group in self.groups.values()), FORMAT_VERSION)
             else:
                 self.groups = self._reader.attributes()
@@ -170,11 +153,32 @@ class Segment:
                 self._arrays.update(zip(new, self._reader.arrays(new), strict=True))
         return [self._arrays[path] for path in paths]
 
+    def length(self, group: str) -> int:
+        """Its number of records."""
+        if self._index is None:
+            return len(self.column(group, "generations"))
+        with self.reading():
+            return self._index.length(group, "generations")
+
     def column(self, group: str, name: str) -> np.ndarray:
+        """A whole column, which is kept."""
         if (group, name) not in self._columns:
-            read = self._index_column if self.indexed else self._container_column
-            self._columns[group, name] = read(group, name)
+            if self._is_indexed(group, name):
+                self._columns[group, name] = self.take(group, name)
+            elif origin := SEARCH_COLUMNS.get(name):
+                texts = self.take(group, origin)
+                with self.reading():
+                    self._columns |= {(group, key): one for key, one in search_columns(origin, texts).items()}
+            else:
+                self._columns[group, name] = self._container_column(group, name)
         return self._columns[group, name]
+
+    def take(self, group: str, name: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """A column, or its sorted ``rows``. What comes from the index file is not kept."""
+        if self._index and self._is_indexed(group, name) and (group, name) not in self._columns:
+            with self.reading():
+                return self._index.column(group, name, rows)
+        return self.column(group, name) if rows is None else self.column(group, name)[rows]
 
     def metadata_damage(self) -> str:
         """What is wrong with the container's attributes and columns, or with their copy in the index file."""
@@ -187,8 +191,12 @@ class Segment:
             return f"{self.name}/{copies}"
         if not self.indexed:
             return f"the index file of {self.name} is damaged" if self.has_index_file else ""
+        for group in own.groups:
+            for name, origin in SEARCH_COLUMNS.items():
+                if origin in own.column_names(group):
+                    own.column(group, name)
         same = own.groups == self.groups and all(
-            np.array_equal(column, self.column(*key), equal_nan=column.dtype.kind == "f")
+            np.array_equal(column, self.take(*key), equal_nan=column.dtype.kind == "f")
             for key, column in own._columns.items()
         )
         return "" if same else f"{self.name} does not agree with its index file"
@@ -210,17 +218,9 @@ class Segment:
         with self.reading():
             return dict(parse_fields(self.groups[group]["fields"]))
 
-    def annotations(self, rows: np.ndarray) -> dict[str, Annotation]:
-        columns = {name: self.column(ANNOTATIONS, name) for name in self.column_names(ANNOTATIONS)}
-        with self.reading():
-            every = parse_annotations(columns)
-        return {id: every[row] for id, row in zip(self.column(ANNOTATIONS, "ids")[rows], rows.tolist(), strict=True)}
-
-    def _index_column(self, group: str, name: str) -> np.ndarray:
-        with self.reading():
-            kind, count, start, size = self._header[group]["columns"][name]
-            data = zlib.decompress(self._body[start : start + size])
-            return split_text(data, count) if kind == "text" else np.frombuffer(data, kind)
+    def _is_indexed(self, group: str, name: str) -> bool:
+        """An index file of an earlier format lacks the columns for searching."""
+        return self._index is not None and (name not in SEARCH_COLUMNS or self._index.has(group, name))
 
     def _container_column(self, group: str, name: str) -> np.ndarray:
         """Zarr's metadata has no checksum, so the columns must agree on their length."""

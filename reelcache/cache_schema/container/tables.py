@@ -1,19 +1,20 @@
 """The groups of a container, as columns with one row for each item."""
 
 import json
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from reelcache.cache_schema.container.arrays import Chunking, to_utf8
+from reelcache.cache_schema.container.keys import keys_of
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import Annotation, Source
+from reelcache.cache_schema.records import Annotation, DamageError, Source
 from reelcache.errors import ReelcacheError, UsageError
 
 FORMAT_VERSION = 3
@@ -44,7 +45,12 @@ ANNOTATION_COLUMNS = (
 )
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
 ORIGIN_COLUMN = "caption_origins"
+KEYS, SIZES, STAMPS = "keys", "source_sizes", "source_stamps"
+SEARCH_COLUMNS = {KEYS: "ids", SIZES: "sources", STAMPS: "sources"}
+"""The columns that only an index file has, each with the one that it is computed from."""
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_spaced_json = json.JSONEncoder(check_circular=False).encode
+_SOURCES_AT_ONCE = 4096
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
 
@@ -194,12 +200,46 @@ def source_text(source: Source) -> str:
     return _compact_json([int(source.size), int(source.mtime_ns), source.hash, source.path, *times, *optional])
 
 
+def parse_sources(texts: Iterable[str]) -> Iterator[Source]:
+    return starmap(Source, source_rows(texts))
+
+
+def source_rows(texts: Iterable[str]) -> Iterator[list[Any]]:
+    """The arguments of each ``Source``. JSON is parsed several times as fast in bulk."""
+    remaining = iter(texts)
+    while batch := list(islice(remaining, _SOURCES_AT_ONCE)):
+        rows = json.loads(f"[{','.join(batch)}]")
+        if len(rows) != len(batch):
+            raise DamageError("the source of an item cannot be read")
+        yield from rows
+
+
+def source_stamp(
+    size: int, mtime_ns: int, start: float | None, end: float | None, rate: float | None, folder: str, revision: int
+) -> int:
+    """A digest of all in a ``Source`` that can be told without reading its file, but for its name."""
+    return xxhash.xxh3_64_intdigest(f"{size} {mtime_ns} {start} {end} {rate} {folder} {revision}".encode())
+
+
+def search_columns(origin: str, column: np.ndarray) -> dict[str, np.ndarray]:
+    """Those of ``SEARCH_COLUMNS`` that are computed from the column named ``origin``."""
+    if origin == "ids":
+        return {KEYS: keys_of(column)}
+    sizes, stamps = np.empty(len(column), np.int64), np.empty(len(column), np.uint64)
+    for row, one in enumerate(parse_sources(column)):
+        sizes[row] = one.size
+        stamps[row] = source_stamp(
+            one.size, one.mtime_ns, one.start_seconds, one.end_seconds, one.frame_rate, one.folder, one.revision
+        )
+    return {SIZES: sizes, STAMPS: stamps}
+
+
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def annotation_checksum(note: Annotation) -> int:
-    text = json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans])
+    text = _spaced_json([note.captions, note.split, note.category, note.source_id, *note.spans])
     return xxhash.xxh3_64_intdigest(to_utf8(text))
 
 
@@ -229,23 +269,3 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
 
 def _origins(note: Annotation) -> tuple[int, ...]:
     return note.origins if len(note.origins) == len(note.captions) else (0,) * len(note.captions)
-
-
-def parse_annotations(columns: Mapping[str, np.ndarray]) -> list[Annotation]:
-    column, timed = columns.__getitem__, SPAN_COLUMNS[0] in columns
-    captions, offsets = column("captions").tolist(), column("captions_offsets").tolist()
-    origins = column(ORIGIN_COLUMN).tolist() if ORIGIN_COLUMN in columns else []
-    times = zip(*(column(name).tolist() for name in SPAN_COLUMNS), strict=True) if timed else ()
-    spans = [None if math.isnan(start) else (start, end) for start, end in times]
-    rows = zip(offsets, offsets[1:], column("splits"), column("categories"), column("source_ids"), strict=False)
-    return [
-        Annotation(
-            tuple(captions[start:stop]),
-            split or None,
-            category or None,
-            json.loads(known) if known else None,
-            tuple(spans[start:stop]) if any(spans[start:stop]) else (),
-            tuple(origins[start:stop]),
-        )
-        for start, stop, split, category, known in rows
-    ]

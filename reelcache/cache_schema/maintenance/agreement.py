@@ -88,7 +88,7 @@ def _files_of(store: Store) -> dict[str, set[tuple]]:
     for name in store:
         made = store[name].provenance
         if made.kind != "imported" and not made.derived_from and not made.from_annotations:
-            for id, source in store[name].records.sources({}).items():
+            for id, source in store[name].records.sources().items():
                 if source.hash:
                     files.setdefault(id, set()).add(source.content)
     return files

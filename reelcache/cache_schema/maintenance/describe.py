@@ -2,28 +2,30 @@
 
 import os
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.files import disk_usage
-from reelcache.cache_schema.container.tables import ABOUT, type_name
+from reelcache.cache_schema.container.tables import ABOUT, KEYS, type_name
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import COMMIT_NOTE, Provenance
-from reelcache.cache_schema.records import ABSENT, FAILED
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.records import ABSENT, FAILED, OK
+from reelcache.cache_schema.store import Store, despite_compaction
 
 
 def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
     """Describe a store in JSON values: each feature's provenance, shapes, counts and failures, and the captions."""
-    store = open_store(location)
-    annotations = store.annotations()
-    by_split = defaultdict(set)
-    for id, annotation in annotations.items():
-        by_split[annotation.split or "none"].add(id)
-    timed = sum(span is not None for note in annotations.values() for span in note.spans)
+    store = Store(os.fspath(location), on_demand=True)
+    return despite_compaction([store], lambda: _describe(store))
+
+
+def _describe(store: Store) -> dict[str, Any]:
+    annotations = store.annotation_columns()
+    timed = int(annotations.timed_counts.sum())
     lost = [segment.name for segment in store.contents.snapshot.segments if not segment.present]
     return {
         "location": store.location,
@@ -34,23 +36,33 @@ def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
         "segments": len(store.contents.snapshot.segments),
         "lost_segments": lost,
         "disk_bytes": None if "://" in store.location else disk_usage(Path(store.contents.root))[1],
-        "features": {name: _describe_feature(store, store[name], by_split) for name in store},
+        "features": {name: _describe_feature(store, store[name], annotations) for name in store},
         "annotations": {
             "items": len(annotations),
-            "captions": sum(len(annotation.captions) for annotation in annotations.values()),
+            "captions": int(annotations.caption_counts.sum()),
             **({"timed_captions": timed} if timed else {}),
-            "splits": {split: len(ids) for split, ids in by_split.items()},
-            "categories": dict(Counter(note.category for note in annotations.values() if note.category)),
+            "splits": _count_splits(annotations),
+            "categories": dict(sorted(Counter(filter(None, annotations.column("categories").tolist())).items())),
         },
     }
 
 
-def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[str]]) -> dict[str, Any]:
+def _count_splits(annotations: AnnotationColumns, counted: np.ndarray | slice = slice(None)) -> dict[str, int]:
+    """Every split, with the number of its rows that are ``counted``."""
+    splits = annotations.column("splits")
+    counts, names = Counter(splits[counted].tolist()), set(splits.tolist())
+    totals: Counter[str] = Counter()
+    for name in dict.fromkeys(["train", "val", "test", *sorted(names, key=lambda name: (not name, name))]):
+        if name in names:
+            totals[name or "none"] += counts[name]
+    return dict(totals)
+
+
+def _describe_feature(store: Store, feature: Feature, annotations: AnnotationColumns) -> dict[str, Any]:
     latest = store.contents.latest(feature.name)
-    ids, failed, absent = latest.column("ids"), latest.with_status(FAILED), latest.with_status(ABSENT)
-    reasons = latest.column("reasons") if len(absent) else ids
+    failed, absent = feature.records.at(latest.with_status(FAILED)), latest.with_status(ABSENT)
     partial = latest.stored[latest.column("partial")[latest.stored] != 0]
-    stored = set(ids[latest.stored].tolist()) if by_split else set()
+    has_values = latest.statuses(latest.index.find(annotations.column(KEYS))) == OK
     fields = {}
     for name, (dtype, shape) in store.contents.fields(feature.name).items():
         parts = latest.by_segment(latest.stored)
@@ -64,10 +76,10 @@ def _describe_feature(store: Store, feature: Feature, by_split: dict[str, set[st
         "fields": fields,
         "bytes": feature.nbytes,
         "counts": {"ok": len(feature), "absent": len(absent), "partial": len(partial), "failed": len(failed)},
-        "splits": {split: len(members & stored) for split, members in by_split.items()},
-        "absent": dict(Counter(reasons[absent].tolist())),
-        "partial": sorted(ids[partial].tolist()),
-        "failures": {id: feature.records[id].reason for id in sorted(ids[failed].tolist())},
+        "splits": _count_splits(annotations, has_values),
+        "absent": dict(Counter(latest.take("reasons", absent).tolist())),
+        "partial": sorted(latest.take("ids", partial).tolist()),
+        "failures": {id: failed[id].reason for id in sorted(failed)},
         "extend": _extend_command(store, feature.name),
     }
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import xxhash
 
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import Chunking, StoredArray
 from reelcache.cache_schema.container.items import batches, read_field
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import OK, Annotation, DamageError
+from reelcache.cache_schema.records import OK, DamageError
 from reelcache.errors import ReelcacheError
 
 Parts = Sequence[tuple[Segment, np.ndarray]]
@@ -18,12 +19,8 @@ Parts = Sequence[tuple[Segment, np.ndarray]]
 
 
 def merged_annotations(parts: Parts) -> tables.GroupData:
-    annotations: dict[str, Annotation] = {}
-    generations: list[int] = []
-    for segment, rows in parts:
-        annotations |= segment.annotations(rows)
-        generations += segment.column(tables.ANNOTATIONS, "generations")[rows].tolist()
-    return tables.annotation_table(annotations, generations)
+    annotations = AnnotationColumns.of_segments(parts)
+    return tables.annotation_table(annotations.annotations(), annotations.column("generations").tolist())
 
 
 def merged_feature(

@@ -3,14 +3,16 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
+from reelcache.cache_schema.container.keys import IdList, keys_of
 from reelcache.cache_schema.identity import require_unshifted
 from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.planning.identify import folder_digest, identify, size_and_time
+from reelcache.extract.planning.settled import are_settled
 from reelcache.extract.planning.sources import Item
 
 _SAMPLES_OF_A_MOVE = 3
@@ -21,21 +23,20 @@ def withdrawn_among(store: Store, items: Sequence[Item]) -> set[str]:
     ledger = store.contents.ledger
     found = {item.id for item in items if ledger.is_withdrawn(item.id)}
     if ledger.has_traces:
-        stored = store.item_sources()
-        for item in items:
-            if item.id in found or item.id in stored or not os.path.exists(item.clip.path):
+        is_stored = store.are_items(keys_of(item.id for item in items))
+        for item in compress(items, ~is_stored):
+            if item.id in found or not os.path.exists(item.clip.path):
                 continue
             if ledger.knows_size(size_and_time(item.clip.path)[0]) and ledger.knows_file(identify(item)):
                 found.add(item.id)
     return found
 
 
-def require_aligned(store: Store, items: Sequence[Item]) -> None:
+def require_aligned(store: Store, ids: IdList) -> None:
     """Refuse the first videos of a store if their numbers are off by one against its captions or imported features."""
-    media = [store[name].records for name in store if store[name].provenance.reader]
-    if not any(item.id in records for records in media for item in items):
+    if not any(store.contents.latest(name).index.has(ids.index.keys).any() for name in _from_media(store)):
         require_unshifted(
-            [item.id for item in items],
+            ids.ids,
             {*store.annotated_ids(), *store.item_sources()},
             advice="Extract into a new store, and then annotate it or import into it with --shift {back}. "
             "If the ids are right as they are, add --overwrite.",
@@ -69,8 +70,10 @@ def other_files(store: Store, items: Sequence[Item], all_shards: Sequence[Item])
 
 def _compare(store: Store, items: Sequence[Item]) -> tuple[list[tuple[Item, Record]], set[str]]:
     """The items whose file no record is of, each with one of its records, and the folders above the other items."""
-    media = [store[name].records for name in store if store[name].provenance.reader]
-    changed, unchanged_folders = [], set()
+    settled = are_settled(store, items, _from_media(store)[:1])
+    changed, unchanged_folders = [], set(map(_folder, compress(items, settled)))
+    items = list(compress(items, ~settled))
+    media = [store[name].records.among(item.id for item in items) for name in _from_media(store) if items]
     confirmed: Counter[tuple[str, str]] = Counter()
     for item in items:
         records = (record for held in media if (record := held.get(item.id)) and record.source.hash)
@@ -81,6 +84,10 @@ def _compare(store: Store, items: Sequence[Item]) -> tuple[list[tuple[Item, Reco
         else:
             changed.append((item, first))
     return changed, unchanged_folders | {str(above) for folder in unchanged_folders for above in Path(folder).parents}
+
+
+def _from_media(store: Store) -> list[str]:
+    return [name for name in store if store[name].provenance.reader]
 
 
 def _folder(item: Item) -> str:
