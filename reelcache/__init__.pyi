@@ -37,4 +37,5 @@ from .train.evaluate import evaluate_run as evaluate_run
 from .workflows.caption import caption_files as caption_files
 from .workflows.demo import run_demo as run_demo
 from .workflows.recipe import run_recipe as run_recipe
+from .workflows.serving import load_captioner as load_captioner
 from .workflows.training import train_captioner as train_captioner

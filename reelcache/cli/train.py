@@ -147,8 +147,9 @@ def evaluate(
 
 def caption(
     run: RunArgument,
-    files: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, images, folders, or lists of them.")],
+    files: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, images, folders, lists, or one store.")],
     every: Annotated[float | None, Option(metavar="SECONDS", help="Caption each piece of this length.")] = None,
+    top: Annotated[int | None, Option(metavar="N", help="Give up to N captions of each, with their scores.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write a .vtt, .srt, .csv or .json file.")] = None,
     beam: Beam = None,
     settings: Search = None,
@@ -159,9 +160,8 @@ def caption(
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Caption new files, repeating the run's own extraction."""
+    """Caption new files, repeating the run's own extraction, or the items of a store."""
     from reelcache.workflows.caption import caption_files
-    from reelcache.workflows.caption_output import by_item
 
     given = split_pairs(weights or [], what="--weights")
     with shown_progress() as progress:
@@ -169,6 +169,7 @@ def caption(
             run,
             files,
             every=every,
+            top=top,
             out=out,
             beam=beam,
             settings=_settings(settings),
@@ -180,7 +181,11 @@ def caption(
             progress=progress,
         )
     if as_json:
-        print_json(by_item(result.cues) if every else result.captions)
+        print_json(result.to_json() if every or top else result.captions)
+    elif out is None and top:
+        for name, ranked in result.top.items():
+            for text, score in ranked:
+                print(f"{name}\t{text}\t{score:.4f}")
     elif out is None:
         for name, text in result.captions.items():
             print(f"{name}\t{text}")

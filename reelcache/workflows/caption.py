@@ -1,10 +1,9 @@
-"""``caption_files``: captions new files by repeating a run's own extraction."""
+"""``caption_files``: captions new files by repeating a run's own extraction, or the items of a store."""
 
 import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +13,24 @@ from reelcache.cache_schema.examples import Example, coarseness_warnings, whole_
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store, open_store
-from reelcache.errors import ReelcacheError, UsageError, unknown
-from reelcache.extract.binding import spec_of
+from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.extraction import Extraction
 from reelcache.extract.media.events import Clip
 from reelcache.extract.planning.sources import Item, find_items, is_collection
-from reelcache.extract.registry import Spec, kinds
+from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
-from reelcache.runs.code import require_trusted
-from reelcache.runs.folder import FEATURE_WEIGHTS
-from reelcache.runs.settings import resolve_search
+from reelcache.runs.settings import SearchSettings, resolve_search
 from reelcache.train.data.corpus import usable_ids
-from reelcache.train.predict import predict
+from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
-from reelcache.workflows.caption_output import SUBTITLES, Cue, check_output, write_captions
+from reelcache.workflows.caption_output import SUBTITLES, Captioned, Cue, check_output, write_captions
+from reelcache.workflows.caption_stored import caption_items, store_among
 from reelcache.workflows.pieces import check_every, for_each_piece, pieces_of
+from reelcache.workflows.run_features import Weights, require_as_trained, specs_by_reader
+from reelcache.workflows.top_captions import wide_enough
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Captioned:
-    """Each file is in ``captions`` or, with why it has none, in ``failures``.
-
-    A file goes by its path as it was given, and an entry of a list by its id. With ``every``, ``captions`` has each
-    piece as ``NAME@START-END``, and ``cues`` has the same with the name and the times apart.
-    """
-
-    captions: dict[str, str]
-    failures: dict[str, str]
-    cues: list[Cue] = field(default_factory=list)
 
 
 def caption_files(
@@ -52,11 +38,12 @@ def caption_files(
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     every: float | None = None,
+    top: int | None = None,
     out: str | os.PathLike[str] | None = None,
     beam: int | None = None,
     settings: Mapping[str, Any] | None = None,
     category: str | None = None,
-    weights: Mapping[str, str | os.PathLike[str]] | None = None,
+    weights: Weights | None = None,
     device: str = "auto",
     trust_code: bool = False,
     overwrite: bool = False,
@@ -64,60 +51,67 @@ def caption_files(
 ) -> Captioned:
     """Caption ``files``, which may be folders and lists, from the very features that ``run`` was trained on.
 
-    ``every`` captions each piece of that many seconds, from one decode. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or
-    ``.json`` file to write. ``weights`` locates the weights of features that were extracted from a local file; they
-    must be the same ones. ``category`` is needed by a run that reads category vectors. ``trust_code`` allows code that
-    came with the run. ``settings`` and ``beam`` change the search, as in ``evaluate_run``. ``overwrite`` lets
-    ``out`` replace a file that this function did not write, or that has captions of other files.
+    ``files`` may also be one store, whose items are captioned from the features that it holds.
+
+    ``every`` captions each piece of that many seconds, from one decode. ``top`` gives up to that many captions of
+    each, with their scores. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or ``.json`` file to write. ``weights`` locates
+    the weights of features that were extracted from a local file; they must be the same ones. ``category`` is needed
+    by a run that reads category vectors. ``trust_code`` allows code that came with the run. ``settings`` and ``beam``
+    change the search, as in ``evaluate_run``. ``overwrite`` lets ``out`` replace a file that this function did not
+    write, or that has captions of other files.
     """
     check_every(every)
     sources = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    clips = _named_clips(sources)
-    output = (
-        None
-        if out is None
-        else check_output(Path(out), [run, *filter(os.path.isfile, sources)], clips, overwrite=overwrite)
-    )
-    timed = every is not None or Path(out or "").suffix.lower() in SUBTITLES
+    as_subtitles = Path(out or "").suffix.lower() in SUBTITLES
+    if top is not None and as_subtitles:
+        raise UsageError("Subtitles have one caption at a time. Leave out --top, or write .csv or .json.")
+    store = store_among(sources)
+    if store is not None and (every is not None or as_subtitles or category is not None):
+        raise UsageError("--every, --category and subtitles are for files, not for a store. Name the videos instead.")
+    clips = _named_clips(sources) if store is None else _stored_items(store)
+    output = None
+    if out is not None:
+        inputs = [run, *(filter(os.path.isfile, sources) if store is None else sources)]
+        output = check_output(Path(out), inputs, clips, overwrite=overwrite)
     trained = TrainedRun.open(run, trust_code=trust_code)
     trained.require_code()
-    search = resolve_search(trained.search, settings, beam)
-    for name, made in trained.provenances.items():
-        if made.from_annotations and made.kind.startswith("text:"):
-            raise ReelcacheError(
-                f"The run reads {name!r}, which is made from an item's own captions, and a new file has none. "
-                "Train a run without that feature."
-            )
-    specs = _specs(trained, {name: os.fspath(path) for name, path in (weights or {}).items()})
-    annotated = [name for name, made in trained.provenances.items() if not (made.reader or made.derived_from)]
-    if annotated and category is None:
-        raise UsageError(f"The run reads {', '.join(annotated)}. Give the files' category with --category NAME.")
-    names = {str(number): name for number, name in enumerate(clips)}
-    items = [Item(key, clips[name], os.path.basename(clips[name].path)) for key, name in names.items()]
-    with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
-        with create_store(folder).writer() as writer:
-            for item in items:
-                writer.annotate(item.id, Annotation(category=category))
-        failures = _extract(trained, specs, items, folder, every, device, progress)
-        store = open_store(folder)
-        ids = usable_ids(store, trained.features, [key for key in names if key not in failures])
-        examples = whole_items(ids)
-        if timed:
-            examples = _pieces(store, trained.features, {key: clips[names[key]] for key in ids}, every, failures)
-        for warning in coarseness_warnings([store[name] for name in trained.features], examples if every else ()):
-            logger.warning("%s", warning)
-        asked = examples if every else whole_items(example.item for example in examples)
-        found = predict(trained, store, asked, search=search, device=device) if examples else {}
-    texts = {example: found[key] for example, key in zip(examples, asked, strict=True)}
-    cues = [Cue(names[key.item], *key.span, text) for key, text in texts.items() if key.span]
-    if every:
-        captions = {Example(cue.id, (cue.start, cue.end)).id: cue.caption for cue in cues}
+    count = 1 if top is None else top
+    search = wide_enough(resolve_search(trained.search, settings, beam), count)
+    if store is not None:
+        trained.require_features(store)
+        ranked, failures = caption_items(
+            trained, store, list(clips), search, count=count, device=device, progress=progress
+        )
     else:
-        captions = {names[key.item]: text for key, text in found.items()}
-    if output is not None and captions:
-        write_captions(output, captions, cues, clips)
-    done, nothing = {example.item for example in examples}, f"it has nothing for {', '.join(trained.features)}"
-    return Captioned(captions, {names[key]: failures.get(key, nothing) for key in names if key not in done}, cues)
+        ranked, failures = _caption_clips(
+            trained,
+            specs_by_reader(trained, weights, category),
+            clips,
+            search,
+            count=count,
+            every=every,
+            timed=every is not None or as_subtitles,
+            category=category,
+            device=device,
+            progress=progress,
+        )
+    by_name = {example.id if every else example.item: captions for example, captions in ranked.items()}
+    result = Captioned(
+        captions={name: captions[0].caption for name, captions in by_name.items()},
+        failures=failures,
+        cues=[Cue(one.item, *one.span, captions[0].caption) for one, captions in ranked.items() if one.span],
+        top={} if top is None else by_name,
+    )
+    if output is not None and result.captions:
+        write_captions(output, result, clips)
+    return result
+
+
+def _stored_items(store: Store) -> dict[str, Clip]:
+    """Each item with a place in its store, by which an output tells whose captions it holds."""
+    if not (ids := sorted(store.item_sources())):
+        raise ReelcacheError(f"{store.location} has no items. Add them with `reelcache extract`.")
+    return {item: Clip(f"{store.contents.root}#{item}") for item in ids}
 
 
 def _named_clips(sources: Sequence[str]) -> dict[str, Clip]:
@@ -136,30 +130,56 @@ def _named_clips(sources: Sequence[str]) -> dict[str, Clip]:
     return clips
 
 
+def _caption_clips(
+    run: TrainedRun,
+    specs: Mapping[str, list[Spec]],
+    clips: Mapping[str, Clip],
+    search: SearchSettings,
+    *,
+    count: int,
+    every: float | None,
+    timed: bool,
+    category: str | None,
+    device: str,
+    progress: Progress,
+) -> tuple[dict[Example, list[ScoredCaption]], dict[str, str]]:
+    """The ``count`` best captions of each clip or piece, which has a span if ``timed``, and why others have none."""
+    names = {str(number): name for number, name in enumerate(clips)}
+    items = [Item(key, clips[name], os.path.basename(clips[name].path)) for key, name in names.items()]
+    with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+        with create_store(folder).writer() as writer:
+            for item in items:
+                writer.annotate(item.id, Annotation(category=category))
+        failures = _extract(run, specs, items, folder, every, device, progress)
+        store = open_store(folder)
+        ids = usable_ids(store, run.features, [key for key in names if key not in failures])
+        examples = whole_items(ids)
+        if timed:
+            examples = _pieces(store, run.features, {key: clips[names[key]] for key in ids}, every, failures)
+        for warning in coarseness_warnings([store[name] for name in run.features], examples if every else ()):
+            logger.warning("%s", warning)
+        asked = examples if every else whole_items(example.item for example in examples)
+        found = Predictor(run, device=device).ranked(store, asked, search, count) if examples else {}
+    ranked = {Example(names[one.item], one.span): found[key] for one, key in zip(examples, asked, strict=True)}
+    done, nothing = {example.item for example in examples}, f"it has nothing for {', '.join(run.features)}"
+    return ranked, {names[key]: failures.get(key, nothing) for key in names if key not in done}
+
+
 def _extract(
     run: TrainedRun,
-    specs: Sequence[Spec],
+    specs: Mapping[str, list[Spec]],
     items: Sequence[Item],
     folder: str,
     every: float | None,
     device: str,
     progress: Progress,
 ) -> dict[str, str]:
-    """Fill the store in ``folder``, and return why items failed."""
-    readers = {made.reader for made in run.provenances.values() if made.reader}
+    """Fill the store in ``folder``, in a pass for each video reader, and return why items failed."""
     failures: dict[str, dict[str, str]] = {}
-    # A pass for each video reader that the features were made with; derived ones wait for the last.
-    for number, reader in enumerate(sorted(readers) or ["pyav"], start=1):
-        allowed = (reader, None) if number >= len(readers) else (reader,)
-        share = [spec for spec in specs if run.provenances[spec.name].reader in allowed]
+    for reader, share in specs.items():
         options = PipelineOptions(device=device, reader=reader)
         extraction = Extraction(folder, share, options, progress=progress)
-        for feature in extraction.features:
-            if differences := run.provenances[feature.name].differences(feature.provenance):
-                raise ReelcacheError(
-                    f"{feature.name!r} cannot be extracted as it was for the run: {'; '.join(differences)}. "
-                    f"Give the same weights with --weights {feature.name}=PATH."
-                )
+        require_as_trained(run, extraction.features)
         if every and (denser := [for_each_piece(spec, run.provenances, every) for spec in share]) != share:
             extraction = Extraction(folder, denser, options, progress=progress)
         extraction.run(extraction.plan(items, retry_failed=False), items, format=None, scheduler=None)
@@ -197,17 +217,3 @@ def _last_row_seconds(feature: Feature, times: np.ndarray) -> float:
     if wanted.get("type") == "Audio" and "align" not in wanted:
         return max(0.0, seconds - wanted["window_samples"] / wanted["sample_rate"] / 2)
     return seconds
-
-
-def _specs(run: TrainedRun, weights: Mapping[str, str]) -> list[Spec]:
-    if strangers := weights.keys() - run.provenances.keys():
-        raise UsageError("--weights: " + unknown("feature", min(strangers), run.provenances))
-    for made in run.provenances.values():
-        if ":" in made.kind and made.kind.partition(":")[0] + ":" not in kinds():
-            require_trusted(run, made.kind, trust_code=run.trust_code)
-        if "weights" in made.settings:
-            raise ReelcacheError(f"{run.folder} names a file of weights for {made.kind}, which no run of ours does.")
-    for file in run.files:
-        run.file(file)
-    kept = {name: str(folder) for name in run.provenances if (folder := run.folder / FEATURE_WEIGHTS / name).is_dir()}
-    return [spec_of(name, made, weights.get(name, kept.get(name))) for name, made in run.provenances.items()]

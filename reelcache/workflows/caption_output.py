@@ -6,14 +6,16 @@ import io
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from reelcache.captions.cells import as_cell
 from reelcache.errors import UsageError
 from reelcache.extract.media.events import Clip
 from reelcache.outputs import Location, OutputFile
+from reelcache.train.predict import ScoredCaption
 
 SUBTITLES = (".vtt", ".srt")
 _FORMATS = (*SUBTITLES, ".csv", ".json")
@@ -31,6 +33,26 @@ class Cue:
     caption: str
 
 
+@dataclass(frozen=True)
+class Captioned:
+    """Each file is in ``captions`` or, with why it has none, in ``failures``.
+
+    A file goes by its path as it was given, and an entry of a list or a store by its id. With ``every``, ``captions``
+    has each piece as ``NAME@START-END``, and ``cues`` has the same with the name and the times apart. With ``top``,
+    that has under the same names as ``captions`` the pairs of ``caption`` and ``score``, best first.
+    """
+
+    captions: dict[str, str]
+    failures: dict[str, str]
+    cues: list[Cue] = field(default_factory=list)
+    top: dict[str, list[ScoredCaption]] = field(default_factory=dict)
+
+    def to_json(self) -> Mapping[str, Any]:
+        if self.top:
+            return {name: [one._asdict() for one in ranked] for name, ranked in self.top.items()}
+        return _by_item(self.cues) if self.cues else self.captions
+
+
 def check_output(out: Path, inputs: Sequence[Location], clips: Mapping[str, Clip], *, overwrite: bool) -> OutputFile:
     if out.suffix.lower() not in _FORMATS:
         raise UsageError(f"--out {out} must end in one of {', '.join(_FORMATS)}.")
@@ -44,29 +66,33 @@ def _place(clip: Clip) -> str:
     return f"{os.path.realpath(clip.path)}@{clip.start_seconds}-{clip.end_seconds}"
 
 
-def write_captions(
-    out: OutputFile, captions: Mapping[str, str], cues: Sequence[Cue], clips: Mapping[str, Clip]
-) -> None:
-    """Tables have the ``cues`` if there are any, and otherwise the ``captions``."""
+def write_captions(out: OutputFile, result: Captioned, clips: Mapping[str, Clip]) -> None:
+    """Tables have the ``top`` captions if there are any, or else the ``cues``, or else the ``captions``."""
     if (suffix := out.path.suffix.lower()) == ".json":
-        text = json.dumps(by_item(cues) or captions, indent=1, ensure_ascii=False) + "\n"
+        text = json.dumps(result.to_json(), indent=1, ensure_ascii=False) + "\n"
     else:
-        text = _table(captions, cues) if suffix == ".csv" else _subtitles(cues, clips, web=suffix == ".vtt")
-    out.write(text.encode(), holds=(_place(clips[name]) for name in {cue.id for cue in cues} or captions))
+        text = _table(result) if suffix == ".csv" else _subtitles(result.cues, clips, web=suffix == ".vtt")
+    out.write(text.encode(), holds=(_place(clips[name]) for name in {cue.id for cue in result.cues} or result.captions))
 
 
-def by_item(cues: Sequence[Cue]) -> dict[str, list[dict[str, object]]]:
+def _by_item(cues: Sequence[Cue]) -> dict[str, list[dict[str, object]]]:
     grouped: dict[str, list[dict[str, object]]] = {}
     for cue in cues:
         grouped.setdefault(cue.id, []).append({"start": cue.start, "end": cue.end, "caption": cue.caption})
     return grouped
 
 
-def _table(captions: Mapping[str, str], cues: Sequence[Cue]) -> str:
-    rows = [("id", "start", "end", "caption"), *(vars(cue).values() for cue in cues)]
+def _table(result: Captioned) -> str:
+    rows: list[Iterable[object]]
+    if result.top:
+        rows = [("id", "caption", "score"), *((name, *one) for name, ranked in result.top.items() for one in ranked)]
+    elif result.cues:
+        rows = [("id", "start", "end", "caption"), *(vars(cue).values() for cue in result.cues)]
+    else:
+        rows = [("id", "caption"), *result.captions.items()]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    for row in rows if cues else [("id", "caption"), *captions.items()]:
+    for row in rows:
         writer.writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in row)
     return "\ufeff" + text.getvalue()  # Excel reads UTF-8 only after a byte-order mark.
 

@@ -56,6 +56,13 @@ def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails
     assert "failed: broken.mp4" in done.stderr
 
 
+def test_a_loaded_captioner_computes_maps_sound_and_concepts_too(folder, device):
+    with reelcache.load_captioner(folder / "run", weights={"maps": folder / "mine.safetensors"}, device=device) as one:
+        assert [one.caption(folder / f"videos/{number}.mp4") for number in (10, 11)] == ["a cow calls", "a bird calls"]
+    with pytest.raises(ReelcacheError, match=r"fingerprint|the same weights"):
+        reelcache.load_captioner(folder / "run", weights={"maps": folder / "other.safetensors"})
+
+
 def test_a_run_without_its_store_captions_by_consensus(folder):
     options = {"weights": {"maps": folder / "mine.safetensors"}, "settings": {"candidates": 16}}
     found = reelcache.caption_files(folder / "run", folder / "videos/11.mp4", **options)

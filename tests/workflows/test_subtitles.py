@@ -20,7 +20,7 @@ from reelcache.captions.files import read_captions
 from reelcache.extract.media.events import Clip
 from reelcache.outputs import OutputFile
 from reelcache.workflows import pieces
-from reelcache.workflows.caption_output import Cue, write_captions
+from reelcache.workflows.caption_output import Captioned, Cue, write_captions
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,9 @@ def test_folders_and_lists_are_captioned_and_a_broken_file_fails_alone(folder, t
 def test_markup_stays_text_in_subtitles(tmp_path, suffix):
     texts = ["<b>a</b> &amp; <unk>", "00:00:01,000 --> 00:00:02,000", "one\n\ntwo", r"{\an8}a\Nb", "NOTE 猫", "7"]
     cues = [Cue("a", 3599.5 + at, 3600.5 + at, text) for at, text in enumerate([*texts, " "])]
-    write_captions(OutputFile(path := tmp_path / f"a{suffix}", command="caption"), {}, cues, {"a": Clip("a.mp4")})
+    write_captions(
+        OutputFile(path := tmp_path / f"a{suffix}", command="caption"), Captioned({}, {}, cues), {"a": Clip("a.mp4")}
+    )
     found = read_back(path)
     assert [cue[:2] for cue in found] == [(cue.start, cue.end) for cue in cues[:-1]]
     assert not any(re.search(r"(?<!\\)\{\\|\\N", text) for *_, text in found)  # The renderer's own commands.
@@ -105,9 +107,9 @@ def test_markup_stays_text_in_subtitles(tmp_path, suffix):
 
 
 def test_formulas_stay_text_in_a_table(tmp_path):
-    def rows(*given):
+    def rows(captions, cues):
         output = OutputFile(tmp_path / "a.csv", command="caption", overwrite=True)
-        write_captions(output, *given, defaultdict(lambda: Clip("a.mp4")))
+        write_captions(output, Captioned(captions, {}, cues), defaultdict(lambda: Clip("a.mp4")))
         return list(csv.reader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))
 
     assert rows({"=a": "+1, b"}, []) == [["id", "caption"], ["'=a", "'+1, b"]]
@@ -119,11 +121,15 @@ def test_formulas_stay_text_in_a_table(tmp_path):
 def test_what_is_written_reads_back(tmp_path, suffix, item):
     texts = ["=1 + 1", "'tis <b>a</b> &amp; {\\an8}", "[music] 00:01 --> 00:02", "7"]
     cues = [Cue(item, at, at + 1.5, text) for at, text in enumerate(texts)]
-    write_captions(OutputFile(path := tmp_path / f"{item}{suffix}", command="caption"), {}, cues, {item: Clip("a.mp4")})
+    write_captions(
+        OutputFile(path := tmp_path / f"{item}{suffix}", command="caption"),
+        Captioned({}, {}, cues),
+        {item: Clip("a.mp4")},
+    )
     assert read_captions(path).entries[item].timed() == [(cue.caption, (cue.start, cue.end)) for cue in cues]
     if suffix in (".csv", ".json"):
         output = OutputFile(path := tmp_path / f"whole{suffix}", command="caption")
-        write_captions(output, {item: texts[0]}, [], {item: Clip("a.mp4")})
+        write_captions(output, Captioned({item: texts[0]}, {}), {item: Clip("a.mp4")})
         assert read_captions(path).entries[item].timed() == [(texts[0], None)]
 
 

@@ -1,0 +1,147 @@
+"""``load_captioner``: a captioner that is loaded once, and then captions one file after another."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from reelcache.cache_schema.examples import Example
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import Store, create_store
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.extract.binding import BoundExtractor, bind_features
+from reelcache.extract.edits import unedited
+from reelcache.extract.inputs import Stored
+from reelcache.extract.loaded import Extracted, ItemFailure, LoadedFeatures
+from reelcache.extract.media.events import Clip
+from reelcache.extract.planning.sources import Item
+from reelcache.runs.settings import resolve_search
+from reelcache.train.predict import Predictor, ScoredCaption
+from reelcache.train.trained import TrainedRun
+from reelcache.workflows.run_features import Weights, require_as_trained, specs_by_reader
+from reelcache.workflows.top_captions import wide_enough
+
+Media = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_ITEM = "file"
+# torch's random numbers and its switches for precision belong to the process, so all captioners take turns.
+_TURN = threading.Lock()
+
+
+class _RunCaptions:
+    """Captions an item with a trained run."""
+
+    def __init__(
+        self,
+        run: TrainedRun,
+        *,
+        beam: int | None,
+        settings: Mapping[str, Any] | None,
+        category: str | None,
+        weights: Weights | None,
+        device: str,
+    ) -> None:
+        run.require_code()
+        self._run, self._annotation = run, Annotation(category=category)
+        self._search = resolve_search(run.search, settings, beam)
+        features: list[BoundExtractor] = []
+        for reader, specs in specs_by_reader(run, weights, category).items():
+            features += bind_features(specs, reader=reader, stored={one.name: one.provenance for one in features})
+        require_as_trained(run, features)
+        # One that reads another feature is tried for edits later, when the shape of that feature's rows is known.
+        self._untried = [feature for feature in features if isinstance(feature.input, Stored)]
+        features = [feature if isinstance(feature.input, Stored) else unedited(feature) for feature in features]
+        self.features = LoadedFeatures(features, device=device)
+        self._predictor = Predictor(run, device=device)
+
+    def ranked(self, item: Item, count: int) -> list[ScoredCaption]:
+        search = wide_enough(self._search, count)
+        extracted = self.features.extract(item, self._annotation)
+        if all(extracted.features[name] is None for name in self._run.features):
+            raise ItemFailure(f"it has nothing for {', '.join(self._run.features)}")
+        with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+            store = self._store(extracted, folder)
+            for feature in self._untried:
+                unedited(feature, store)
+            self._untried = []
+            return self._predictor.ranked(store, [Example(_ITEM)], search, count)[Example(_ITEM)]
+
+    def _store(self, extracted: Extracted, folder: str) -> Store:
+        """The captioner reads a new file's features just as it reads stored ones."""
+        store = create_store(folder)
+        with store.writer() as writer:
+            for feature in self.features.features:
+                writer.declare(feature.name, feature.provenance)
+                if (arrays := extracted.features[feature.name]) is None:
+                    writer.absent(feature.name, _ITEM, extracted.source, "nothing to store")
+                else:
+                    writer.add(feature.name, _ITEM, arrays, extracted.source)
+        return store
+
+
+class LoadedCaptioner:
+    """What ``load_captioner`` returns. Threads may share it, and take turns. It can be used in a ``with`` block."""
+
+    def __init__(self, captions: _RunCaptions) -> None:
+        self._captions: _RunCaptions | None = captions
+
+    def caption(self, media: Media) -> str:
+        """The caption of a video or an image, given as its path or its bytes. A bad one raises ``ReelcacheError``."""
+        return self.top(media, 1)[0].caption
+
+    def top(self, media: Media, count: int) -> list[ScoredCaption]:
+        """Up to ``count`` different captions, best first, each as a pair of ``caption`` and ``score``."""
+        with _as_file(media) as (path, name), _TURN:
+            if self._captions is None:
+                raise UsageError("This captioner is closed. Load it again.")
+            try:
+                return self._captions.ranked(Item(name, Clip(path), os.path.basename(name)), count)
+            except ItemFailure as failure:
+                raise ReelcacheError(f"Cannot caption {name}: {failure}") from failure
+
+    def close(self) -> None:
+        """End its video readers, and let go of its networks."""
+        with _TURN:
+            if self._captions is not None:
+                self._captions.features.close()
+            self._captions = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load_captioner(
+    run: str | os.PathLike[str],
+    *,
+    beam: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    category: str | None = None,
+    weights: Weights | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> LoadedCaptioner:
+    """Load ``run``, its features' networks and a video reader once. The arguments are those of ``caption_files``."""
+    with _TURN:
+        trained = TrainedRun.open(run, trust_code=trust_code)
+        return LoadedCaptioner(
+            _RunCaptions(trained, beam=beam, settings=settings, category=category, weights=weights, device=device)
+        )
+
+
+@contextlib.contextmanager
+def _as_file(media: Media) -> Iterator[tuple[str, str]]:
+    """A path that a reader can open, and what to call it in a message."""
+    if isinstance(media, str | os.PathLike):
+        yield os.path.abspath(media), os.fspath(media)
+    elif isinstance(media, bytes | bytearray | memoryview):
+        with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+            (file := Path(folder, "media")).write_bytes(media)
+            yield str(file), "the bytes"
+    else:
+        raise UsageError(f"Give the path or the bytes of one file, not a {type(media).__name__}.")
