@@ -1,10 +1,13 @@
 import contextlib
 import os
+import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from s3_server import seaweed, sharing_clients, using_s3_at
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Teams of threads that share cores spin, and take many times as long.
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -47,6 +50,31 @@ def gpu_if_marked(request):
                     pytest.skip("no CUDA device, and the pretend one is too slow or cannot show this")
                 stack.enter_context(pretend_gpu())
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_url(tmp_path_factory):
+    """The address of an S3 server that all tests share."""
+    pytest.importorskip("s3fs")
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on PATH")
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as url:
+        yield url
+
+
+@pytest.fixture
+def s3(s3_url):
+    """Points reelcache at that server, which has the bucket ``lab``, and gives its file system."""
+    import s3fs
+
+    with using_s3_at(s3_url), sharing_clients():
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    """A prefix that nothing lies under."""
+    return f"s3://lab/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

@@ -12,9 +12,14 @@ from reelcache.seals import digest
 
 
 def origin_of(file: str, store_folder: str) -> int:
-    """A digest of the way from the store to the file, which holds when the two are moved together."""
+    """A digest of the way from the store to the file, which holds when the two are moved together.
+
+    From a bucket there is no such way, so the file's whole path counts.
+    """
     place = os.path.join(os.path.realpath(os.path.dirname(os.path.abspath(file))), os.path.basename(file))
-    return int(digest(os.path.relpath(place, os.path.realpath(store_folder))), 16)
+    if "://" not in store_folder:
+        place = os.path.relpath(place, os.path.realpath(store_folder))
+    return int(digest(place), 16)
 
 
 def with_fresh_captions(

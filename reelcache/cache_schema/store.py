@@ -3,17 +3,15 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
-from reelcache.cache_schema.container.contents import Contents, require_manifest_if_filled
-from reelcache.cache_schema.container.folder import DiskFolder
-from reelcache.cache_schema.container.manifest import MANIFEST
+from reelcache.cache_schema.container.contents import Contents, NoStoreError
+from reelcache.cache_schema.container.location import can_hold_writers, files_at, folder_at
 from reelcache.cache_schema.container.publish import begin_store, publish_segment, renew_manifest
 from reelcache.cache_schema.container.segments import SUFFIXES, Format
 from reelcache.cache_schema.container.tables import (
@@ -225,25 +223,24 @@ def open_store(location: str | os.PathLike[str]) -> Store:
 
 
 def create_store(path: str | os.PathLike[str], *, format: Format | None = None) -> Store:
-    """Open a live store, making it first if need be. Any number of jobs may call this at once.
+    """Open a live store in a folder or a bucket, making it first if need be. Many jobs may call this at once.
 
     A new store's ``format`` defaults to HDF5. An existing store keeps its own, and asking for the other is an error.
     """
     if format not in (None, *SUFFIXES):
         raise UsageError(unknown("format", str(format), SUFFIXES))
-    if "://" in os.fspath(path):
-        raise ReelcacheError(f"Cannot write to {path}. Fill a local store, pack it, and upload the result.")
-    folder = Path(path).expanduser()
-    if folder.is_file() or (folder / "zarr.json").exists():
+    store = None
+    if can_hold_writers(location := os.fspath(path)):
+        with suppress(NoStoreError):
+            store = open_store(location)
+    if os.path.isfile(os.path.expanduser(location)) or (store and not store.live):
         raise ReelcacheError(
             f"{path} is a file or a packed store, and cannot be added to. "
             "`reelcache unpack` makes a live store of a packed one."
         )
-    if not (folder / MANIFEST).exists():
-        require_manifest_if_filled(str(folder))
-        folder.mkdir(parents=True, exist_ok=True)
-        begin_store(DiskFolder(folder), format or "hdf5")
-    store = open_store(path)
+    if store is None:
+        begin_store(folder_at(*files_at(location), format or "hdf5"), format or "hdf5")
+        store = open_store(location)
     if format not in (None, store.format):
         raise ReelcacheError(
             f"{path} keeps its features as {store.format}, not {format}. "

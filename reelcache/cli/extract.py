@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def extract(
-    store: Annotated[str, Option(metavar="DIR", help="The store to make or extend.")],
+    store: Annotated[str, Option(metavar="DIR", help="The store to make or extend; also s3://BUCKET/PREFIX.")],
     sources: Annotated[
         list[str] | None, Argument(metavar="SOURCE...", help="Files, folders, or .txt and .csv lists.")
     ] = None,

@@ -15,6 +15,6 @@ Overwrite = Annotated[
 ]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A live store, a packed .h5 or .zarr, or a URL.")]
-LiveStore = Annotated[str, Argument(metavar="STORE", help="A live store's folder.")]
+LiveStore = Annotated[str, Argument(metavar="STORE", help="A live store's folder, or s3://BUCKET/PREFIX.")]
 FeatureName = Annotated[str, Option(metavar="NAME", help="The feature's name.")]
 IdMap = Annotated[str | None, Option(metavar="FILE", help="Two columns that pair the files' ids with the items'.")]

@@ -140,7 +140,7 @@ class Extraction:
     """Everything that can be refused is refused on construction, before a store is made or a file decoded."""
 
     def __init__(self, store: PathLike, specs: Sequence[Spec], options: PipelineOptions, *, progress: Progress) -> None:
-        self._path, self._options, self._progress = Path(store), options, progress
+        self._path, self._options, self._progress = os.fspath(store), options, progress
         self.existing = _open_if_there(self._path)
         stored = {name: self.existing[name].provenance for name in self.existing} if self.existing else {}
         self.features = bind_features(specs, reader=options.reader, stored=stored)
@@ -318,9 +318,9 @@ def _ids(items: Sequence[Item] | None) -> set[str] | None:
     return None if items is None else {item.id for item in items}
 
 
-def _open_if_there(path: Path) -> Store | None:
+def _open_if_there(path: str) -> Store | None:
     try:
-        store = Store(os.fspath(path), on_demand=True)
+        store = Store(path, on_demand=True)
     except NoStoreError:
         return None  # create_store says what is wrong, if the path is taken by something else.
     if not store.live:

@@ -23,10 +23,18 @@ class StatusError(Exception):
         self.status, self.headers = status, headers
 
 
-def may_pass(error: BaseException) -> bool:
-    """For HTTP. s3fs tries again by itself."""
+def status_of(error: BaseException) -> int | None:
+    """The status with which a server has refused. s3fs keeps it in the error behind its own."""
     if isinstance(error, aiohttp.ClientResponseError | StatusError):
-        return error.status in (408, 429, 500, 502, 503, 504)
+        return error.status
+    answer = getattr(error.__cause__, "response", None)
+    return answer.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(answer, dict) else None
+
+
+def may_pass(error: BaseException) -> bool:
+    """s3fs waits out a lost connection by itself, and its errors for that are not among these."""
+    if status := status_of(error):
+        return status in (408, 429, 500, 502, 503, 504)
     lost = isinstance(
         error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | ConnectionError | TimeoutError
     )

@@ -1,4 +1,4 @@
-"""Reads files over http(s) or s3, whole or by byte range."""
+"""Reads files over http(s) or from a bucket, whole or by byte range."""
 
 import os
 import re
@@ -10,14 +10,15 @@ import aiohttp
 import fsspec
 import yarl
 
-from reelcache.errors import ReelcacheError, import_extra, unknown
-from reelcache.remote.retries import may_pass, retrying
+from reelcache.errors import ReelcacheError, unknown
+from reelcache.remote import buckets
+from reelcache.remote.retries import retrying
 
 T = TypeVar("T")
 Ask = Callable[..., T]
 """Makes a request, given an fsspec file system, a URL and, for HTTP, any ``headers`` by keyword."""
 
-_PROTOCOLS = ("http", "https", "s3")
+_PROTOCOLS = ("http", "https", *buckets.PACKAGES)
 _HTTP_OPTIONS = {
     # A signature is of the URL exactly as it was spelt, also after a redirect.
     "encoded": True,
@@ -58,9 +59,9 @@ class Server:
         self._protocol = location.partition("://")[0]
         if self._protocol not in _PROTOCOLS:
             raise ReelcacheError(unknown("kind of URL", self._protocol, [*_PROTOCOLS, "hf"]))
-        self._is_http = self._protocol != "s3"
+        self._is_http = not buckets.is_bucket(location)
         if not self._is_http:
-            import_extra("s3fs", extra="s3")
+            buckets.require_package(self._protocol)
         self._query = "".join(location.partition("?")[1:])
         self._options: dict[str, Any] = _HTTP_OPTIONS if self._is_http else {}
         self._systems: dict[int, Any] = {}
@@ -75,7 +76,7 @@ class Server:
 
     def _with_retries(self, path: str, attempt: Callable[[], T]) -> T:
         try:
-            return retrying(lambda error: self._is_http and may_pass(error))(attempt)
+            return retrying()(attempt)
         except ReelcacheError:
             raise
         except Exception as error:  # aiohttp's and botocore's errors share no other base.
@@ -108,7 +109,9 @@ class Server:
         return ReelcacheError(f"Cannot fetch {path}: {why.rstrip('.')}.{self._hint(error)}")
 
     def _hint(self, error: BaseException) -> str:
-        return "" if self._is_http else " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
+        if self._protocol != "s3":
+            return ""
+        return " Check your AWS credentials; for a public bucket set FSSPEC_S3_ANON=true."
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
         if size is None:

@@ -3,15 +3,12 @@ import multiprocessing
 import os
 import pickle
 import shutil
-import socket
-import subprocess
-import time
-from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from range_server import Plain, Ranged, serving
+from s3_server import using_s3_at
 from store_samples import assert_filled, fill, recipe, source
 
 from reelcache.cache_schema.maintenance.pack import pack_stores
@@ -160,21 +157,6 @@ def test_passing_trouble_is_tried_again_up_to_a_bound(shared, monkeypatch, name)
             open_store(f"{url}/{name}")
 
 
-def use_s3_at(monkeypatch, url):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-        "AWS_ENDPOINT_URL": url,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():
-        monkeypatch.setenv(name, value)
-
-
 @pytest.mark.parametrize(
     ("status", "code", "message"),
     [(400, "InvalidToken", "Check your AWS credentials"), (416, "InvalidRange", "cut short")],
@@ -189,46 +171,16 @@ def test_only_a_range_past_the_end_is_damage_on_s3(tmp_path, monkeypatch, status
             self.wfile.write(body)
 
     pytest.importorskip("s3fs")
-    with serving(tmp_path, Refusing) as (url, _):
-        use_s3_at(monkeypatch, url)
-        with pytest.raises(ReelcacheError, match=message):
-            open_store("s3://bucket/p.h5")
+    with serving(tmp_path, Refusing) as (url, _), using_s3_at(url), pytest.raises(ReelcacheError, match=message):
+        open_store("s3://bucket/p.h5")
 
 
-@pytest.fixture
-def s3(tmp_path, monkeypatch):
-    s3fs = pytest.importorskip("s3fs")
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on PATH")
-    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    with ExitStack() as stack:
-        ports = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
-    use_s3_at(monkeypatch, f"http://127.0.0.1:{ports['s3.port']}")
-    command = ["weed", f"-logdir={tmp_path}", "server", "-s3", f"-dir={tmp_path}", "-ip=127.0.0.1"]
-    command += ["-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
-    command += ["-master.volumeSizeLimitMB=16", "-volume.max=32", *(f"-{name}={port}" for name, port in ports.items())]
-    server = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        deadline = time.monotonic() + 120
-        while True:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0:
-                    break
-            assert server.poll() is None and time.monotonic() < deadline, "SeaweedFS did not start"
-            time.sleep(0.2)
-        yield s3fs.S3FileSystem(skip_instance_cache=True)
-    finally:
-        server.kill()
-        server.wait()
-
-
-def test_s3_reads_every_kind_of_store(shared, s3, monkeypatch):
-    s3.mkdir("lab")
+def test_s3_reads_every_kind_of_store(shared, s3):
     s3.pipe({f"lab/{file.relative_to(shared)}": file.read_bytes() for file in shared.rglob("*") if file.is_file()})
     for name in STORES:
         assert_filled(open_store(f"s3://lab/{name}"))
     with pytest.raises(ReelcacheError, match="There is no store"):
         open_store("s3://lab/nothing.zarr")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
+    os.environ["AWS_SECRET_ACCESS_KEY"] = "mistyped"  # The fixture restores the environment.
     with pytest.raises(ReelcacheError, match="Check your AWS credentials"):
         open_store("s3://lab/p.h5")

@@ -1,15 +1,16 @@
 """A store's inside at one moment: what features, writers and the maintenance commands work on."""
 
 import copy
-import os
 from collections.abc import Sequence
+from functools import cache, partial
 
 from reelcache.cache_schema import old_formats
-from reelcache.cache_schema.container.files import Files, LocalFiles
-from reelcache.cache_schema.container.folder import DiskFolder, Folder
+from reelcache.cache_schema.container.files import Files, names_in
+from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.ledger import Ledger, restoration_rows
 from reelcache.cache_schema.container.live import CLAIMS, Claim, Snapshot, damaged_claim, read_snapshot, segment_files
+from reelcache.cache_schema.container.location import can_hold_writers, files_at, folder_at
 from reelcache.cache_schema.container.manifest import HOW_TO_RESTORE, MANIFEST, Manifest
 from reelcache.cache_schema.container.segments import Format, Segment
 from reelcache.cache_schema.container.tables import (
@@ -28,9 +29,12 @@ class NoStoreError(ReelcacheError):
     """Nothing at this place is, or was, a store."""
 
 
-def require_manifest_if_filled(folder: str) -> None:
-    if os.path.isdir(folder) and segment_files(LocalFiles(), folder) and not os.path.exists(f"{folder}/{MANIFEST}"):
-        raise DamageError(f"{folder}/{MANIFEST} is missing. {HOW_TO_RESTORE}")
+def _has_lost_its_manifest(files: Files, root: str) -> bool:
+    """The segments are listed first, as another job may be making the store just now."""
+    try:
+        return bool(segment_files(files, root)) and MANIFEST not in names_in(files, root)
+    except NotADirectoryError:
+        return False
 
 
 class Contents:
@@ -43,15 +47,10 @@ class Contents:
         self.location = location
         self.remote = "://" in location
         self._on_demand = on_demand and not self.remote  # There, one request for each file is the least.
-        self.files: Files
-        if self.remote:
-            from reelcache.cache_schema.container.remote import RemoteFiles
-
-            self.files, self.root = RemoteFiles(location), location.partition("?")[0].rstrip("/")
-        else:
-            self.files, self.root = LocalFiles(), os.path.abspath(os.path.expanduser(location))
+        self.files, self.root = files_at(location)
         self.address = location if self.remote else self.root
         self.format, self.live = self._recognise()
+        self._folder = cache(partial(folder_at, self.files, self.root, self.format))  # Later views share it.
         self._read(known=[])
 
     def _recognise(self) -> tuple[Format, bool]:
@@ -70,9 +69,11 @@ class Contents:
             return Manifest.read(self.files, self.root).format, True
         if content(f"{self.root}/zarr.json", 1) is not None:
             return "zarr", False
-        if content(self.root, 4) == b"\x89HDF":
+        is_whole_server = self.remote and self.root.count("/") == 2
+        if not is_whole_server and content(self.root, 4) == b"\x89HDF":
             return "hdf5", False
-        require_manifest_if_filled(self.root)
+        if can_hold_writers(self.root) and _has_lost_its_manifest(self.files, self.root):
+            raise DamageError(f"{self.root}/{MANIFEST} is missing. {HOW_TO_RESTORE}")
         raise NoStoreError(
             f"There is no store at {self.location}. "
             "Give a folder made by `reelcache extract`, or an .h5 or .zarr made by `reelcache pack`."
@@ -156,9 +157,14 @@ class Contents:
 
     def folder(self) -> Folder:
         """The folder to write in."""
-        if not self.live or self.remote:
+        if not self.live:
             raise ReelcacheError(
-                f"{self.location} is {'remote' if self.live else 'a packed store'}, and cannot be changed. "
-                "`reelcache unpack` makes a local live store of it."
+                f"{self.root} is a packed store, and cannot be changed. `reelcache unpack` makes a live store of it."
             )
-        return DiskFolder(self.root)
+        return self._folder()
+
+    def is_writable(self) -> bool:
+        try:
+            return self.folder().is_writable()
+        except ReelcacheError:
+            return False

@@ -49,7 +49,7 @@ class DiskFolder:
 
     def _new_path(self, name: str) -> Path:
         path = Path(self.root, name)
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def create(self, name: str, content: bytes) -> bool:

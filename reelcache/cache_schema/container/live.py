@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,6 +21,7 @@ CLAIMS, SEGMENTS = "claims", "segments"
 _STEM = re.compile(r"\d{10}-[0-9a-f]{32}")
 _SEGMENT_FILE = re.compile(rf"{_STEM.pattern}\.(h5|zarr|index)")
 _CLAIM_FILE = re.compile(r"(\w.*)\.(\d+)\.json")
+_REQUESTS_AT_ONCE = 16
 _MOST_GAPS = 1000  # Looking for more would tell nothing new, and a name may claim any generation.
 
 
@@ -131,19 +133,23 @@ def _read_segments(
     files: Files, root: str, format: Format, names: set[str], read: dict[str, Segment], on_demand: bool
 ) -> tuple[list[Segment], dict[str, str]]:
     """The listed segments, and by stem why the others cannot be read. ``read`` keeps them for the next call."""
-    segments, unreadable = [], {}
-    for stem in sorted(stems_of(names)):
+    unreadable = {}
+
+    def segment_of(stem: str) -> Segment | None:
         name = stem + SUFFIXES[format]
         try:
             if name not in read or read[name].present != (name in names):
                 read[name] = _read_segment(
                     files, f"{root}/{SEGMENTS}/{stem}", format, present=name in names, on_demand=on_demand
                 )
-            segments.append(read[name])
         except DamageError as error:
             read.pop(name, None)
             unreadable[stem] = str(error)
-    return segments, unreadable
+        return read.get(name)
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        found = (pool.map if "://" in root else map)(segment_of, sorted(stems_of(names)))
+        return [segment for segment in found if segment is not None], unreadable
 
 
 def _read_segment(files: Files, path: str, format: Format, *, present: bool, on_demand: bool) -> Segment:

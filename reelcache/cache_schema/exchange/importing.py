@@ -13,7 +13,7 @@ import xxhash
 from reelcache.cache_schema.arrivals import adding_items
 from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.container.arrays import to_utf8
-from reelcache.cache_schema.container.manifest import MANIFEST
+from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.container.segments import Format
 from reelcache.cache_schema.exchange.array_files import SAVED_AT_ONCE, OneOpenFile
 from reelcache.cache_schema.exchange.foreign import ForeignArray, find_arrays
@@ -159,9 +159,10 @@ def _was_withdrawn(store: Store, key: str) -> bool:
 
 def _known_ids(location: PathLike, feature: str) -> tuple[set[str], dict[str, str]]:
     """The store's items, and the other names that its caption files gave them."""
-    if not (Path(location).expanduser() / MANIFEST).exists():
+    try:
+        store = open_store(location)
+    except NoStoreError:
         return set(), {}
-    store = open_store(location)
     annotations = store.annotations()
     known = {*annotations, *(id for name in store if name != feature for id in store[name].records)}
     return known, source_aliases(annotations)

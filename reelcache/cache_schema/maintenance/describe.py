@@ -10,6 +10,7 @@ import numpy as np
 
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.files import disk_usage
+from reelcache.cache_schema.container.location import can_hold_writers
 from reelcache.cache_schema.container.tables import ABOUT, KEYS, type_name
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import COMMIT_NOTE, Provenance
@@ -99,7 +100,7 @@ def _extend_command(store: Store, name: str) -> str | None:
     lineage = lineage_of(store, name)
     if any("spec" not in provenance.notes for provenance in lineage.values()):
         return None
-    writable = store.live and "://" not in store.location
+    writable = store.live and can_hold_writers(store.location)
     words = ["reelcache", "extract", "VIDEOS", "--store", store.location if writable else "NEW_STORE"]
     for part, provenance in lineage.items():
         commit = provenance.notes.get(COMMIT_NOTE, "").partition("@")[2]

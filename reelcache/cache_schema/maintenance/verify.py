@@ -2,11 +2,10 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.folder import DiskFolder, Folder
 from reelcache.cache_schema.container.live import SEGMENTS, read_snapshot, segment_files
+from reelcache.cache_schema.container.location import files_at, folder_at
 from reelcache.cache_schema.container.manifest import Manifest
 from reelcache.cache_schema.container.publish import renew_manifest
 from reelcache.cache_schema.container.tables import ANNOTATIONS
@@ -50,7 +49,7 @@ def verify_store(
     gives up for good the files that a live store cannot be opened without.
     """
     if accept_loss:
-        _give_up_lacking_files(DiskFolder(Path(location).expanduser()))
+        _give_up_lacking_files(os.fspath(location))
     contents = Contents(os.fspath(location))
     while True:
         result = _check(contents, progress)
@@ -60,7 +59,7 @@ def verify_store(
         if not checked.was_compacted(contents):
             break
     whole = not (checked.snapshot.lacking or contents.snapshot.lacking)
-    if record and whole and not checked.remote and checked.folder().is_writable():
+    if record and whole and checked.is_writable():
         _record(result, checked, open_store(location))
     return result
 
@@ -117,16 +116,17 @@ def _record(result: Verification, checked: Contents, fresh: Store) -> None:
                 result.damaged[at] = Damage(name, id, damage.reason, recorded=True)
 
 
-def _give_up_lacking_files(folder: Folder) -> None:
+def _give_up_lacking_files(location: str) -> None:
     """Make the manifest anew from the files that can be read, and delete the segments that cannot."""
-    files, root = folder.files, folder.root
+    files, root = files_at(location)
     names = set() if os.path.isfile(root) else segment_files(files, root)
     try:
         format = Manifest.read(files, root).format
     except (DamageError, FileNotFoundError, NotADirectoryError):
         if not names:
-            raise ReelcacheError(f"--accept-loss is for a local live store with segments, not {root}.") from None
+            raise ReelcacheError(f"--accept-loss is for a live store with segments, not {root}.") from None
         format = "zarr" if any(name.endswith(".zarr") for name in names) else "hdf5"
+    folder = folder_at(files, root, format)
     lacking = read_snapshot(files, root, Manifest(format, generation=None)).lacking
     for name in names:
         if f"{SEGMENTS}/{name.partition('.')[0]}" in lacking:

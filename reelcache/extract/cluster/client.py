@@ -1,7 +1,6 @@
 """Spreads an extraction over Dask workers. The store, not Dask, is the record of what is done."""
 
 import contextlib
-import os
 import subprocess
 import uuid
 from collections.abc import Iterator, Sequence
@@ -44,7 +43,7 @@ def extract_on_cluster(
     """
     assignment = Assignment(
         name=f"reelcache-{uuid.uuid4().hex}",
-        store=os.path.abspath(store.location),
+        store=store.contents.address,
         specs=[_with_absolute_weights(spec) for spec in specs],
         fingerprints={feature.name: feature.provenance.fingerprint for feature in features},
         options=options,

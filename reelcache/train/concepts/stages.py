@@ -240,8 +240,7 @@ class _Stages:
         identity: dict[str, str],
     ) -> Feature:
         """Kept in the store or, where that cannot be written to, in a small one beside the localizer."""
-        writable = self._store.live and os.access(self._store.location, os.W_OK)
-        home = self._store if writable else create_store(self._folder / "masks")
+        home = self._store if self._store.contents.is_writable() else create_store(self._folder / "masks")
         home.refresh()  # Another run may have left its masks while this one was training.
         provenance = Provenance(
             kind="pseudo_masks",
