@@ -15,6 +15,15 @@ def last_part(place: str) -> str:
     return place.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
+def without_secrets(url: str) -> str:
+    """The URL without a user's name and password, and a web address without its query."""
+    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0] if url.startswith("http") else url, count=1)
+
+
+def without_secrets_in(text: str) -> str:
+    return _URL.sub(lambda url: without_secrets(url[0]), text)
+
+
 def without_paths(text: str) -> str:
     """A sentence, such as an error's, with only the last part of each URL and of each path that is not relative."""
     return _FOLDERS.sub("", _URL.sub(lambda url: last_part(url[0]), text))

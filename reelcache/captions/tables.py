@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 from reelcache.captions.ids import match_ids
 from reelcache.errors import ReelcacheError, UsageError
+from reelcache.privacy import without_secrets
+from reelcache.urls import is_url
 
 DELIMITERS = "\t,;|"
 MAX_FILE_BYTES = 1 << 30
@@ -99,10 +101,24 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
 
 def read_text(path: str | PathLike[str], encoding: str | None = None) -> str:
     """The text of a file, as ``decode`` gives it."""
-    if str(path).lower().endswith(_WORKBOOKS):
-        raise ReelcacheError(f"{path} is a spreadsheet's own file. Save it as CSV (UTF-8), and name that file.")
-    require_size(str(path), Path(path).stat().st_size)
-    return decode(Path(path).read_bytes(), str(path), encoding)
+    name = without_secrets(str(path)) if is_url(str(path)) else str(path)
+    if name.lower().endswith(_WORKBOOKS):
+        raise ReelcacheError(f"{name} is a spreadsheet's own file. Save it as CSV (UTF-8), and name that file.")
+    return decode(read_bytes(str(path)), name, encoding)
+
+
+def read_bytes(place: str) -> bytes:
+    """Of a path or a URL, within the limit for a text file."""
+    if not is_url(place):
+        require_size(place, Path(place).stat().st_size)
+        return Path(place).read_bytes()
+    from reelcache.remote.reading import RemoteFile
+
+    with RemoteFile(place) as file:
+        require_size(without_secrets(place), file.status.size or 0)
+        content = file.read(MAX_FILE_BYTES + 1)
+    require_size(without_secrets(place), len(content))
+    return content
 
 
 def split_lines(text: str) -> list[Row]:

@@ -25,10 +25,11 @@ from reelcache.extract.faults import reader_versions
 from reelcache.extract.inputs import MediaInput, Stored
 from reelcache.extract.planning import clashes
 from reelcache.extract.planning.derived import plan_derived
+from reelcache.extract.planning.items import Catalogue, Clips, Item
 from reelcache.extract.planning.outdated import add_outdated
 from reelcache.extract.planning.plan import Plan, plan_media, vanished_ids
 from reelcache.extract.planning.settled import are_settled
-from reelcache.extract.planning.sources import Item, find_items, is_collection
+from reelcache.extract.planning.sources import find_sources, is_collection
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import run_derived
 from reelcache.extract.runtime.engine import POLL_SECONDS
@@ -96,8 +97,8 @@ def extract_features(
     index, count = _parse_shard(shard)
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
     not_media: list[str] = []
-    found = find_items(sources, not_media)
-    items = found[index::count] if sources else None
+    found = find_sources(sources, not_media)
+    items = found.shard(index, count)[0] if sources else None
     options = PipelineOptions(
         device=device,
         workers=workers,
@@ -111,7 +112,7 @@ def extract_features(
     extraction.summary.not_media = sorted(not_media)
     if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
-    ids = IdList([item.id for item in found])
+    ids = IdList(found.ids)
 
     def prepare() -> tuple[list[Item] | None, Plan]:
         admitted = None if items is None else extraction.admit(items, found, ids, overwrite=overwrite)
@@ -217,15 +218,15 @@ class Extraction:
         *,
         format: Literal["hdf5", "zarr"] | None,
         scheduler: str | None,
-        all_shards: Sequence[Item] = (),
+        all_shards: Catalogue | None = None,
         ids: IdList | None = None,
     ) -> None:
-        store, left_out = self.existing, set(self.summary.withdrawn)
+        store = self.existing
         has_work = plan.jobs or plan.copies or self._replacing or len(self._media) < len(self.features)
         if store is None or has_work or format not in (None, store.format):
             store = create_store(self._path, format=format)  # Long work needs one that outlasts a compaction.
-        arriving = {item.id: item.clip for item in all_shards or items or () if item.id not in left_out}
-        with adding_items(store, arriving, None if left_out else ids):
+        arriving = Clips(all_shards) if all_shards else {item.id: item.clip for item in items or ()}
+        with adding_items(store, arriving, ids):
             if self._replacing:
                 clashes.forget_other_files(store, self._replacing, [feature.name for feature in self._media])
             self._copy(store, plan)

@@ -44,14 +44,15 @@ class _Resolved(NamedTuple):
 
     url: str
     commit: str | None
+    version: str
 
 
 class Hub(Server):
     """The Hub limits how often it is asked where a file is, so each answer is kept until it stops working."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self) -> None:
         if hub.constants.HF_HUB_OFFLINE:
-            raise ReelcacheError(f"Cannot fetch {location}, as HF_HUB_OFFLINE is set. Unset it, or give a local copy.")
+            raise ReelcacheError("Cannot fetch from the Hub, as HF_HUB_OFFLINE is set. Unset it, or give a local copy.")
         super().__init__("https://")
         self._credentials = build_hf_headers(library_name="reelcache")
         self._resolved: dict[str, _Resolved] = {}
@@ -67,7 +68,7 @@ class Hub(Server):
         with _asking_the_hub():
             # By default the client also accepts a description for its Xet protocol in place of an address.
             found = hub.get_hf_file_metadata(url, library_name="reelcache", headers={"Accept": "*/*"})
-        self._resolved[path] = _Resolved(found.location, found.commit_hash)
+        self._resolved[path] = _Resolved(found.location, found.commit_hash, found.etag or "")
         return self._resolved[path]
 
     def _ask_once(self, path: str, ask: Ask[T]) -> T:
@@ -98,3 +99,22 @@ class Hub(Server):
             return [entry.path.rpartition("/")[2] for entry in entries]
 
         return self._with_retries(folder, list_folder)
+
+    def version(self, path: str) -> str:
+        """The hash of a file that has been asked for, as ``files_below`` gives it too."""
+        return self._resolved[path].version
+
+    def files_below(self, folder: str, *, deep: bool) -> list[tuple[str, int, str]]:
+        """Each file's path from the folder, its size and its version. Nothing lies below a file."""
+        repository, name, options = _parts(folder)
+
+        def list_folder() -> list[Any]:
+            with _asking_the_hub():
+                return list(hub.HfApi().list_repo_tree(repository, name or None, recursive=deep, **options))
+
+        try:
+            files = [entry for entry in self._with_retries(folder, list_folder) if hasattr(entry, "blob_id")]
+        except FileNotFoundError:
+            return []
+        start = len(name) + 1 if name else 0
+        return [(one.path[start:], one.size, one.lfs.sha256 if one.lfs else one.blob_id) for one in files]

@@ -11,6 +11,7 @@ import fsspec
 import yarl
 
 from reelcache.errors import ReelcacheError, unknown
+from reelcache.privacy import without_secrets, without_secrets_in
 from reelcache.remote import buckets
 from reelcache.remote.retries import retrying
 
@@ -81,9 +82,9 @@ class Server:
             raise
         except Exception as error:  # aiohttp's and botocore's errors share no other base.
             if isinstance(error, FileNotFoundError) or getattr(error, "status", None) == 404:
-                raise FileNotFoundError(path) from error
+                raise FileNotFoundError(without_secrets(path)) from error
             if _is_past_the_end(error):
-                raise CutShortError(f"{path} is cut short") from error
+                raise CutShortError(f"{without_secrets(path)} is cut short") from error
             raise self._refusal(path, error) from error
 
     def _ask_once(self, path: str, ask: Ask[T]) -> T:
@@ -106,7 +107,8 @@ class Server:
         why = str(error) or type(error).__name__
         if isinstance(error, aiohttp.ClientResponseError):  # Its own text would show the URL's signature.
             why = f"the server answers {error.status} {error.message}"
-        return ReelcacheError(f"Cannot fetch {path}: {why.rstrip('.')}.{self._hint(error)}")
+        why = without_secrets_in(why).rstrip(".")
+        return ReelcacheError(f"Cannot fetch {without_secrets(path)}: {why}.{self._hint(error)}")
 
     def _hint(self, error: BaseException) -> str:
         if self._protocol != "s3":
@@ -142,5 +144,5 @@ def server_of(location: str) -> Server:
     if location.startswith("hf://"):
         from reelcache.remote.hub import Hub
 
-        return Hub(location)
+        return Hub()
     return Server(location)

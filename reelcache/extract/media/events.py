@@ -1,22 +1,41 @@
 """What goes into a reader, and what comes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+
+from reelcache.sources.files import File
+from reelcache.sources.members import Member, Origin
+from reelcache.urls import is_url
 
 
 @dataclass(frozen=True)
 class Clip:
     """A media file, or the part of it between two times counted from its first frame or sound.
 
-    ``path`` may be a folder of numbered frames, which alone has a ``frame_rate``.
+    ``path`` may be a folder of numbered frames, which alone has a ``frame_rate``. A clip with an ``origin`` lies at a
+    URL, in an archive or in memory. Its ``path`` is then only for showing, and it is read from a temporary copy.
     """
 
     path: str
     start_seconds: float | None = None
     end_seconds: float | None = None
     frame_rate: float | None = None
+    origin: Origin | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        origin: Origin,
+        start_seconds: float | None = None,
+        end_seconds: float | None = None,
+        frame_rate: float | None = None,
+    ) -> "Clip":
+        if isinstance(origin, File) and not is_url(origin.place):
+            return cls(origin.place, start_seconds, end_seconds, frame_rate)
+        shown = origin.shown if isinstance(origin, File | Member) else "the bytes"
+        return cls(shown, start_seconds, end_seconds, frame_rate, origin)
 
 
 @dataclass(frozen=True)
