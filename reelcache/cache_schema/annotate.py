@@ -21,6 +21,7 @@ from reelcache.cache_schema.identity import (
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, Source
 from reelcache.cache_schema.store import Store, create_store, open_store
+from reelcache.cache_schema.written_captions import captions_from, has_model_captions, model_captions, sparing_others
 from reelcache.captions.beside import Media
 from reelcache.captions.entries import CaptionFile, split_name
 from reelcache.captions.files import read_id_list
@@ -38,7 +39,7 @@ class AnnotationSummary:
 
     ``splits`` counts all items and ``splits_with_features`` those that can be trained or scored on. ``seeded`` is the
     number of items whose split was drawn by seed in this call. ``withdrawn`` are the ids in the files that were left
-    out for that reason.
+    out for that reason. ``model_captions`` counts the captions that each model wrote.
     """
 
     items: int
@@ -53,12 +54,14 @@ class AnnotationSummary:
     timed_captions: int = 0
     items_with_category: int = 0
     withdrawn: list[str] = field(default_factory=list)
+    model_captions: dict[str, int] = field(default_factory=dict)
 
 
 def annotate(
     store: Store | str | PathLike[str],
     files: Sequence[str | PathLike[str]] = (),
     *,
+    from_feature: str | None = None,
     splits: Mapping[str, str | PathLike[str]] | None = None,
     id_map: str | PathLike[str] | None = None,
     columns: str | Mapping[str, str] | None = None,
@@ -74,10 +77,19 @@ def annotate(
     ``id_map`` pairs the files' ids with the items', and ``shift`` is added to the number in each. ``columns`` names the
     column or key of any of id, caption, start, end, span, split and category. ``encoding`` is that of all the text
     files. An error changes nothing.
+
+    ``from_feature``, in place of ``files``, makes captions of that feature's text, marked as written by its model.
+    Items that have other captions keep them, unless with ``overwrite``.
     """
     if add and overwrite:
         raise UsageError("Give either --add or --overwrite.")
     files = [files] if isinstance(files, str | PathLike) else files
+    if from_feature is not None:
+        if files or add:
+            raise UsageError("--from takes no caption files and no --add, as an item's captions are never of both.")
+        store = store if isinstance(store, Store) else open_store(store)
+    elif not files and not splits:
+        raise UsageError("Name a caption file, a feature of text with --from, or a split list with --split NAME=FILE.")
     caption_files, lists = _read_inputs(files, splits or {}, parse_columns(columns), encoding, Media(_item_ids(store)))
     if shift:
         caption_files = [_shifted_file(file, shift) for file in caption_files]
@@ -85,7 +97,15 @@ def annotate(
     store = store if isinstance(store, Store) else create_store(store)
     with store.locked():
         return _annotate(
-            store, caption_files, lists, id_map, encoding, check_shift=shift is None, add=add, overwrite=overwrite
+            store,
+            caption_files,
+            lists,
+            id_map,
+            encoding,
+            from_feature=from_feature,
+            check_shift=shift is None,
+            add=add,
+            overwrite=overwrite,
         )
 
 
@@ -102,6 +122,7 @@ def _annotate(
     id_map: str | PathLike[str] | None,
     encoding: str,
     *,
+    from_feature: str | None,
     check_shift: bool,
     add: bool | None,
     overwrite: bool,
@@ -125,6 +146,9 @@ def _annotate(
     if check_shift and not aliases:
         advice = "Add --shift {step} to move the files' numbers, or --shift 0 if they are right as they are."
         require_unshifted(fresh, items, advice=advice)
+    if from_feature is not None:
+        fresh = captions_from(store, from_feature)
+        fresh = fresh if overwrite else sparing_others(fresh, stored, warnings)
     merged = with_fresh_captions(stored, fresh, add=add, overwrite=overwrite)
     listed = _listed_splits(lists, merged, items, aliases, warnings)
     captioned = {item for item, annotation in merged.items() if annotation.captions}
@@ -163,6 +187,7 @@ def _annotate(
         timed_captions=sum(span is not None for item in captioned for span in after[item].spans),
         items_with_category=len(labelled),
         withdrawn=sorted(withdrawn),
+        model_captions=model_captions(store.annotation_columns()) if has_model_captions(store) else {},
     )
 
 
@@ -179,8 +204,6 @@ def _read_inputs(
     media: Media,
 ) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
     """The caption files, and each split list's split, file name and ids."""
-    if not files and not splits:
-        raise UsageError("Name a caption file, or a split list with --split NAME=FILE.")
     try:
         lists = [(split_name(name), str(path), read_id_list(path, encoding)) for name, path in splits.items()]
     except ValueError as error:

@@ -14,6 +14,7 @@ from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     KEYS,
+    MODEL_COLUMN,
     ORIGIN_COLUMN,
     SPAN_COLUMNS,
     annotation_checksum,
@@ -25,7 +26,8 @@ from reelcache.ngrams import expand
 
 _COUNTS = "caption_counts"
 _OF_CAPTIONS = {"captions": "", ORIGIN_COLUMN: np.uint64(0), **dict.fromkeys(SPAN_COLUMNS, np.nan)}
-_OF_ITEMS = {"ids": object, "splits": object, "categories": object, "source_ids": object, _COUNTS: np.int64}
+_TEXTS = ("ids", "splits", "categories", "source_ids", MODEL_COLUMN)
+_OF_ITEMS = {**dict.fromkeys(_TEXTS, object), _COUNTS: np.int64}
 _ROWS_AT_ONCE = 16_384
 
 
@@ -42,6 +44,7 @@ class AnnotationColumns:
         columns = annotation_table(annotations, [0] * len(annotations)).columns
         columns |= {KEYS: keys_of(annotations), _COUNTS: np.diff(columns["captions_offsets"])}
         columns.setdefault(ORIGIN_COLUMN, np.zeros(len(columns["captions"]), np.uint64))
+        columns.setdefault(MODEL_COLUMN, np.full(len(annotations), "", object))
         return cls(columns.__getitem__, timed=SPAN_COLUMNS[0] in columns, keeps_order=True)
 
     @classmethod
@@ -125,7 +128,7 @@ class AnnotationColumns:
             starts, ends = (self._lists(self.column(name), timed) for name in SPAN_COLUMNS)
             for row, *times in zip(timed.tolist(), starts, ends, strict=True):
                 spans[row] = tuple(None if math.isnan(span[0]) else span for span in zip(*times, strict=True))
-        texts = (self.column(name)[rows].tolist() for name in ("ids", "splits", "categories", "source_ids"))
+        texts = (self.column(name)[rows].tolist() for name in _TEXTS)
         origins = map(tuple, self._lists(self.column(ORIGIN_COLUMN), rows))
         shared = cache(lambda files: files if any(files) else ())  # A million rows share a few.
         return {
@@ -136,15 +139,18 @@ class AnnotationColumns:
                 json.loads(known) if known else None,
                 spans.get(row, ()),
                 shared(files),
+                model or None,
             )
-            for row, captions, files, id, split, category, known in zip(
+            for row, captions, files, id, split, category, known, model in zip(
                 rows.tolist(), self.captions(rows), origins, *texts, strict=True
             )
         }
 
 
 def _column(segment: Segment, rows: np.ndarray, name: str) -> np.ndarray:
-    if name in ("splits", "categories"):  # A million rows share a few strings.
+    if name == MODEL_COLUMN and name not in segment.column_names(ANNOTATIONS):
+        return np.full(len(rows), "", object)
+    if name in ("splits", "categories", MODEL_COLUMN):  # A million rows share a few strings.
         return np.fromiter(map(sys.intern, segment.take(ANNOTATIONS, name, rows)), object, len(rows))
     if name != _COUNTS and name not in _OF_CAPTIONS:
         return segment.take(ANNOTATIONS, name, rows)

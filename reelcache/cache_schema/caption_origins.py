@@ -30,13 +30,15 @@ def with_fresh_captions(
     A file that is new to an item adds to its captions, as if both files were given at once. Where it may be meant in
     their place, it is refused unless ``add`` keeps them or ``overwrite`` drops them. If ``add`` is false rather than
     ``None``, the files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
+    A model's captions always give way, as its feature still holds them.
     """
     merged, disputed = dict(stored), []
     # A corrected copy under another name shows by the captions that it leaves as they were.
-    repeats_some = any(set(fresh[item].captions) & set(stored[item].captions) for item in fresh.keys() & stored.keys())
+    from_files = (item for item in fresh.keys() & stored.keys() if not stored[item].written_by)
+    repeats_some = any(set(fresh[item].captions) & set(stored[item].captions) for item in from_files)
     for item, new in fresh.items():
         old = stored.get(item, NO_ANNOTATION)
-        if old.captions and new.captions and not overwrite:
+        if old.captions and new.captions and not (overwrite or old.written_by):
             files, repeated = set(new.origins), set(new.timed())
             origins = old.origins or (0,) * len(old.captions)
             others = [

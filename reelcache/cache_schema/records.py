@@ -74,6 +74,7 @@ class Annotation:
 
     ``spans`` is empty, or has for each caption its start and end in seconds, or ``None`` if it is of the whole item.
     ``origins`` is empty, or has for each caption a digest of where its file lay, or 0 if that is not known.
+    ``written_by`` names the model that wrote the captions, if they were made from a feature's text.
     """
 
     captions: tuple[str, ...] = ()
@@ -82,6 +83,7 @@ class Annotation:
     source_id: str | int | None = None
     spans: tuple[Span | None, ...] = ()
     origins: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    written_by: str | None = field(default=None, repr=False)
 
     def timed(self) -> list[tuple[str, Span | None]]:
         """Each caption with its span."""

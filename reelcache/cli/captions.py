@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from reelcache.cli.options import IdMap, Json, Overwrite
-from reelcache.cli.printing import note, note_withdrawn, print_json, print_table
+from reelcache.cli.printing import note, note_withdrawn, print_json, print_model_captions, print_table
 from reelcache.settings import split_pairs
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ def annotate(
     files: Annotated[
         list[Path] | None,
         Argument(help="JSON, CSV, TSV, text, Parquet, SRT or WebVTT files, or folders of subtitles and sidecars."),
+    ] = None,
+    from_feature: Annotated[
+        str | None, Option("--from", metavar="FEATURE", help="Make captions of its text, marked as a model's.")
     ] = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="A list of a split's ids. It wins over the files.")
@@ -51,6 +54,7 @@ def annotate(
     summary = annotate_store(
         store,
         files or [],
+        from_feature=from_feature,
         splits=split_pairs(split or [], what="--split"),
         id_map=id_map,
         columns=columns,
@@ -64,6 +68,7 @@ def annotate(
         print_json(asdict(summary))
     else:
         print(f"{store} has {summary.captions:,} captions for {summary.items:,} items.")
+        print_model_captions(summary.model_captions)
         if summary.timed_captions:
             print(f"{summary.timed_captions:,} of the captions have a start and an end.")
         if summary.items_with_category:

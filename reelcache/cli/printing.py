@@ -48,3 +48,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_model_captions(counts: dict[str, int]) -> None:
+    for model, count in counts.items():
+        print(f"{count:,} of the captions were written by a model, {model!r}.")

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from reelcache.cli.options import Json, LiveStore, Overwrite, StoreArgument
-from reelcache.cli.printing import LISTED, note, note_ids, note_withdrawn, print_json, print_table, size
+from reelcache.cli.printing import (
+    LISTED,
+    note,
+    note_ids,
+    note_withdrawn,
+    print_json,
+    print_model_captions,
+    print_table,
+    size,
+)
 from reelcache.cli.progress import shown_progress
 from reelcache.errors import UsageError
 
@@ -39,7 +48,9 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     splits = ", ".join(f"{split} {count:,}" for split, count in annotations["splits"].items())
     timed = f" ({annotations['timed_captions']:,} timed)" if "timed_captions" in annotations else ""
     counted = f"{annotations['captions']:,} captions{timed} for {annotations['items']:,} items; splits: {splits}"
-    print(counted if annotations["items"] else "No captions.", end="\n\n")
+    print(counted if annotations["items"] else "No captions.")
+    print_model_captions(annotations.get("model_captions", {}))
+    print()
     print_table(
         ["feature", "kind", "ok", "absent", "partial", "failed", "in memory"],
         (

@@ -146,13 +146,20 @@ def evaluate(
 
 
 def caption(
-    run: RunArgument,
+    run: Annotated[str, Argument(metavar="RUN|hf:MODEL", help="The --out of `train`, or a vision-language model.")],
     files: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, images, folders, lists, or one store.")],
     every: Annotated[float | None, Option(metavar="SECONDS", help="Caption each piece of this length.")] = None,
     top: Annotated[int | None, Option(metavar="N", help="Give up to N captions of each, with their scores.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write a .vtt, .srt, .csv or .json file.")] = None,
     beam: Beam = None,
-    settings: Search = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change beam, length_penalty or candidates; for hf:MODEL, frames, prompt or max_tokens.",
+        ),
+    ] = None,
     category: Annotated[str | None, Option(metavar="NAME", help="For a run that reads categories.")] = None,
     weights: Weights = None,
     device: Device = "auto",

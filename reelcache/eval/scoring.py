@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reelcache.cache_schema.written_captions import model_warnings
 from reelcache.captions.ids import some
 from reelcache.captions.scripts import is_unspaced
 from reelcache.captions.tokenizer import tokenize
@@ -28,7 +29,7 @@ from reelcache.eval.inputs import (
 from reelcache.eval.meteor import Meteor, poolable
 from reelcache.eval.metrics import References
 from reelcache.eval.reports import METRIC_LABELS, Comparison, Difference, ScoreReport
-from reelcache.eval.spans import by_span, videos_of
+from reelcache.eval.spans import by_span, item_of_span, videos_of
 
 # Below this, resamples repeat each other, and their spread understates the noise.
 _FEWEST_TO_COMPARE = 10
@@ -170,6 +171,10 @@ def _id_warnings(pairing: Pairing, prefix: str) -> list[str]:
     return [f"{prefix}{len(ids):,} of the ids {problem}: {some(ids)}." for ids, problem in problems if ids]
 
 
+def _model_warnings(known: ReferenceSet, ids: list[str]) -> list[str]:
+    return [] if known.store is None else model_warnings(known.store, {*ids, *map(item_of_span, ids)})
+
+
 def _measure(
     systems: Sequence[Mapping[str, str]],
     known: ReferenceSet,
@@ -186,6 +191,7 @@ def _measure(
         )
     elif bootstrap.videos == 1:
         warnings.append("All items are of one video, so the intervals say nothing of other videos.")
+    warnings += _model_warnings(known, ids)
     refs = {item: [tokenize(caption) for caption in known.entries[item].captions] for item in ids}
     hyps = [{item: tokenize(system[item]) for item in ids} for system in systems]
     results = []

@@ -54,9 +54,13 @@ def by_span(
     return systems, references, id_map
 
 
+def item_of_span(id: str) -> str:
+    return match[1] if (match := _SPAN_ID.fullmatch(id)) else id
+
+
 def videos_of(ids: Sequence[str], references: ReferenceSet) -> list[str]:
     """A name for the video of each id, which its spans share, and its copies and cuts where a store knows them."""
-    items = [match[1] if (match := _SPAN_ID.fullmatch(id)) else id for id in ids]
+    items = list(map(item_of_span, ids))
     footage = {} if references.store is None else footage_of(references.store, set(items))
     return [footage[item].content if item in footage else item for item in items]
 

@@ -34,6 +34,7 @@ class Extractor:
     batch_rows: ClassVar[int] = 64  # On a GPU. A CPU takes a sixteenth.
     half_precision: ClassVar[bool] = True  # Whether the network may run in float16 or bfloat16.
     traceable: ClassVar[bool] = True  # Whether the network may be exported or compiled.
+    brief_trial: ClassVar[bool] = False  # Whether a row is so slow that the network is only tried on one.
     spooled: ClassVar[tuple[str, ...]] = ()  # Fields of `prepare` that wait on the disk, and are read by slices.
     weights_travel: ClassVar[bool] = False  # Whether a derived feature's weights are kept in the store.
 

@@ -84,11 +84,15 @@ class Windows(Geometry):
     Only whole windows are given, but a video shorter than one window repeats its last frame to fill it.
     With ``stride=None`` the item is one window, whose frames are spread as by ``Frames(frames=length)``.
     A window's time is that of its first frame.
+
+    ``tiled`` windows follow each other to the very end: the last repeats its last frame to fill it, and ``finish``
+    also gets their ``end_times``.
     """
 
     length: int
     stride: int | None
     fps: float | None = field(default=None, metadata={FORMERLY: None})
+    tiled: bool = field(default=False, metadata={FORMERLY: False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,6 +101,8 @@ class Windows(Geometry):
         _require_range("fps", self.fps, MAX_FPS)
         if self.fps is not None and self.stride is None:
             raise ValueError("fps= needs stride=, the number of frames from one window to the next.")
+        if self.tiled and self.stride != self.length:
+            raise ValueError("tiled= needs a stride= that equals length=.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ _BUILT_IN = {
     "eco": "eco:Eco",
     "mfcc": "mfcc:Mfcc",
     "transcript": "hf.transcript:Transcript",
+    "describe": "hf.describe:Describe",
     "category": "category:Category",
     "reltr": "reltr:Reltr",
     "detr": "detr:Detr",
@@ -68,7 +69,7 @@ class Spec:
 
     @classmethod
     def parse(cls, text: str) -> "Spec":
-        head, *pairs = (part.strip() for part in text.split(","))
+        head, *pairs = (part.strip() for part in _split_at_commas(text))
         name, _, kind = (part.strip() for part in head.rpartition("="))
         if not kind:
             raise UsageError(f"{text!r} names no kind. Write [NAME=]KIND[,key=value]..., such as mfcc or irv2,fps=2.")
@@ -115,6 +116,17 @@ class Spec:
             return self
         name = folder if _HUB_NAME.fullmatch(folder) else os.path.basename(os.path.abspath(folder))
         return Spec(self.name, f"{self.kind.partition(':')[0]}:{name}", {**self.options, "weights": folder})
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """A ``prompt=`` is a sentence, so it keeps its commas up to the next ``key=``."""
+    parts: list[str] = []
+    for part in text.split(","):
+        if len(parts) > 1 and re.match(r"\s*prompt\s*=", parts[-1]) and not re.match(r"\s*\w+\s*=", part):
+            parts[-1] += f",{part}"
+        else:
+            parts.append(part)
+    return parts
 
 
 def extractor_class(kind: str) -> tuple[type[Extractor], dict[str, str]]:

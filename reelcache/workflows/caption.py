@@ -24,6 +24,7 @@ from reelcache.runs.settings import SearchSettings, resolve_search
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
+from reelcache.workflows.caption_described import describe_clips, describer_spec, names_a_model
 from reelcache.workflows.caption_output import SUBTITLES, Captioned, Cue, check_output, write_captions
 from reelcache.workflows.caption_stored import caption_items, store_among
 from reelcache.workflows.pieces import check_every, for_each_piece, pieces_of
@@ -51,7 +52,8 @@ def caption_files(
 ) -> Captioned:
     """Caption ``files``, which may be folders and lists, from the very features that ``run`` was trained on.
 
-    ``files`` may also be one store, whose items are captioned from the features that it holds.
+    ``files`` may also be one store, whose items are captioned from the features that it holds. ``run`` may also
+    be ``hf:MODEL``, a vision-language model, for which ``settings`` are the options of the feature ``describe``.
 
     ``every`` captions each piece of that many seconds, from one decode. ``top`` gives up to that many captions of
     each, with their scores. ``out`` is a ``.vtt``, ``.srt``, ``.csv`` or ``.json`` file to write. ``weights`` locates
@@ -73,34 +75,33 @@ def caption_files(
     if out is not None:
         inputs = [run, *(filter(os.path.isfile, sources) if store is None else sources)]
         output = check_output(Path(out), inputs, clips, overwrite=overwrite)
-    trained = TrainedRun.open(run, trust_code=trust_code)
-    trained.require_code()
-    count = 1 if top is None else top
-    search = wide_enough(resolve_search(trained.search, settings, beam), count)
-    if store is not None:
-        trained.require_features(store)
-        ranked, failures = caption_items(
-            trained, store, list(clips), search, count=count, device=device, progress=progress
-        )
+    timed = every is not None or as_subtitles
+    if names_a_model(run):
+        if store is not None:
+            raise UsageError("A store holds no videos for hf:MODEL to see. Add --feature said=describe to `extract`.")
+        spec = describer_spec(run, settings, every, top=top, beam=beam, category=category, weights=weights or None)
+        best, failures = describe_clips(spec, clips, timed=timed, device=device, progress=progress)
+        ranked: dict[Example, list[ScoredCaption]] = {}
     else:
-        ranked, failures = _caption_clips(
-            trained,
-            specs_by_reader(trained, weights, category),
-            clips,
-            search,
-            count=count,
-            every=every,
-            timed=every is not None or as_subtitles,
-            category=category,
-            device=device,
-            progress=progress,
-        )
-    by_name = {example.id if every else example.item: captions for example, captions in ranked.items()}
+        trained = TrainedRun.open(run, trust_code=trust_code)
+        trained.require_code()
+        count = 1 if top is None else top
+        search = wide_enough(resolve_search(trained.search, settings, beam), count)
+        common: dict[str, Any] = {"count": count, "device": device, "progress": progress}
+        if store is not None:
+            ranked, failures = caption_items(trained, store, list(clips), search, **common)
+        else:
+            specs = specs_by_reader(trained, weights, category)
+            ranked, failures = _caption_clips(
+                trained, specs, clips, search, every=every, timed=timed, category=category, **common
+            )
+        best = {example: captions[0].caption for example, captions in ranked.items()}
+    names = {example: example.id if every else example.item for example in best}
     result = Captioned(
-        captions={name: captions[0].caption for name, captions in by_name.items()},
+        captions={names[example]: text for example, text in best.items()},
         failures=failures,
-        cues=[Cue(one.item, *one.span, captions[0].caption) for one, captions in ranked.items() if one.span],
-        top={} if top is None else by_name,
+        cues=[Cue(example.item, *example.span, text) for example, text in best.items() if example.span],
+        top={} if top is None else {names[example]: captions for example, captions in ranked.items()},
     )
     if output is not None and result.captions:
         write_captions(output, result, clips)

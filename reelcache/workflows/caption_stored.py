@@ -48,6 +48,7 @@ def caption_items(
     progress: Progress,
 ) -> tuple[dict[Example, list[ScoredCaption]], dict[str, str]]:
     """The ``count`` best captions of each item that has the run's features, and why the others have none."""
+    run.require_features(store)
     usable = usable_ids(store, run.features, ids)
     predictor, ranked = Predictor(run, device=device), dict[Example, list[ScoredCaption]]()
     for start in range(0, len(usable), _ITEMS_AT_ONCE):

@@ -97,6 +97,8 @@ def _contents(store: dict[str, Any]) -> list[str]:
     if notes["items"]:
         timed = f", of which {notes['timed_captions']:,} have a start and an end" if "timed_captions" in notes else ""
         parts.append(f"There are {notes['captions']:,} captions{timed}.")
+        for model, count in notes.get("model_captions", {}).items():
+            parts.append(f"**{count:,} of them were written by a model, {_text(model)}, and not by people.**")
         splits = (
             [split, f"{count:,}", *(f"{feature['splits'][split]:,}" for feature in features.values())]
             for split, count in notes["splits"].items()

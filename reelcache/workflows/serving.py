@@ -21,6 +21,7 @@ from reelcache.extract.planning.sources import Item
 from reelcache.runs.settings import resolve_search
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
+from reelcache.workflows.caption_described import ModelCaptions, describer_spec, names_a_model
 from reelcache.workflows.run_features import Weights, require_as_trained, specs_by_reader
 from reelcache.workflows.top_captions import wide_enough
 
@@ -57,6 +58,9 @@ class _RunCaptions:
         self.features = LoadedFeatures(features, device=device)
         self._predictor = Predictor(run, device=device)
 
+    def best(self, item: Item) -> str:
+        return self.ranked(item, 1)[0].caption
+
     def ranked(self, item: Item, count: int) -> list[ScoredCaption]:
         search = wide_enough(self._search, count)
         extracted = self.features.extract(item, self._annotation)
@@ -85,20 +89,26 @@ class _RunCaptions:
 class LoadedCaptioner:
     """What ``load_captioner`` returns. Threads may share it, and take turns. It can be used in a ``with`` block."""
 
-    def __init__(self, captions: _RunCaptions) -> None:
-        self._captions: _RunCaptions | None = captions
+    def __init__(self, captions: _RunCaptions | ModelCaptions) -> None:
+        self._captions: _RunCaptions | ModelCaptions | None = captions
 
     def caption(self, media: Media) -> str:
         """The caption of a video or an image, given as its path or its bytes. A bad one raises ``ReelcacheError``."""
-        return self.top(media, 1)[0].caption
+        with self._turn(media) as (captions, item):
+            return captions.best(item)
 
     def top(self, media: Media, count: int) -> list[ScoredCaption]:
         """Up to ``count`` different captions, best first, each as a pair of ``caption`` and ``score``."""
+        with self._turn(media) as (captions, item):
+            return captions.ranked(item, count)
+
+    @contextlib.contextmanager
+    def _turn(self, media: Media) -> Iterator[tuple[_RunCaptions | ModelCaptions, Item]]:
         with _as_file(media) as (path, name), _TURN:
             if self._captions is None:
                 raise UsageError("This captioner is closed. Load it again.")
             try:
-                return self._captions.ranked(Item(name, Clip(path), os.path.basename(name)), count)
+                yield self._captions, Item(name, Clip(path), os.path.basename(name))
             except ItemFailure as failure:
                 raise ReelcacheError(f"Cannot caption {name}: {failure}") from failure
 
@@ -128,6 +138,9 @@ def load_captioner(
 ) -> LoadedCaptioner:
     """Load ``run``, its features' networks and a video reader once. The arguments are those of ``caption_files``."""
     with _TURN:
+        if names_a_model(run):
+            spec = describer_spec(run, settings, None, beam=beam, category=category, weights=weights or None)
+            return LoadedCaptioner(ModelCaptions(spec, device=device))
         trained = TrainedRun.open(run, trust_code=trust_code)
         return LoadedCaptioner(
             _RunCaptions(trained, beam=beam, settings=settings, category=category, weights=weights, device=device)

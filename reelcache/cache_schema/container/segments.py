@@ -24,6 +24,7 @@ from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
     LEDGER,
+    MODEL_COLUMN,
     ORIGIN_COLUMN,
     SEARCH_COLUMNS,
     SPAN_COLUMNS,
@@ -211,7 +212,8 @@ class Segment:
         if group == ANNOTATIONS:
             spans = SPAN_COLUMNS if self.groups[group].get("timed") else ()
             origins = [ORIGIN_COLUMN] if self.groups[group].get("origins") else []
-            return [*ANNOTATION_COLUMNS, *spans, *origins]
+            models = [MODEL_COLUMN] if self.groups[group].get("by_model") else []
+            return [*ANNOTATION_COLUMNS, *spans, *origins, *models]
         return ["ids", "generations"] if group == LEDGER else feature_columns(self.fields(group))
 
     def fields(self, group: str) -> FieldTypes:

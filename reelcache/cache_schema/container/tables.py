@@ -45,6 +45,7 @@ ANNOTATION_COLUMNS = (
 )
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
 ORIGIN_COLUMN = "caption_origins"
+MODEL_COLUMN = "written_by"
 KEYS, SIZES, STAMPS = "keys", "source_sizes", "source_stamps"
 SEARCH_COLUMNS = {KEYS: "ids", SIZES: "sources", STAMPS: "sources"}
 """The columns that only an index file has, each with the one that it is computed from."""
@@ -239,7 +240,8 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 
 def annotation_checksum(note: Annotation) -> int:
-    text = _spaced_json([note.captions, note.split, note.category, note.source_id, *note.spans])
+    model = [note.written_by] if note.written_by else []
+    text = _spaced_json([note.captions, note.split, note.category, note.source_id, *note.spans, *model])
     return xxhash.xxh3_64_intdigest(to_utf8(text))
 
 
@@ -264,6 +266,9 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
     if any(note.origins for note in notes):
         attributes["origins"] = 1
         columns[ORIGIN_COLUMN] = np.array([origin for note in notes for origin in _origins(note)], np.uint64)
+    if any(note.written_by for note in notes):
+        attributes["by_model"] = 1
+        columns[MODEL_COLUMN] = np.array([note.written_by or "" for note in notes], object)
     return GroupData(attributes, columns)
 
 

@@ -16,6 +16,7 @@ from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.provenance import COMMIT_NOTE, Provenance
 from reelcache.cache_schema.records import ABSENT, FAILED, OK
 from reelcache.cache_schema.store import Store, despite_compaction
+from reelcache.cache_schema.written_captions import model_captions
 
 
 def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def _describe(store: Store) -> dict[str, Any]:
             "items": len(annotations),
             "captions": int(annotations.caption_counts.sum()),
             **({"timed_captions": timed} if timed else {}),
+            **({"model_captions": counts} if (counts := model_captions(annotations)) else {}),
             "splits": _count_splits(annotations),
             "categories": dict(sorted(Counter(filter(None, annotations.column("categories").tolist())).items())),
         },

@@ -53,6 +53,9 @@ def _probe(feature: BoundExtractor, step: BatchStep) -> bool:
     if rows is None or count_of(rows := feature.extractor.prepare(rows)) < 2:
         return False
     last, batch_rows = take(rows, slice(-1, None)), step.batch_rows
+    if feature.extractor.brief_trial:
+        step([last], plain=True)
+        return False
     lent = each(last, np.copy)
     step.batch_rows = max(batch_rows, min(2, feature.extractor.batch_rows))  # A CPU's share may be a single row.
     try:

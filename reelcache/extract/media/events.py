@@ -53,12 +53,16 @@ class Rows:
 
 @dataclass(frozen=True)
 class Done:
-    """The last event for ``key``. Earlier rows count only with ``ok``; ``partial`` marks an accepted damaged file."""
+    """The last event for ``key``. Earlier rows count only with ``ok``; ``partial`` marks an accepted damaged file.
+
+    ``end_seconds`` is where the clip's picture ends, and is given for tiled windows.
+    """
 
     key: str
     status: Literal["ok", "absent", "failed"]
     reason: str = ""
     partial: bool = False
+    end_seconds: float | None = None
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,13 @@ def _stored_bytes(feature: BoundExtractor) -> tuple[int, int]:
 
     def size(count: int) -> int:
         repeated = {key: np.repeat(values, count, axis=0) for key, values in fields.items()}
-        stored = finish(feature, repeated | {"times": np.arange(count, dtype=np.float64)}) or {}
+        repeated["times"] = np.arange(count, dtype=np.float64)
+        if isinstance(feature.input, Windows) and feature.input.tiled:
+            repeated["end_times"] = repeated["times"] + 1
+        try:
+            stored = finish(feature, repeated) or {}
+        except ValueError:  # It refuses the made-up rows, as `describe` may.
+            stored = repeated
         return sum(values.nbytes for values in stored.values())
 
     return size(1), size(2)

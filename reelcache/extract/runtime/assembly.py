@@ -86,6 +86,8 @@ class Assembly:
             rows = slots[0]
         else:
             rows = {key: np.concatenate([slot.pop(key) for slot in slots]) for key in list(slots[0] if slots else ())}
+        if rows and self.done and self.done.end_seconds is not None:
+            rows["end_times"] = np.append(rows["times"][1:], self.done.end_seconds)
         return rows | self._spools | self.for_finish
 
 

@@ -40,6 +40,7 @@ class Checkpoint:
     weights: str | None
     processor: bool = False
     tokenizer: bool = False
+    chat: bool = False
     feature: str = "NAME"  # For advice on how to give its weights.
     pin: Pin = UNPINNED
 
@@ -51,6 +52,7 @@ class Checkpoint:
             licence="see the model card",
             processor=self.processor,
             tokenizer=self.tokenizer,
+            chat=self.chat,
             weights=True,
         )
 

@@ -25,6 +25,7 @@ _FOR_TEXT = (
     "sentence_bert_config.json",
     "*_Pooling/config.json",
 )
+_FOR_CHAT = (*_FOR_TEXT, *PROCESSORS, "chat_template.*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class HubModel(Origin):
     hub_repo: str
     processor: bool = False
     tokenizer: bool = False
+    chat: bool = False  # Whether its tokenizer comes with a chat template and all its processors.
     weights: bool = False
 
     def files(self, folder: Path) -> list[Path]:
@@ -41,7 +43,7 @@ class HubModel(Origin):
         if self.processor:
             found.append(_first_present(folder, PROCESSORS))
         if self.tokenizer:
-            found += _text_files(folder)
+            found += self._text_files(folder)
         return found + (weight_files(folder) if self.weights else [])
 
     def cached(self) -> Path | None:
@@ -55,8 +57,8 @@ class HubModel(Origin):
             return self._download()
         if self.tokenizer:
             # Only the hub knows which of the files for text a model has, so a cache may lack some and look whole.
-            whole = remembered("downloads", str(cached), lambda: _text_files(self._download()), list[Path])
-            if whole != _text_files(cached):
+            whole = remembered("downloads", [cached, self.chat], lambda: self._text_files(self._download()), list[Path])
+            if whole != self._text_files(cached):
                 return self._download()
         return cached
 
@@ -72,7 +74,7 @@ class HubModel(Origin):
         if self.processor:
             patterns += PROCESSORS
         if self.tokenizer:
-            patterns += _FOR_TEXT
+            patterns += self._text_patterns
         if self.weights:
             patterns += ["model.safetensors*", "model-*.safetensors"]
         with quietly() if self.cached() else contextlib.nullcontext():
@@ -80,6 +82,13 @@ class HubModel(Origin):
         if self.weights and not all(path.exists() for path in weight_files(folder)):
             return download("pytorch_model*.bin*")
         return folder
+
+    @property
+    def _text_patterns(self) -> tuple[str, ...]:
+        return _FOR_CHAT if self.chat else _FOR_TEXT
+
+    def _text_files(self, folder: Path) -> list[Path]:
+        return sorted({path for pattern in self._text_patterns for path in folder.glob(pattern)})
 
     def _known_folder(self) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
@@ -97,10 +106,6 @@ def weight_files(folder: Path) -> list[Path]:
         return [folder / name for name in sorted(set(json.loads(first.read_bytes())["weight_map"].values()))]
     except (ValueError, KeyError) as error:
         raise ReelcacheError(f"{first} is not a list of shards ({error!r}). Save or download it again.") from error
-
-
-def _text_files(folder: Path) -> list[Path]:
-    return sorted({path for pattern in _FOR_TEXT for path in folder.glob(pattern)})
 
 
 def _first_present(folder: Path, names: tuple[str, ...]) -> Path:

@@ -43,6 +43,8 @@ class SamplerSet:
             length = min(length, end - timebase.start_seconds)
             timebase = replace(timebase, cut_seconds=end - timebase.start_seconds)
             self.stop_tick = max(math.ceil(end / timebase.tick_seconds - timebase.slack), self.first_tick + 1)
+        self._timebase = timebase
+        self._tiled = {key for key, want in wants.items() if isinstance(want, Windows) and want.tiled}
         self._samplers = [
             AtTimes(key, Geometry(), timebase, want, complete=True)
             if isinstance(want, list)
@@ -83,8 +85,11 @@ class SamplerSet:
             yield from self._show(last, until)
             for sampler in self._samplers:
                 yield from self._guarded(sampler, sampler.finish(last))
+        cut_seconds = self._timebase.cut_seconds
+        end_seconds = float(cut_seconds if self.over else min(self._timebase.seconds(end_tick), cut_seconds))
         for sampler in self._samplers:
-            yield verdict(sampler.key, damage, accept_partial=accept_partial)
+            done = verdict(sampler.key, damage, accept_partial=accept_partial)
+            yield replace(done, end_seconds=end_seconds) if sampler.key in self._tiled else done
 
     def _show(self, picture: Picture, until: float) -> Iterator[Rows | Done]:
         for sampler in self._samplers:

@@ -162,7 +162,7 @@ class _Runs:
     def __init__(self, want: Windows, geometry: Geometry) -> None:
         self._length, self._stride, self._geometry = want.length, want.stride or 1, geometry
         self._recent: deque[tuple[np.ndarray, Fraction]] = deque(maxlen=want.length)
-        self._seen = 0
+        self._seen, self._tiled = 0, want.tiled
 
     def add(self, picture: Picture, seconds: Fraction) -> Iterator[tuple[list[np.ndarray], Fraction]]:
         if self._seen % self._stride < self._length:
@@ -172,8 +172,8 @@ class _Runs:
             yield self._window()
 
     def finish(self) -> Iterator[tuple[list[np.ndarray], Fraction]]:
-        if self._seen < self._length:
-            self._recent.extend([self._recent[-1]] * (self._length - self._seen))
+        if self._seen < self._length or (self._tiled and self._seen % self._length):
+            self._recent.extend([self._recent[-1]] * (self._length - self._seen % self._length))
             yield self._window()
 
     def _window(self) -> tuple[list[np.ndarray], Fraction]:

@@ -1,0 +1,109 @@
+"""Captions files with a pretrained vision-language model, which is named as ``hf:MODEL`` in place of a run."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from reelcache.cache_schema.examples import Example
+from reelcache.cache_schema.records import NO_ANNOTATION
+from reelcache.cache_schema.store import open_store
+from reelcache.captions.entries import tidy
+from reelcache.errors import UsageError
+from reelcache.extract.binding import bind_features
+from reelcache.extract.extraction import Extraction
+from reelcache.extract.loaded import ItemFailure, LoadedFeatures
+from reelcache.extract.media.events import Clip
+from reelcache.extract.planning.sources import Item
+from reelcache.extract.registry import Spec
+from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.progress import Progress
+from reelcache.train.predict import ScoredCaption
+from reelcache.workflows.pieces import pieces_of
+
+_FEATURE = "describe"
+_NO_SCORES = "hf:MODEL gives one caption, without a score. --top needs a trained run."
+
+
+def names_a_model(run: str | os.PathLike[str]) -> bool:
+    return os.fspath(run).startswith("hf:") and not os.path.isdir(run)
+
+
+def describer_spec(
+    run: str | os.PathLike[str], settings: Mapping[str, Any] | None, every: float | None, **for_runs: object
+) -> Spec:
+    """``settings`` are options of ``describe``. ``for_runs`` are the command's options that only a run can take."""
+    if given := [name for name, value in for_runs.items() if value is not None]:
+        raise UsageError(f"--{given[0]} is for a trained run, and not for hf:MODEL. Leave it out.")
+    if not (model := os.fspath(run).removeprefix("hf:")):
+        raise UsageError("'hf:' needs a model's name after the colon.")
+    if fixed := {"model", "every"}.intersection(settings or {}):
+        raise UsageError(f"--set cannot change {min(fixed)}. Name the model as hf:MODEL, and the spans with --every.")
+    return Spec(_FEATURE, "describe", {**(settings or {}), "model": model, "every": every})
+
+
+class ModelCaptions:
+    """Captions one whole item at a time, with all the cores."""
+
+    def __init__(self, spec: Spec, *, device: str) -> None:
+        self.features = LoadedFeatures(bind_features([spec], reader="pyav", stored={}), device=device)
+
+    def best(self, item: Item) -> str:
+        if (fields := self.features.extract(item, NO_ANNOTATION).features[_FEATURE]) is None:
+            raise ItemFailure("it has no picture")
+        return tidy(fields["text"].item())
+
+    def ranked(self, item: Item, count: int) -> list[ScoredCaption]:
+        raise UsageError(_NO_SCORES)
+
+
+def describe_clips(
+    spec: Spec, clips: Mapping[str, Clip], *, timed: bool, device: str, progress: Progress
+) -> tuple[dict[Example, str], dict[str, str]]:
+    """The caption of each clip or piece, which has a span if ``timed``, and why others have none."""
+    items = {
+        name: Item(str(number), clip, os.path.basename(clip.path)) for number, (name, clip) in enumerate(clips.items())
+    }
+    if len(items) == 1 and not spec.options["every"]:
+        described, failures = _describe_alone(spec, items, device)
+    else:
+        described, failures = _describe_in_batches(spec, items, device, progress)
+    captions = {}
+    for name, fields in described.items():
+        if "end_times" in fields:
+            spans = list(zip(fields["times"].tolist(), fields["end_times"].tolist(), strict=True))
+        else:
+            spans = [*pieces_of(clips[name], 0, None)] if timed else [None]
+        captions |= {Example(name, span): tidy(text) for span, text in zip(spans, fields["text"].tolist(), strict=True)}
+    return captions, {name: failures.get(name, "it has no picture") for name in clips if name not in described}
+
+
+Described = tuple[dict[str, dict[str, np.ndarray]], dict[str, str]]
+
+
+def _describe_alone(spec: Spec, items: Mapping[str, Item], device: str) -> Described:
+    """The pipeline would give a lone clip only one lane's share of the cores."""
+    ((name, item),) = items.items()
+    model = ModelCaptions(spec, device=device)
+    try:
+        return {name: {"text": np.array([model.best(item)])}}, {}
+    except ItemFailure as failure:
+        return {}, {name: str(failure)}
+    finally:
+        model.features.close()
+
+
+def _describe_in_batches(spec: Spec, items: Mapping[str, Item], device: str, progress: Progress) -> Described:
+    with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
+        extraction, due = (
+            Extraction(folder, [spec], PipelineOptions(device=device), progress=progress),
+            [*items.values()],
+        )
+        extraction.run(extraction.plan(due, retry_failed=False), due, format=None, scheduler=None)
+        feature, failures = open_store(folder)[_FEATURE], extraction.summary.failures
+        return (
+            {name: feature[item.id] for name, item in items.items() if item.id in feature},
+            {name: failures[item.id][_FEATURE] for name, item in items.items() if item.id in failures},
+        )
