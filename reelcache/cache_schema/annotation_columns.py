@@ -64,10 +64,6 @@ class AnnotationColumns:
 
         return cls(load, timed=any(segment.groups[ANNOTATIONS].get("timed") for segment, _ in parts))
 
-    def __getstate__(self) -> dict[str, object]:
-        names = [*_OF_ITEMS, KEYS, "captions", ORIGIN_COLUMN, *(SPAN_COLUMNS if self.timed else ())]
-        return vars(self) | {"_columns": {name: self.column(name) for name in names}, "_load": None}
-
     def __len__(self) -> int:
         return len(self.caption_counts)
 
@@ -106,9 +102,6 @@ class AnnotationColumns:
             return np.zeros(len(self), np.int8)
         return np.diff(offsets_of(~np.isnan(self.column(SPAN_COLUMNS[0])))[self._offsets])
 
-    def captions_of(self, row: int) -> list[str]:
-        return self.column("captions")[self._offsets[row] : self._offsets[row + 1]].tolist()
-
     def captions(self, rows: np.ndarray) -> Iterator[list[str]]:
         return self._lists(self.column("captions"), rows)
 
@@ -123,6 +116,8 @@ class AnnotationColumns:
     def annotations(self, rows: np.ndarray | None = None) -> dict[str, Annotation]:
         """Those of ``rows``, or all in the order of their rows."""
         rows = np.arange(len(self)) if rows is None else rows
+        if not len(rows):
+            return {}
         spans: dict[int, tuple] = {}
         if len(timed := rows[self.timed_counts[rows] > 0]):
             starts, ends = (self._lists(self.column(name), timed) for name in SPAN_COLUMNS)

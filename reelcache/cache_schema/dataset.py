@@ -2,15 +2,26 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from reelcache.cache_schema.examples import Example, coarseness_warnings, examples_of, read_example
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
+from reelcache.cache_schema.container.keys import KeyIndex, keys_of
+from reelcache.cache_schema.container.latest import LatestRecords
+from reelcache.cache_schema.container.tables import KEYS, offsets_of
+from reelcache.cache_schema.examples import (
+    Example,
+    SeenRows,
+    coarseness_warnings,
+    find_seen_rows,
+    read_example,
+    timed_examples,
+)
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.records import ABSENT, OK
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.cache_schema.time_grid import on_one_grid
 from reelcache.errors import ReelcacheError, UsageError, unknown
@@ -54,34 +65,55 @@ class StoreDataset(torch.utils.data.Dataset):
             for name, one in self._features.items()
             if one.provenance.type in ("vectors", "maps") and "times" in one.fields
         ]
-        self._annotations = store.annotations()
-        candidates = {id for feature in self._features.values() for id in feature.ids}
-        if split is not None:
-            splits = {note.split for note in self._annotations.values() if note.split}
-            if split not in splits:
-                raise ReelcacheError(unknown("split", split, splits))
-            candidates = {id for id, note in self._annotations.items() if note.split == split}
+        annotations = store.annotation_columns()
+        records = {name: store.contents.latest(name) for name in self._features}
+        keys = _candidates(annotations, records.values(), split)
+        statuses = {name: latest.statuses(latest.index.find(keys)) for name, latest in records.items()}
+        rows = annotations.index.find(keys)
         for feature in self._features.values():
-            feature.require_undamaged(None if split is None else candidates)
-        usable = sorted(id for id in candidates if all(_is_usable(one, id) for one in self._features.values()))
+            feature.require_undamaged(None if split is None else annotations.column("ids")[rows])
         if not features:
-            _require_coverage(self._features, candidates)
-        self._captions = examples_of(self._annotations, usable)
-        self._examples = list(self._captions)
-        self.ids = [example.id for example in self._examples]
-        for warning in coarseness_warnings(self._features.values(), self._examples):
+            _require_coverage({name: status >= 0 for name, status in statuses.items()})
+        usable = np.ones(len(keys), bool)
+        for status in statuses.values():
+            usable &= (status == OK) | (status == ABSENT)
+        items = _ids(annotations, records.values(), keys[usable], rows[usable])
+        order = items.argsort(kind="stable")
+        self._list_samples(annotations, items[order], rows[usable][order])
+        spans = [example for example, _ in self._of_timed.values()]
+        self._seen = {name: find_seen_rows(feature, spans) for name, feature in self._features.items()}
+        for warning in coarseness_warnings(self._features.values(), spans):
             logger.warning("%s", warning)
-        if skipped := len(candidates) - len(usable):
-            logger.warning(
-                "%d of %d items lack one of %s, and are left out.", skipped, len(candidates), ", ".join(names)
-            )
+        if skipped := len(keys) - len(items):
+            logger.warning("%d of %d items lack one of %s, and are left out.", skipped, len(keys), ", ".join(names))
+
+    def _list_samples(self, annotations: AnnotationColumns, items: np.ndarray, rows: np.ndarray) -> None:
+        """``rows`` are the items' in ``annotations``, or -1. Only timed captions get objects of their own."""
+        timed = timed_examples(annotations, rows[rows >= 0])
+        counts = np.ones(len(items), np.int64)
+        timed_places = np.flatnonzero(np.append(annotations.timed_counts, 0)[rows])
+        counts[timed_places] = [len(timed[item]) for item in items[timed_places]]
+        self.ids: list[str] = np.repeat(items, counts).tolist()
+        self._of_timed: dict[int, tuple[Example, list[str]]] = {}
+        for item, first in zip(items[timed_places], offsets_of(counts)[timed_places].tolist(), strict=True):
+            for index, (example, captions) in enumerate(timed[item].items(), first):
+                self.ids[index], self._of_timed[index] = example.id, (example, captions)
+        self._items, self._rows = np.repeat(items, counts), np.repeat(rows, counts)
+        self._captions, self._offsets = annotations.column("captions"), offsets_of(annotations.caption_counts)
+        self._categories = annotations.column("categories")
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        example = self._examples[index]
-        items = {name: _arrays(feature, example) for name, feature in self._features.items()}
+        index = range(len(self._items))[index]
+        row = self._rows[index]
+        if index in self._of_timed:
+            example, captions = self._of_timed[index]
+        else:
+            example = Example(self._items[index])
+            captions = self._captions[self._offsets[row] : self._offsets[row + 1]].tolist() if row >= 0 else []
+        items = {name: _arrays(one, example, self._seen[name].get(example)) for name, one in self._features.items()}
         if self._fps:
             items |= on_one_grid({name: items[name] for name in self._timed}, self._fps, example.span)
         features = {name: {field: _converted(rows) for field, rows in item.items()} for name, item in items.items()}
@@ -89,16 +121,39 @@ class StoreDataset(torch.utils.data.Dataset):
             "id": example.id,
             "item": example.item,
             "span": example.span,
-            "captions": list(self._captions[example]),
-            "category": self._annotations.get(example.item, Annotation()).category,
+            "captions": list(captions),
+            "category": (self._categories[row] or None) if row >= 0 else None,
             "features": features,
         }
 
 
-def _require_coverage(features: Mapping[str, Feature], candidates: set[str]) -> None:
+def _candidates(annotations: AnnotationColumns, records: Iterable[LatestRecords], split: str | None) -> np.ndarray:
+    """The keys of the split's items or, without one, of all that have values of any feature."""
+    if split is not None:
+        splits = annotations.column("splits")
+        if not split or not (members := splits == split).any():
+            raise ReelcacheError(unknown("split", split, set(splits.tolist()) - {""}))
+        return annotations.column(KEYS)[members]
+    keys = keys_of([])
+    for latest in records:
+        stored = latest.index.keys[latest.statuses(latest.index.values) == OK]
+        keys = np.concatenate([keys, stored[~KeyIndex.of(keys).has(stored)]])
+    return keys
+
+
+def _ids(
+    annotations: AnnotationColumns, records: Iterable[LatestRecords], keys: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Of items that every feature has a record of. With no feature at all, they are annotated ones at ``rows``."""
+    if latest := next(iter(records), None):
+        return latest.take("ids", latest.index.find(keys))
+    return annotations.column("ids")[rows]
+
+
+def _require_coverage(tried: Mapping[str, np.ndarray]) -> None:
     """A feature that was tried on a few items must not shrink the data set unasked."""
-    tried = {name: candidates.intersection(feature.records) for name, feature in features.items()}
-    counts, shared = {name: len(ids) for name, ids in tried.items()}, len(candidates.intersection(*tried.values()))
+    counts = {name: int(flags.sum()) for name, flags in tried.items()}
+    shared = int(np.logical_and.reduce(list(tried.values())).sum())
     if shared < (1 - _MOST_LOST) * max(counts.values(), default=0):
         raise ReelcacheError(
             f"Only {shared:,} items have all of the store's features: "
@@ -107,15 +162,11 @@ def _require_coverage(features: Mapping[str, Feature], candidates: set[str]) -> 
         )
 
 
-def _is_usable(feature: Feature, id: str) -> bool:
-    return id in feature or (id in feature.records and feature.records[id].status == "absent")
-
-
-def _arrays(feature: Feature, example: Example) -> dict[str, np.ndarray]:
+def _arrays(feature: Feature, example: Example, seen: SeenRows | None) -> dict[str, np.ndarray]:
     id = example.item
-    if id in feature.records and feature.records[id].status == "absent":
+    if id not in feature and id in feature.records and feature.records[id].status == "absent":
         return {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
-    return read_example(feature, example)
+    return read_example(feature, example, seen=seen)
 
 
 def _converted(rows: np.ndarray) -> torch.Tensor | list[str]:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.feature import Feature
-from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.records import Annotation, DamageError
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 
@@ -50,9 +52,24 @@ def examples_of(annotations: Mapping[str, Annotation], items: Iterable[str]) -> 
         for span in sorted(by_span, key=lambda span: span or ()):
             example = Example(item, span)
             if span and example.id in annotations:
-                raise ReelcacheError(f"The item {example.id!r} has the id of a span of {item!r}. Give it another.")
+                raise _named_like_a_span(example)
             examples[example] = by_span[span]
     return examples
+
+
+def timed_examples(annotations: AnnotationColumns, rows: np.ndarray) -> dict[str, dict[Example, list[str]]]:
+    """What ``examples_of`` gives for each item at ``rows`` that has timed captions."""
+    if not len(rows := rows[annotations.timed_counts[rows] > 0]):
+        return {}
+    examples = {item: examples_of({item: note}, [item]) for item, note in annotations.annotations(rows).items()}
+    spans = [example for of_item in examples.values() for example in of_item if example.span]
+    if len(taken := np.flatnonzero(annotations.find(example.id for example in spans) >= 0)):
+        raise _named_like_a_span(spans[taken[0]])
+    return examples
+
+
+def _named_like_a_span(example: Example) -> ReelcacheError:
+    return ReelcacheError(f"The item {example.id!r} has the id of a span of {example.item!r}. Give it another.")
 
 
 class Timeline:
@@ -74,10 +91,45 @@ class Timeline:
         return self._order[[min(near, key=lambda at: abs(self._times[at] - sum(span) / 2))]]
 
 
-def read_example(feature: Feature, example: Example, fields: Sequence[str] | None = None) -> ItemArrays:
+class SeenRows(NamedTuple):
+    """The rows that a span sees, for as long as its item's times have this checksum."""
+
+    start: int
+    stop: int
+    times_checksum: int
+
+
+def find_seen_rows(feature: Feature, examples: Iterable[Example]) -> dict[Example, SeenRows]:
+    """For ``read_example``, where an item has so many times that they should not be searched again for each span."""
+    by_item, found = defaultdict(list), {}
+    for example in examples if "times" in feature.fields else ():
+        if example.span:
+            by_item[example.item].append(example.span)
+    for item, spans in by_item.items():
+        with suppress(DamageError):  # Reading the example will say so.
+            if item in feature and (times := feature.long_fields(item, ["times"]).get("times")):
+                timeline = Timeline(times[:])
+                for span in spans:
+                    if (np.diff(rows := timeline.seen(span)) == 1).all():
+                        found[Example(item, span)] = SeenRows(int(rows[0]), int(rows[-1]) + 1, times.checksum)
+    return found
+
+
+def read_example(
+    feature: Feature, example: Example, fields: Sequence[str] | None = None, seen: SeenRows | None = None
+) -> ItemArrays:
+    """Of a long item, only the chunks that hold the span's rows are read."""
     if example.span is None:
         return feature.read(example.item, fields)
-    return next(_parts(feature, feature.read(example.item, _with_times(feature, fields)), [example]))[1]
+    names = _with_times(feature, fields) or list(feature.fields)
+    if "times" in names and (long := feature.long_fields(example.item, names)):
+        with suppress(DamageError):  # Reading it whole tells damage from a compaction.
+            short = feature.read(example.item, [name for name in names if name not in long])
+            arrays: dict[str, Any] = {name: long[name] if name in long else short[name] for name in names}
+            if seen and "times" in long and long["times"].checksum == seen.times_checksum:
+                return _at_rows(feature, arrays, np.arange(seen.start, seen.stop))
+            return _at_rows(feature, arrays, Timeline(arrays["times"][:]).seen(example.span))
+    return next(_parts(feature, feature.read(example.item, names), [example]))[1]
 
 
 def read_examples(
@@ -134,19 +186,22 @@ def _parts(feature: Feature, arrays: ItemArrays, examples: Sequence[Example]) ->
 
 
 def _at_rows(feature: Feature, arrays: ItemArrays, rows: np.ndarray) -> ItemArrays:
-    """Keep what belongs to those rows of ``times``. Boxes, triplets and concepts belong to the frame that they name."""
+    """Keep what belongs to those rows of ``times``. Boxes, triplets and concepts belong to the frame that they name.
+
+    Any of ``arrays`` may be a ``LongField``.
+    """
     kind, count = feature.provenance.type, len(arrays["times"])
     if kind not in ("scene_graph", "concepts"):
         if kind in ("vectors", "maps") and len(arrays.get("values", arrays["times"])) != count:
             raise ReelcacheError(f"{feature.name!r} lacks a time for each row of its values, so spans cannot read it.")
-        return {key: values[rows] if len(values) == count else values for key, values in arrays.items()}
+        return {key: values[rows] if len(values) == count else values[:] for key, values in arrays.items()}
     link = "box_frames" if kind == "scene_graph" else "frames"
-    frames = _renumbered(rows, count)[arrays[link]]
+    frames = _renumbered(rows, count)[arrays[link][:]]
     nodes = np.flatnonzero(frames >= 0)
     kept = {"times": rows, "masks": rows}
     changed = {link: frames[nodes]}
     if kind == "scene_graph":
-        triplets = arrays["triplets"].copy()
+        triplets = arrays["triplets"][:].copy()
         triplets[:, ::2] = _renumbered(nodes, len(frames))[triplets[:, ::2]]
         kept["triplets"] = kept["triplet_scores"] = np.flatnonzero(triplets[:, 0] >= 0)
         changed["triplets"] = triplets[kept["triplets"]]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.items import ItemArrays, item_sizes, read_rows
+from reelcache.cache_schema.container.items import ItemArrays, LongField, item_sizes, read_rows
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.container.tables import FieldTypes, is_text, parse_sources
@@ -77,6 +77,14 @@ def _record(source: Source, status: int, reason: str, partial: int, checksum: in
     return Record(
         STATUSES[status], source, reason, bool(partial), f"{checksum:016x}" if status == OK else "", tried_with
     )
+
+
+def checksums_at(latest: LatestRecords, positions: np.ndarray) -> list[str | None]:
+    """The ``checksum`` of the record at each position, or ``None`` where that is -1."""
+    checksums = np.zeros(len(positions), np.uint64)
+    checksums[positions >= 0] = latest.take("checksums", positions[positions >= 0])
+    pairs = zip(latest.statuses(positions).tolist(), checksums.tolist(), strict=True)
+    return [f"{checksum:016x}" if status == OK else None if status < 0 else "" for status, checksum in pairs]
 
 
 def _decoded(item: ItemArrays, fields: FieldTypes) -> ItemArrays:
@@ -165,6 +173,15 @@ class Feature:
             return _decoded(read_rows(segment, self.name, [row], names)[0], self._stored_fields)
         except DamageError as error:
             return self._after_compaction(id, segment, error).read(id, fields)
+
+    def long_fields(self, id: str, fields: Sequence[str] | None = None) -> dict[str, LongField]:
+        """Those fields of an item that can be read in parts. After a ``DamageError`` from one, ``read`` knows more."""
+        segment, row = self._latest.locate(self._position(id))
+        if self._successor is not None and not self._successor._relies_on(segment):
+            return self._successor.long_fields(id, fields)
+        self._require_fields(fields)
+        found = {name: LongField.of(segment, self.name, name, row) for name in fields or segment.fields(self.name)}
+        return {name: field for name, field in found.items() if field is not None}
 
     def read_many(self, ids: Iterable[str], fields: Sequence[str] | None = None) -> Iterator[tuple[str, ItemArrays]]:
         """Read many items in large blocks. Each comes once, in the order in which they are stored."""

@@ -25,9 +25,8 @@ def footage_of(store: Store, ids: Iterable[str], among: Mapping[str, Provenance]
             told = _told_by(store, witnesses[0], ids)
             for name in witnesses[1:]:
                 for item, one in _told_by(store, name, ids).items():
-                    told[item] = (
-                        told[item]._replace(content=f"{told[item].content}+{one.content}") if item in told else one
-                    )
+                    first = told.get(item)
+                    told[item] = first._replace(content=f"{first.content}+{one.content}") if first else one
             found = found | told if found else told
     return found
 

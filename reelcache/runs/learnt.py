@@ -1,17 +1,25 @@
 """What a run has learnt from, and whether other items are among that."""
 
+import io
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from json.encoder import encode_basestring_ascii
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from reelcache.allocator import garbage_collection_paused
+from reelcache.cache_schema.feature import checksums_at
 from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.maintenance.describe import lineage_of
-from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.captions.ids import some
 from reelcache.captions.splits import Footage
-from reelcache.seals import digest
+from reelcache.seals import digest, json_pieces
+
+_PRINTS_AT_ONCE = 1 << 18
+_NO_CAPTIONS = digest([[], []])
 
 
 class ItemPrint(NamedTuple):
@@ -36,19 +44,47 @@ UNKNOWN_START = "unknown start"
 """A key of ``Learnt``: it began from a run whose items are not known."""
 
 
-def item_prints(
-    store: Store, features: Sequence[str], ids: Sequence[str], annotations: Mapping[str, Annotation] | None = None
-) -> list[ItemPrint]:
+def item_prints(store: Store, features: Sequence[str], ids: Sequence[str]) -> list[ItemPrint]:
     """A print for each of the items ``ids``, once: to have learnt one span of a video is to have seen it."""
-    annotations = store.annotations() if annotations is None else annotations
     lineage = {key: made for name in features for key, made in sorted(lineage_of(store, name).items())}
-    footage = footage_of(store, set(ids), lineage)
-    prints = []
-    for id in dict.fromkeys(ids):
-        records = (store[name].records.get(id) for name in sorted(features))
-        values, note = digest([record and record.checksum for record in records]), annotations.get(id, Annotation())
-        prints.append(ItemPrint(id, values, digest([note.captions, note.spans]), *footage.get(id, Footage())))
+    ids, prints, unknown = list(dict.fromkeys(ids)), [], Footage()
+    with garbage_collection_paused():
+        for start in range(0, len(ids), _PRINTS_AT_ONCE):
+            part = ids[start : start + _PRINTS_AT_ONCE]
+            footage, captions = footage_of(store, part, lineage), _caption_digests(store, part)
+            records = (store.contents.latest(name) for name in sorted(features))
+            checksums = zip(*(checksums_at(latest, latest.find(part)) for latest in records), strict=True)
+            for id, values in zip(part, map(_digest_of_texts, checksums), strict=True):
+                prints.append(ItemPrint(id, values, captions.get(id, _NO_CAPTIONS), *footage.get(id, unknown)))
     return prints
+
+
+def _caption_digests(store: Store, ids: Sequence[str]) -> dict[str, str]:
+    annotations = store.annotation_columns(ids)
+    is_timed = annotations.timed_counts > 0
+    untimed = np.flatnonzero(~is_timed)
+    pairs = zip(annotations.column("ids")[untimed].tolist(), annotations.captions(untimed), strict=True)
+    digests = {id: digest(f"[{_json_of_texts(captions)},[]]".encode()) for id, captions in pairs}
+    timed = annotations.annotations(np.flatnonzero(is_timed))
+    return digests | {id: digest([note.captions, note.spans]) for id, note in timed.items()}
+
+
+def _digest_of_texts(texts: Sequence[str | None]) -> str:
+    return digest(_json_of_texts(texts).encode())
+
+
+def _json_of_texts(texts: Sequence[str | None]) -> str:
+    """As ``digest`` spells them, in a third of the time."""
+    return f"[{','.join(['null' if text is None else encode_basestring_ascii(text) for text in texts])}]"
+
+
+def items_file(learnt: Learnt) -> bytes:
+    content = io.BytesIO()
+    for number, (role, items) in enumerate(learnt.items()):
+        content.write(f"{',' if number else '{'}{json.dumps(role)}:".encode())
+        content.writelines(json_pieces(items))
+    content.write(b"}")
+    return content.getvalue()
 
 
 def parse_learnt(saved: Mapping[str, Any]) -> Learnt:

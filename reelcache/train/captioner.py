@@ -34,7 +34,7 @@ from reelcache.runs.folder import (
     claim_run_folder,
     frequencies_file,
 )
-from reelcache.runs.learnt import Learnt, item_prints, with_earlier
+from reelcache.runs.learnt import Learnt, item_prints, items_file, with_earlier
 from reelcache.runs.places import remember_location, short_model_name
 from reelcache.runs.settings import ModelSettings, resolve
 from reelcache.seals import digest
@@ -144,6 +144,7 @@ def train_from_store(
             task = captioning_task(run, source, network, statistics, train, val, words)
             fit = Fit(task, chosen.fit, run.folder, progress)
             run.write(_fixed_files(run, source, learnt, train, task))
+            del learnt  # It is as large as the captions.
             remember_location(source.location)
             if model_folder := short_model_name(code)[1]:
                 remember_location(model_folder)
@@ -165,15 +166,14 @@ def _length_is_open(run: TrainedRun, start: TrainedRun | None, earlier: TrainedR
 
 
 def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, start: TrainedRun | None) -> Learnt:
-    annotations = store.annotations()
-    own = {role: item_prints(store, names, part.items, annotations) for role, part in (("train", train), ("val", val))}
+    own = {role: item_prints(store, names, part.items) for role, part in (("train", train), ("val", val))}
     return own if start is None else with_earlier(own, learnt_by(start, store))
 
 
 def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus, task: Task) -> dict[str, bytes]:
     files = {
         VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
-        ITEMS: json.dumps(learnt).encode(),
+        ITEMS: items_file(learnt),
     }
     if run.settings.search.candidates:
         files[NGRAMS] = frequencies_file(DocumentFrequencies.of_documents(train.captions))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -103,7 +103,11 @@ class _Validation:
         self._videos = VideoTable(store, run.inputs, val.examples, run.settings.model, device)
         self._videos.standardise(statistics)
         self._captions = CaptionTable(val, run.vocabulary, run.settings.model.max_words)
-        self._references = References(dict(zip(val.ids, val.captions, strict=True)))
+        self._val = val
+
+    @cached_property
+    def _references(self) -> References:
+        return References(dict(zip(self._val.ids, self._val.captions, strict=True)))
 
     def __call__(self) -> Metrics:
         videos = self._videos

@@ -17,7 +17,7 @@ from reelcache.runs.folder import CHECKPOINT, DESCRIPTION, WEIGHTS
 from reelcache.runs.learnt import Learnt
 from reelcache.runs.settings import SearchSettings
 from reelcache.runs.tensor_files import TensorFile
-from reelcache.seals import digest
+from reelcache.seals import digest, digest_of_lists
 from reelcache.settings import option_names
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.videos import Statistics
@@ -31,7 +31,8 @@ _FREE_ON_RESUME = ("epochs", "patience", "bfloat16", "cuda_graphs", "tensorboard
 def run_key(run: TrainedRun, learnt: Learnt) -> str:
     """A digest of the run's identity. It is equal for two runs if one may go on from the other's checkpoint."""
     fixed = {key: value for key, value in run.saved_settings.items() if key not in _FREE_ON_RESUME}
-    return digest([run.model, fixed, run.data, run.start, [item[:3] for items in learnt.values() for item in items]])
+    items = digest_of_lists(item[:3] for part in learnt.values() for item in part)
+    return digest([run.model, fixed, run.data, run.start, items])
 
 
 def run_in(folder: Path) -> TrainedRun | None:

@@ -17,9 +17,15 @@ from reelcache.train.trained import TrainedRun
 def seen_by(run: TrainedRun, store: Store, items: Sequence[str], split: str) -> Overlap:
     """Other cuts of a training video are held out only if someone has chosen to split that video."""
     scored = item_prints(store, run.features, items)
-    splits = {item: note.split for item, note in store.annotations().items() if note.split}
-    whole_files = any(item.footage.is_cut for item in scored) and is_seeded(splits, footage_of(store, splits))
+    whole_files = any(item.footage.is_cut for item in scored) and _has_seeded_splits(store)
     return overlap(learnt_by(run, store), scored, split=split, whole_files=whole_files)
+
+
+def _has_seeded_splits(store: Store) -> bool:
+    annotations = store.annotation_columns()
+    pairs = zip(annotations.column("ids").tolist(), annotations.column("splits").tolist(), strict=True)
+    splits = {item: split for item, split in pairs if split}
+    return is_seeded(splits, footage_of(store, splits))
 
 
 def learnt_by(run: TrainedRun, store: Store) -> Learnt:
@@ -29,12 +35,12 @@ def learnt_by(run: TrainedRun, store: Store) -> Learnt:
     if run.learnt is not None:
         return run.learnt
     for source in _with_own_store(run, store):
-        annotations = source.annotations()
-        corpora = {split: read_corpus(source, annotations, run.features, split) for split in ("train", "val")}
+        annotations = source.annotation_columns()
+        corpora = {split: read_corpus(source, run.features, split, annotations) for split in ("train", "val")}
         captions = [(corpus.ids, corpus.captions) for corpus in corpora.values()]
         first = old_formats.data_digest(captions, "")
         if run.data in (first, old_formats.data_digest(captions, first)):  # It may have begun from such a run.
-            return {split: item_prints(source, run.features, one.items, annotations) for split, one in corpora.items()}
+            return {split: item_prints(source, run.features, one.items) for split, one in corpora.items()}
     return {UNKNOWN_START: []}
 
 

@@ -163,7 +163,7 @@ def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:
     for place in places:
         with contextlib.suppress(ReelcacheError):
             source = place if isinstance(place, Store) else run.open_store(place)
-            if captions := read_corpus(source, source.annotations(), run.features, "train").captions:
+            if captions := read_corpus(source, run.features, "train").captions:
                 return DocumentFrequencies.of_documents(captions)
     logger.warning("The training captions of %s are not at hand, so the consensus weighs all n-grams alike", run.folder)
     return DocumentFrequencies.of_phrases(documents=2, counts={})

@@ -7,13 +7,15 @@ chunk is then an error. The HDF5 and Zarr libraries would return zeros for it.
 import math
 import os
 import zlib
+from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.records import DamageError
@@ -65,6 +67,10 @@ class Chunking:
     @property
     def is_text(self) -> bool:
         return self.dtype.kind == "S"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -120,6 +126,26 @@ def encode_chunks(chunking: Chunking, pieces: Iterable[np.ndarray | bytes], fram
         yield from (future.result() for future in waiting)
 
 
+class ChunkChecksums:
+    """One for each stored chunk of a field, so that a part of an item can be checked without the rest.
+
+    They are seeded by the checksums of the field's items, and so do not vouch for another container's chunks.
+    """
+
+    def __init__(self, item_checksums: np.ndarray, values: Sequence[int] | np.ndarray = ()) -> None:
+        self._seed = xxh3_64_intdigest(item_checksums.tobytes())
+        self.values = array("Q", np.asarray(values, np.uint64).tobytes())
+
+    def noting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.values.append(xxh3_64_intdigest(chunk, self._seed))
+            yield chunk
+
+    def require(self, number: int, chunk: memoryview) -> None:
+        if xxh3_64_intdigest(chunk, self._seed) != self.values[number]:
+            raise DamageError("a chunk does not match its checksum")
+
+
 @dataclass(frozen=True)
 class StoredArray:
     """An array in either container, read by byte range."""
@@ -152,13 +178,15 @@ class StoredArray:
             return chunk
         return zlib.decompress(chunk, self.framing, max(self.chunking.chunk_bytes, 1024))
 
-    def rows(self, start: int, stop: int) -> np.ndarray:
+    def rows(self, start: int, stop: int, checksums: ChunkChecksums | None = None) -> np.ndarray:
         """A new array of rows ``start`` to ``stop``."""
         chunking = self.chunking
         rows = np.empty((stop - start, *chunking.shape[1:]), chunking.dtype)
         if stop > start:
             first = start // chunking.chunk_rows
             for number, stored in enumerate(self.chunks(first, -(-stop // chunking.chunk_rows)), first):
+                if checksums:
+                    checksums.require(number, stored)
                 chunk = np.frombuffer(self.inflate(stored), chunking.dtype).reshape(chunking.chunk_shape)
                 at = number * chunking.chunk_rows - start
                 rows[max(at, 0) : at + chunking.chunk_rows] = chunk[max(-at, 0) : len(rows) - at]

@@ -14,7 +14,7 @@ import xxhash
 
 from reelcache.cache_schema.container.arrays import from_utf8, to_utf8
 from reelcache.cache_schema.container.files import Files
-from reelcache.cache_schema.container.tables import SEARCH_COLUMNS, GroupData, search_columns
+from reelcache.cache_schema.container.tables import KEYS, SEARCH_COLUMNS, STAMPS, GroupData, search_columns
 from reelcache.cache_schema.records import DamageError
 
 _PIECE_BYTES = 1024 * 1024
@@ -31,7 +31,7 @@ def index_bytes(tables: Mapping[str, GroupData]) -> bytes:
             columns |= search_columns(origin, columns[origin])
         for name, column in columns.items():
             is_text = column.dtype == object
-            level = 0 if name in SEARCH_COLUMNS else 1  # Hashes do not shrink.
+            level = 0 if name in (KEYS, STAMPS) else 1  # Hashes do not shrink.
             data = zlib.compress(to_utf8("\0".join(column)) if is_text else column.tobytes(), level)
             kind = "text" if is_text else f"S{column.itemsize}" if column.dtype.kind == "S" else column.dtype.name
             header[group]["columns"][name] = [kind, len(column), len(body), len(data)]

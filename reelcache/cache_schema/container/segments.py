@@ -13,7 +13,7 @@ import numpy as np
 
 from reelcache.atomic import publishing
 from reelcache.cache_schema import old_formats
-from reelcache.cache_schema.container.arrays import Chunking, StoredArray, to_utf8
+from reelcache.cache_schema.container.arrays import ChunkChecksums, Chunking, StoredArray, encode_chunks, to_utf8
 from reelcache.cache_schema.container.files import Files
 from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
@@ -42,6 +42,8 @@ from reelcache.seals import SEAL, digest
 Format = Literal["hdf5", "zarr"]
 SUFFIXES: dict[Format, str] = {"hdf5": ".h5", "zarr": ".zarr"}
 INDEX_SUFFIX = ".index"
+LONG_FIELD_BYTES = 256 * 1024  # A field in which an item takes more has a checksum for each chunk.
+_OF_CHUNKS = "@chunks"
 _BAD_CONTENT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 _BY_CAPTION = ("captions", ORIGIN_COLUMN, *SPAN_COLUMNS)
 
@@ -62,12 +64,22 @@ def write_container(
                     container.text(f"{group}/{name}", axis, list(map(to_utf8, column)))
                 else:
                     container.array(f"{group}/{name}", Chunking.of_column(column.dtype, len(column)), axis, [column])
-            for name, (dtype, shape) in table.fields.items():
-                chunking = Chunking.of_field(np.dtype(dtype.str), (int(table.columns[f"{name}_offsets"][-1]), *shape))
-                container.array(
-                    f"{group}/{name}", chunking, f"{name}_row", table.rows(name, chunking, container.framing)
-                )
+            for name in table.fields:
+                _write_field(container, group, table, name)
         container.group("", {"reelcache_format": FORMAT_VERSION, **(about or {}), SEAL: _seal(groups, about)})
+
+
+def _write_field(container: Hdf5Writer | ZarrWriter, group: str, table: GroupData, name: str) -> None:
+    (dtype, shape), offsets = table.fields[name], table.columns[f"{name}_offsets"]
+    chunking = Chunking.of_field(np.dtype(dtype.str), (int(offsets[-1]), *shape))
+    path, pieces = f"{group}/{name}", table.rows(name, chunking, container.framing)
+    if np.diff(offsets).max(initial=0) * chunking.row_bytes <= LONG_FIELD_BYTES:
+        container.array(path, chunking, f"{name}_row", pieces)
+        return
+    checksums = ChunkChecksums(table.columns[f"{name}_checksums"])
+    container.array(path, chunking, f"{name}_row", checksums.noting(encode_chunks(chunking, pieces, container.framing)))
+    column = np.array(checksums.values, np.uint64)
+    container.array(path + _OF_CHUNKS, Chunking.of_column(column.dtype, len(column)), f"{name}_chunk", [column])
 
 
 def _seal(groups: Mapping[str, Any], about: Mapping[str, str] | None) -> str:
@@ -114,6 +126,7 @@ class Segment:
         self._reader = (Hdf5Reader if format == "hdf5" else ZarrReader)(files, path)
         self._arrays: dict[str, StoredArray] = {}
         self._columns: dict[tuple[str, str], np.ndarray] = {}
+        self._chunk_checksums: dict[tuple[str, str], ChunkChecksums | None] = {}
         self._loaders: dict[str, dict[str, Callable[[], np.ndarray]]] = {}
         self._index = index if index and index.valid else None
         self.indexed = self._index is not None
@@ -153,6 +166,17 @@ class Segment:
             with self.reading():
                 self._arrays.update(zip(new, self._reader.arrays(new), strict=True))
         return [self._arrays[path] for path in paths]
+
+    def chunk_checksums(self, group: str, name: str) -> ChunkChecksums | None:
+        """Those of a field. Where there are none, or they cannot be read, its items can only be checked whole."""
+        if (group, name) not in self._chunk_checksums:
+            try:
+                with self.reading():
+                    values = self.arrays(group, [name + _OF_CHUNKS])[0].column()
+                self._chunk_checksums[group, name] = ChunkChecksums(self.column(group, f"{name}_checksums"), values)
+            except DamageError:
+                self._chunk_checksums[group, name] = None
+        return self._chunk_checksums[group, name]
 
     def length(self, group: str) -> int:
         """Its number of records."""

@@ -3,7 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
+from reelcache.cache_schema.container.tables import KEYS
 from reelcache.cache_schema.examples import Example, Timeline
+from reelcache.cache_schema.records import ABSENT, OK
 from reelcache.cache_schema.store import Store
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
@@ -16,21 +20,22 @@ def require_coverage(store: Store, names: Sequence[str], named: Sequence[str]) -
     """Refuse features that were not ``named``, if many captioned items would be left out for lack of them."""
     if len(names) < 2 or set(names) <= set(named):
         return
-    captioned = {item for item, note in store.annotations().items() if note.captions and note.split}
-    covered = {
-        name: {item for item, record in store[name].records.items() if record.status != "failed"} & captioned
-        for name in names
-    }
+    annotations = store.annotation_columns()
+    captioned = annotations.column(KEYS)[(annotations.caption_counts > 0) & (annotations.column("splits") != "")]
+    covered = {}
+    for name in names:
+        latest = store.contents.latest(name)
+        covered[name] = np.isin(latest.statuses(latest.index.find(captioned)), (OK, ABSENT))
     if asked := [covered[name] for name in names if name in named]:
-        possible = set.intersection(*asked)
+        possible = np.logical_and.reduce(asked)
     else:
         of_media = [covered[name] for name in names if not store[name].provenance.from_annotations]
-        possible = max(of_media or covered.values(), key=len)
-    left = possible.intersection(*covered.values())
-    if len(left) < (1 - _MOST_LOST) * len(possible):
-        counts = ", ".join(f"{name} has {len(covered[name] & possible):,}" for name in names)
+        possible = max(of_media or covered.values(), key=np.count_nonzero)
+    left = np.logical_and.reduce([possible, *covered.values()]).sum()
+    if left < (1 - _MOST_LOST) * possible.sum():
+        counts = ", ".join(f"{name} has {(covered[name] & possible).sum():,}" for name in names)
         raise ReelcacheError(
-            f"Only {len(left):,} of {len(possible):,} captioned items have all the features that would be read: "
+            f"Only {left:,} of {possible.sum():,} captioned items have all the features that would be read: "
             f"{counts}. Extract the rest, or name each feature to train on with --feature."
         )
 

@@ -10,6 +10,7 @@ from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.footage import footage_of
 from reelcache.cache_schema.maintenance.describe import lineage_of
+from reelcache.cache_schema.records import DamageError
 from reelcache.cache_schema.store import Store
 from reelcache.models.captioner import Videos
 from reelcache.runs.folder import ModelInput
@@ -17,6 +18,7 @@ from reelcache.runs.settings import ModelSettings
 from reelcache.seals import digest
 from reelcache.train.data.graphs import load_concepts, load_graphs
 from reelcache.train.data.maps import MapTable, evenly, to_device
+from reelcache.train.data.means import mean_vectors
 from reelcache.train.data.padding import Arrays, padded
 
 Statistics = dict[str, Tensor]
@@ -50,7 +52,8 @@ class VideoTable:
         self._maps: dict[str, MapTable] = {}
         for entry in inputs:
             feature = store[entry.name]
-            arrays = _LOADERS[entry.role](feature, self.examples, entry, settings)
+            arrays = _load_means(store, self.examples, entry)
+            arrays = arrays or _LOADERS[entry.role](feature, self.examples, entry, settings)
             self.tensors[entry.name] = {key: torch.from_numpy(value).to(device) for key, value in arrays.items()}
             if entry.attention_width and feature.provenance.type == "maps":
                 self._maps[entry.name] = MapTable(feature, examples, device, most_frames=settings.attention_frames)
@@ -93,6 +96,21 @@ def _source_keys(store: Store, names: Sequence[str], examples: Sequence[Example]
     lineage = {key: made for name in names for key, made in lineage_of(store, name).items()}
     footage = footage_of(store, {example.item for example in examples}, lineage)
     return np.array([int(digest(footage.get(example.item, example.item)), 16) >> 1 for example in examples], np.int64)
+
+
+def _load_means(store: Store, examples: list[Example], entry: ModelInput) -> dict[str, np.ndarray] | None:
+    """What ``_load_context`` gives, where that is only the mean vectors of whole items."""
+    fields = store[entry.name].fields
+    field = "pooled" if "pooled" in fields else "values"
+    if entry.role != "context" or entry.attention_width or any(example.span for example in examples):
+        return None
+    if field not in fields or fields[field][1] != (entry.width,):
+        return None
+    try:
+        vector, present = mean_vectors(store, entry.name, field, [example.item for example in examples])
+    except DamageError:  # Reading item by item names the one that is damaged, and outlasts a compaction.
+        return None
+    return {"vector": vector, "present": present}
 
 
 def _load_context(
