@@ -4,11 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from os import PathLike
 
+import numpy as np
+
+from reelcache.allocator import garbage_collection_paused
 from reelcache.cache_schema.caption_origins import origin_of, with_fresh_captions
 from reelcache.cache_schema.container.contents import NoStoreError
-from reelcache.cache_schema.footage import footage_of
+from reelcache.cache_schema.container.keys import keys_of
+from reelcache.cache_schema.footage import shared_footage
 from reelcache.cache_schema.identity import (
     Items,
     items_of_files,
@@ -19,7 +24,7 @@ from reelcache.cache_schema.identity import (
     without_own_cut,
 )
 from reelcache.cache_schema.lengths import require_spans_within
-from reelcache.cache_schema.records import NO_ANNOTATION, Annotation, Source
+from reelcache.cache_schema.records import NO_ANNOTATION, OK, Annotation, Source
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.cache_schema.written_captions import captions_from, has_model_captions, model_captions, sparing_others
 from reelcache.captions.beside import Media
@@ -57,6 +62,7 @@ class AnnotationSummary:
     model_captions: dict[str, int] = field(default_factory=dict)
 
 
+@garbage_collection_paused()
 def annotate(
     store: Store | str | PathLike[str],
     files: Sequence[str | PathLike[str]] = (),
@@ -128,9 +134,11 @@ def _annotate(
     overwrite: bool,
 ) -> AnnotationSummary:
     items, before = store.item_sources(), store.annotations()
-    featured = {item for name in store for item in store[name].ids if item in items}
-    written = {name for file in caption_files for name in file.entries}.union(*(ids for _, _, ids in lists))
-    aliases = {} if id_map is None else read_id_map(id_map, written or set(before), items, encoding=encoding)
+    written = [
+        *(name for file in caption_files for name in file.entries),
+        *(name for _, _, ids in lists for name in ids),
+    ]
+    aliases = {} if id_map is None else read_id_map(id_map, set(written or before), items, encoding=encoding)
     if not items and aliases and any(file.names_clips and aliases.keys() & file.entries for file in caption_files):
         aliases = {item: alias for alias, item in aliases.items()}
     warnings: list[str] = []
@@ -141,42 +149,44 @@ def _annotate(
     gone = dict.fromkeys(filter(ledger.is_withdrawn, map(plain_id, written)), Source()) if ledger.rows else {}
     fresh = _gather(caption_files, {**gone, **items} if gone else items, aliases, store.contents.root, warnings)
     lists = [(split, path, [name for name in ids if plain_id(name) not in gone]) for split, path, ids in lists]
-    withdrawn = {name for name in fresh if name not in items and ledger.knows_name(name)}
+    withdrawn = {name for name in fresh if name not in items and ledger.knows_name(name)} if ledger.rows else set()
     fresh = {item: without_own_cut(item, new, items) for item, new in fresh.items() if item not in withdrawn}
     if check_shift and not aliases:
         advice = "Add --shift {step} to move the files' numbers, or --shift 0 if they are right as they are."
-        require_unshifted(fresh, items, advice=advice)
+        require_unshifted(fresh, items.keys(), advice=advice)
     if from_feature is not None:
         fresh = captions_from(store, from_feature)
         fresh = fresh if overwrite else sparing_others(fresh, stored, warnings)
-    merged = with_fresh_captions(stored, fresh, add=add, overwrite=overwrite)
-    listed = _listed_splits(lists, merged, items, aliases, warnings)
-    captioned = {item for item, annotation in merged.items() if annotation.captions}
-    labelled = {item for item, annotation in merged.items() if annotation.category}
-    described = captioned or labelled or {*_splits_of(merged), *listed}
-    usable = (described & featured) or described
-    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable, footage_of(store, items))
-    after = {item: replace(merged.get(item, NO_ANNOTATION), split=assigned.get(item)) for item in [*merged, *listed]}
-
-    changed = {item: note for item, note in after.items() if item in fresh or item not in before}
-    require_spans_within(store, changed, outcome="Nothing was changed.")
-    store.replace_annotations(before, after)
-
-    if items and fresh and not items.keys() & fresh.keys():
+    after = with_fresh_captions(stored, fresh, add=add, overwrite=overwrite)
+    listed = _listed_splits(lists, after, items, aliases, warnings) if lists else {}
+    if items and fresh and items.keys().isdisjoint(fresh):
         warnings.append(
             f"No id in the files ({some(fresh)}) is an item of the store ({some(sorted(items))}). "
             "If they are the same videos, pair the ids with --id-map."
         )
-    if idle := sorted(usable - assigned.keys()):
+    featured = _with_values(store, items)
+    captioned = {item for item, annotation in after.items() if annotation.captions}
+    labelled = {item for item, annotation in after.items() if annotation.category}
+    described = captioned or labelled or {*_splits_of(after), *listed}
+    usable = (described & featured) or described
+    timed = {item: note for item, note in after.items() if note.spans and (item in fresh or item not in before)}
+    require_spans_within(store, timed, outcome="Nothing was changed.")
+    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable, shared_footage(store))
+    del items, stored, fresh, written  # Writing a million annotations needs the room.
+    for item in [*after, *listed]:
+        after[item] = after.get(item, NO_ANNOTATION).in_split(assigned.get(item))
+    store.replace_annotations(before, after)
+
+    if idle := sorted(usable.difference(assigned)):
         warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")
-    if absent := [name for name in ("train", "val") if name not in {assigned.get(item) for item in usable}]:
+    if absent := [name for name in ("train", "val") if name not in map(assigned.get, usable)]:
         warnings.append(
             f"Nothing usable is in the {' or '.join(absent)} split. To train, add --split {absent[0]}=FILE."
         )
     orphans = sorted(captioned - featured)
     return AnnotationSummary(
         items=len(captioned),
-        captions=sum(len(after[item].captions) for item in captioned),
+        captions=sum(len(note.captions) for note in after.values()),
         splits=_count(list(assigned.values())),
         splits_with_features=_count([name for item, name in assigned.items() if item in featured]),
         seeded=seeded,
@@ -184,11 +194,18 @@ def _annotate(
         ids_without_video=orphans,
         videos_without_caption=sorted(featured - captioned),
         warnings=warnings,
-        timed_captions=sum(span is not None for item in captioned for span in after[item].spans),
+        timed_captions=sum(span is not None for note in after.values() for span in note.spans),
         items_with_category=len(labelled),
         withdrawn=sorted(withdrawn),
         model_captions=model_captions(store.annotation_columns()) if has_model_captions(store) else {},
     )
+
+
+def _with_values(store: Store, items: Collection[str]) -> set[str]:
+    keys, has_values = keys_of(items), np.zeros(len(items), bool)
+    for latest in map(store.contents.latest, store):
+        has_values |= latest.statuses(latest.index.find(keys)) == OK
+    return set(compress(items, has_values))
 
 
 def _shifted_file(file: CaptionFile, shift: int) -> CaptionFile:
@@ -216,13 +233,18 @@ def _read_inputs(
 def _gather(
     files: Sequence[CaptionFile], items: Items, aliases: Mapping[str, str], store_folder: str, warnings: list[str]
 ) -> dict[str, Annotation]:
-    """What the files say, by item. Several files' captions for one item add up."""
+    """What the files say, by item. Several files' captions for one item add up.
+
+    Each entry is taken out of its file, so that a million are not in memory twice.
+    """
     fresh: dict[str, Annotation] = {}
     paired = list(zip(files, items_of_files(files, items, aliases), strict=True))
     for file, ids in without_repeats(paired):
         named, origin = file.split_by_name(), origin_of(file.name, store_folder)
-        for name, entry in file.entries.items():
-            item = ids[name]
+        one_origin, blank = (origin,), 0
+        for name, item in ids.items():
+            entry = file.entries.pop(name)
+            blank += entry.captions.count("")
             earlier, split = fresh.get(item, NO_ANNOTATION), entry.split or named
             if split and earlier.split not in (None, split):
                 raise ReelcacheError(
@@ -231,6 +253,10 @@ def _gather(
             source_id: str | int | None = entry.number
             if source_id is None and name != item:
                 source_id = name
+            if earlier is NO_ANNOTATION and not entry.spans:
+                captions = tuple(filter(None, entry.captions))
+                fresh[item] = Annotation(captions, split, entry.category, source_id, (), one_origin * len(captions))
+                continue
             timed = [*earlier.timed(), *entry.timed()]
             captions, spans = tuple(text for text, _ in timed), tuple(span for _, span in timed)
             origins = earlier.origins + (origin,) * (len(captions) - len(earlier.captions))
@@ -238,7 +264,7 @@ def _gather(
                 Annotation(captions, split, entry.category, source_id, spans if any(spans) else (), origins)
             )
         warnings += file.warnings
-        if blank := sum(entry.captions.count("") for entry in file.entries.values()):
+        if blank:
             warnings.append(f"{file.name}: passed over {blank:,} empty captions.")
         if file.not_english:
             warnings.append(f"{file.name}: passed over {file.not_english:,} rows that are not marked English.")

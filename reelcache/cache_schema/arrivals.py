@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
-from reelcache.cache_schema.container.keys import IdList, keys_of
+from reelcache.cache_schema.container.keys import IdList
 from reelcache.cache_schema.container.tables import ANNOTATIONS
-from reelcache.cache_schema.footage import footage_of
+from reelcache.cache_schema.footage import shared_footage
 from reelcache.cache_schema.identity import Items, tie
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, despite_compaction
@@ -40,9 +40,7 @@ def adding_items(store: Store, arriving: Items, ids: IdList | None = None) -> It
 def _draw_again(store: Store, ids: IdList, is_new: np.ndarray) -> None:
     """A seeded split that was drawn before the new items' files were known may have parted copies or cuts."""
     new = set(store.stored_annotation_columns(ids.where(is_new)).column("ids").tolist())
-    if not store.are_items(keys_of(new)).any():
-        return
-    footage = footage_of(store, store.item_sources())
+    footage = shared_footage(store) if new else {}
     counts = Counter(one.content for one in footage.values())
     if not any(footage[item].is_cut or counts[footage[item].content] > 1 for item in new & footage.keys()):
         return

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
+from reelcache.cache_schema.records import Annotation
 from reelcache.captions.ids import some
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
@@ -32,12 +32,12 @@ def with_fresh_captions(
     ``None``, the files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
     A model's captions always give way, as its feature still holds them.
     """
-    merged, disputed = dict(stored), []
+    merged, disputed = {**stored, **fresh}, []
     # A corrected copy under another name shows by the captions that it leaves as they were.
     from_files = (item for item in fresh.keys() & stored.keys() if not stored[item].written_by)
     repeats_some = any(set(fresh[item].captions) & set(stored[item].captions) for item in from_files)
-    for item, new in fresh.items():
-        old = stored.get(item, NO_ANNOTATION)
+    for item in filter(stored.__contains__, fresh):
+        old, new = stored[item], fresh[item]
         if old.captions and new.captions and not (overwrite or old.written_by):
             files, repeated = set(new.origins), set(new.timed())
             origins = old.origins or (0,) * len(old.captions)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from itertools import compress
 
-from reelcache.cache_schema.container.tables import source_rows
+import numpy as np
+
+from reelcache.cache_schema.container.tables import CONTENTS, source_rows
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store
 from reelcache.captions.splits import Footage
@@ -29,6 +31,25 @@ def footage_of(store: Store, ids: Iterable[str], among: Mapping[str, Provenance]
                     told[item] = first._replace(content=f"{first.content}+{one.content}") if first else one
             found = found | told if found else told
     return found
+
+
+def shared_footage(store: Store) -> dict[str, Footage]:
+    """What ``footage_of`` gives for the cuts and for whatever may have a copy. The rest is split as if unknown."""
+    made = {name: store[name].provenance for name in store}
+    roots = [
+        store.contents.latest(name) for name in made if not (made[name].derived_from or made[name].from_annotations)
+    ]
+    if not roots:
+        return {}
+    contents = [latest.take(CONTENTS, latest.index.values).astype(np.uint64) for latest in roots]
+    every = np.concatenate(contents) >> 1
+    order = every.argsort()
+    every, keys = every[order], np.concatenate([latest.index.keys for latest in roots])[order]
+    of_several = np.unique(every[1:][(every[1:] == every[:-1]) & (keys[1:] != keys[:-1]) & (every[1:] != 0)])
+    ids: set[str] = set()
+    for latest, content in zip(roots, contents, strict=True):
+        ids.update(latest.take("ids", latest.index.values[np.isin(content >> 1, of_several) | (content & 1 == 1)]))
+    return footage_of(store, ids)
 
 
 def _told_by(store: Store, name: str, ids: list[str]) -> dict[str, Footage]:

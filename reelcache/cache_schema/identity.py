@@ -7,7 +7,7 @@ These functions are used when something is written. Reading joins annotations an
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Protocol
@@ -51,18 +51,22 @@ Items = Mapping[str, ItemFile]
 def items_of_files(files: Sequence[CaptionFile], items: Items, id_map: Mapping[str, str]) -> list[dict[str, str]]:
     """For each file, the item that each of its ids means. An id without an item gives the name to wait under."""
     known = KnownIds(items)
-    with_folders = [_ids_with_folders(file, known.by_key) for file in files]
-    mapped = apply_id_map({name for ids in with_folders for name in ids.values()}, id_map)
-    full_names = [{name: mapped[full] for name, full in ids.items()} for ids in with_folders]
+    full_names = [_ids_with_folders(file, known) for file in files]
+    if id_map:
+        mapped = apply_id_map({name for ids in full_names for name in ids.values()}, id_map)
+        full_names = [{name: mapped[full] for name, full in ids.items()} for ids in full_names]
 
     # There may be a subtitle file for each of many items, so those are matched in one call. So are twins such as
     # kite.jpg and kite.png, which may be in different files.
-    twins = twins_among(mapped.values())
+    twins = twins_among(full for ids in full_names for full in ids.values())
     beside = [names.values() for file, names in zip(files, full_names, strict=True) if _is_beside_media(file)]
-    together = _match(twins.union(*beside), items)
+    together = _match(twins.union(*beside), items) if twins or beside else {}
 
     results = []
     for file, names in zip(files, full_names, strict=True):
+        if not twins and not _is_beside_media(file) and all(map(items.keys().__contains__, names.values())):
+            results.append(names)
+            continue
         found = together if _is_beside_media(file) else known.match(set(names.values()) - twins)
         if not found:  # Features that were imported may go by COCO's numbers rather than by file names.
             numbers = {name: str(entry.number) for name, entry in file.entries.items() if entry.number is not None}
@@ -79,8 +83,8 @@ def tie(annotations: Mapping[str, Annotation], items: Items, id_map: Mapping[str
 
     One goes on waiting if it fits several items, or if it would displace the item's own captions.
     """
-    tied = dict(annotations)
-    for name, item in items_of_waiting(annotations, items, id_map).items():
+    tied, waits = dict(annotations), not all(map(items.keys().__contains__, annotations))
+    for name, item in items_of_waiting(annotations, items, id_map).items() if waits else ():
         own = tied.get(item, NO_ANNOTATION)
         if not (own.captions and tied[name].captions):
             tied[item] = moved_from(name, tied.pop(name)).updated_by(own)
@@ -115,7 +119,7 @@ def moved_from(name: str, annotation: Annotation) -> Annotation:
 
 def without_own_cut(item: str, annotation: Annotation, items: Items) -> Annotation:
     """Where one table has both cut the clips and captioned them, its times are no spans within those clips."""
-    if len(set(annotation.spans)) == 1 and item in items:
+    if annotation.spans and len(set(annotation.spans)) == 1 and item in items:
         source = items[item]
         if annotation.spans[0] == (source.start_seconds or 0, source.end_seconds):
             return replace(annotation, spans=())
@@ -153,11 +157,13 @@ def items_of_keys(keys: Iterable[str], known: Collection[str]) -> dict[str, str]
     return {key: by_number[key][0] for key in keys if len(by_number.get(key, ())) == 1} | match_ids(keys, known)
 
 
-def require_unshifted(names: Collection[str], known: Collection[str], *, advice: str) -> None:
+def require_unshifted(names: Collection[str], known: Set[str], *, advice: str) -> None:
     """Refuse names 0 to N-1 for ids 1 to N, and the reverse. They fit all but one, and each means its neighbour.
 
     In ``advice``, ``{step}`` stands for what would have to be added to the names, and ``{back}`` for its opposite.
     """
+    if all(map(known.__contains__, names)):
+        return
     if step := likely_shift(names, len(known), lambda tried: len(match_ids(tried, known, strict=False))):
         raise ReelcacheError(
             f"The ids {some(sorted(names))} look shifted by one against {some(sorted(known))}, as when one side counts "
@@ -186,15 +192,14 @@ def _is_beside_media(file: CaptionFile) -> bool:
     return file.of_one_item or lies_beside(file.name)
 
 
-def _ids_with_folders(file: CaptionFile, by_key: Mapping[str, list[str]]) -> dict[str, str]:
+def _ids_with_folders(file: CaptionFile, known: KnownIds) -> dict[str, str]:
     """For a file beside its media, each id with as many of the file's folders as an item has.
 
-    ``by_key`` lists the items by their ``id_key``. Subtitles lose a language, as in ``clip.en.srt``, and are of a
-    video rather than of the thumbnail beside it.
+    Subtitles lose a language, as in ``clip.en.srt``, and are of a video rather than of the thumbnail beside it.
     """
     if not _is_beside_media(file):
         return {name: name for name in file.entries}
-    folders = PurePath(os.path.abspath(file.name)).parts[1:-1]
+    by_key, folders = known.by_key, PurePath(os.path.abspath(file.name)).parts[1:-1]
     starts = range(len(folders) + 1 - file.prefix.count("/"))
     prefixes = ["".join(f"{folder}/" for folder in folders[start:]) for start in starts]
     ids = {}

@@ -1,6 +1,6 @@
 """What a store knows about an item beside its arrays."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from reelcache.captions.times import Span
@@ -91,11 +91,17 @@ class Annotation:
 
     def updated_by(self, newer: "Annotation") -> "Annotation":
         """Each part that ``newer`` has replaces this one's. Spans go with their captions."""
-        return replace(
-            newer if newer.captions else self,
-            split=newer.split or self.split,
-            category=newer.category or self.category,
-            source_id=self.source_id if newer.source_id is None else newer.source_id,
+        said = newer if newer.captions else self
+        source_id = self.source_id if newer.source_id is None else newer.source_id
+        split, category = newer.split or self.split, newer.category or self.category
+        return Annotation(said.captions, split, category, source_id, said.spans, said.origins, said.written_by)
+
+    def in_split(self, split: str | None) -> "Annotation":
+        """As ``dataclasses.replace``, which takes several times as long."""
+        if split == self.split:
+            return self
+        return Annotation(
+            self.captions, split, self.category, self.source_id, self.spans, self.origins, self.written_by
         )
 
     def digest(self) -> str:

@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 
+from reelcache.allocator import garbage_collection_paused
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.contents import Contents, NoStoreError
@@ -44,6 +45,9 @@ class _Sources(Mapping[str, Source]):
 
     def __contains__(self, id: object) -> bool:
         return id in self._holders
+
+    def keys(self) -> KeysView[str]:
+        return self._holders.keys()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._holders)
@@ -118,7 +122,8 @@ class Store:
 
     def _stored_annotations(self) -> dict[str, Annotation]:
         columns = self.stored_annotation_columns()
-        return columns.annotations(columns.in_order())
+        with garbage_collection_paused():
+            return columns.annotations(columns.in_order())
 
     def annotated_ids(self) -> set[str]:
         """The ids that annotations are stored under, found without reading any captions."""
@@ -178,9 +183,9 @@ class Store:
         if outdated and (rows := self.contents.ledger.rows):
             publish_segment(self.contents, lambda _: {LEDGER: ledger_table(rows)})
         with self._writer(float("inf")) as writer:
-            for id in sorted(stored.keys() | after.keys()):
+            for id in sorted({**stored, **after} if stored else after):
                 old, new = stored.get(id, NO_ANNOTATION), after.get(id, NO_ANNOTATION)
-                if (old, old.origins) != (new, new.origins):
+                if old is not new and (old.origins != new.origins or old != new):
                     writer.annotate(id, new)
         if outdated:  # The manifest comes last, as its version says that the annotations need no translation.
             renew_manifest(self.contents.folder(), self.format)

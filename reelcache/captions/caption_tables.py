@@ -1,7 +1,7 @@
 """Captions in delimited text. The header names the columns; ``headerless`` gives one to a table that has none."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from reelcache.captions.cells import from_cell
@@ -59,11 +59,19 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
     unread = [index for index in reader.unread(names) if index not in numbered]
     # `caption --out` and `score --per-item` write these two names, and guard their cells.
     is_ours = len(numbered) < 2 and all(role in columns and names[columns[role]].lower() == role for role in _GUARDED)
-    for row in table.rows:
+    is_plain = len(numbered) < 2 and not unread and names != ("1", "2") and reader.has_plain_rows(names)
+    split_at, category_at = columns.get("split"), columns.get("category")
+    for row in _taken_from(table.rows):
         if row.is_comment:
             continue
+        where, cells = f"line {row.line}", row.cells
+        # Most rows need none of the care below, which would take most of the time for a million.
+        if is_plain and len(cells) == len(names):
+            item, caption = cells[columns["id"]], cells[columns["caption"]]
+            if "#" not in item and item[:1] != "'" and not caption.startswith(("'", "[", "(")):
+                reader.found.add(where, item, [caption], row.cell(split_at), row.cell(category_at))
+                continue
         require_several_cells(table, row)
-        where = f"line {row.line}"
         fields: Fields = {role: row.cell(index) for role, index in columns.items()}
         fields["id"] = _CAPTION_NUMBER.sub(r"\1", fields["id"])
         if len(numbered) > 1:
@@ -80,6 +88,13 @@ def _read_rows(table: TextTable, named: Mapping[str, str]) -> CaptionFile:
         if fields := reader.adapt(where, names, fields):
             reader.add(where, fields["id"], fields)
     return reader.finish()
+
+
+def _taken_from(rows: list[Row]) -> Iterator[Row]:
+    """Empties the list, so that each row's memory is free once it has been read."""
+    rows.reverse()
+    while rows:
+        yield rows.pop()
 
 
 def _caption(table: TextTable, row: Row, column: int) -> str:

@@ -22,7 +22,7 @@ SPLIT_NAMES = {
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclass
+@dataclass(slots=True)
 class CaptionEntry:
     """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense.
 
@@ -87,14 +87,12 @@ class CaptionFile:
             if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
                 raise self.error(where, f"{text[:60]!r} holds an escape that is not a character. Remove it.")
         entry = self.entries.get(item) or self.entries.setdefault(item, CaptionEntry())
-        for caption, span in zip(captions, spans or [None] * len(captions), strict=True):
-            if span and span[1] < span[0]:
-                self._backwards.append((where, span))
-                continue
-            if span or entry.spans:
-                entry.spans += [*[None] * (len(entry.captions) - len(entry.spans)), span]
-            entry.captions.append(tidy(caption))
-        entry.category = unicodedata.normalize("NFC", category.strip()) or entry.category
+        if spans or entry.spans:
+            self._add_timed(where, entry, captions, spans or [None] * len(captions))
+        else:
+            entry.captions += map(tidy, captions)
+        if category:
+            entry.category = unicodedata.normalize("NFC", category.strip()) or entry.category
         if split.strip():
             try:
                 split = split_name(split)
@@ -104,6 +102,15 @@ class CaptionFile:
                 raise self.error(where, f"{item!r} is in both the {entry.split} and the {split} split. Keep one.")
             entry.split = split
         return entry
+
+    def _add_timed(self, where: str, entry: CaptionEntry, captions: list[str], spans: Sequence[Span | None]) -> None:
+        for caption, span in zip(captions, spans, strict=True):
+            if span and span[1] < span[0]:
+                self._backwards.append((where, span))
+                continue
+            if span or entry.spans:
+                entry.spans += [*[None] * (len(entry.captions) - len(entry.spans)), span]
+            entry.captions.append(tidy(caption))
 
     def split_by_name(self) -> str | None:
         """The split that the file's name gives, if its rows give none."""
@@ -125,6 +132,8 @@ class CaptionFile:
 
 def tidy(caption: str) -> str:
     """With single spaces, and with accents in one form, so that a word typed on any system is the same word."""
+    if caption.isascii() and caption.isprintable() and "  " not in caption:
+        return caption.strip()
     return unicodedata.normalize("NFC", " ".join(caption.split()))
 
 

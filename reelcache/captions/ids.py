@@ -33,7 +33,7 @@ def extension_of(name: str) -> str:
 
 def twins_among(names: Iterable[str]) -> set[str]:
     """The names that differ from another only in their extension, as kite.jpg and kite.png do."""
-    files = [(name, id_key(name), extension) for name in names if (extension := extension_of(name))]
+    files = [(name, id_key(name), extension) for name in names if "." in name and (extension := extension_of(name))]
     kinds = Counter(key for key, _ in {(key, extension) for _, key, extension in files})
     return {name for name, key, _ in files if kinds[key] > 1}
 
@@ -45,7 +45,7 @@ def plain_id(name: str) -> str:
 
 def apply_id_map(written: Collection[str], id_map: Mapping[str, str]) -> dict[str, str]:
     """Map each written id through ``id_map``, or to itself if it is not in there."""
-    aliases = match_ids(written, id_map)
+    aliases = match_ids(written, id_map) if id_map else {}
     return {name: id_map[aliases[name]] if name in aliases else name for name in written}
 
 
@@ -68,7 +68,11 @@ class KnownIds:
     """Ids that are indexed once, for matching those of many files against them."""
 
     def __init__(self, known: Iterable[str]) -> None:
-        self._known = set(known)
+        self._ids = known
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self._ids)
 
     @cached_property
     def by_key(self) -> Mapping[str, list[str]]:

@@ -55,6 +55,12 @@ class RecordReader:
             self._unread[names] = [] if turned_off else [index for index in range(len(names)) if index not in used]
         return self._unread[names]
 
+    def has_plain_rows(self, names: tuple[str, ...]) -> bool:
+        """Whether they are an id and a caption, perhaps with a split and a category, that no layout rewrites."""
+        roles = self.roles(names)
+        is_simple = {"id", "caption"} <= roles.keys() <= {"id", "caption", "split", "category"}
+        return is_simple and not self._known[names][0].marks and not self._implied_by(names)["turns"]
+
     def refusal(self, where: str, problem: str, names: Sequence[str]) -> ReelcacheError:
         return self.found.error(where, f"{problem} {columns_hint(names, what=self.what)}")
 

@@ -33,7 +33,13 @@ def seeded_split(
     A video is all the items of one content. Its split follows from a hash, and an item keeps one that was drawn for it
     ``earlier``, so adding items moves none. Only where that leaves a split empty is a video moved into it.
     """
-    videos = _videos(ids, footage or {})
+    footage = footage or {}
+    alone = {item: _split_of(item, held_out) for item in ids if item not in footage}
+    if len(set(alone.values())) > len(held_out):  # No split is empty, so each video is placed by itself.
+        for video in _videos([item for item in ids if item in footage], footage):
+            alone |= {item: name for name, items in _place(video, held_out, earlier or {}).items() for item in items}
+        return alone
+    videos = _videos(ids, footage)
     if len(videos) <= len(held_out):
         names = ("train", *reversed(held_out))
         return {item: name for video, name in zip(videos, names, strict=False) for item in video.items}

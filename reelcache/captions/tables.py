@@ -20,6 +20,7 @@ from reelcache.urls import is_url
 DELIMITERS = "\t,;|"
 MAX_FILE_BYTES = 1 << 30
 _HEAD_LINES = 30
+_PLAIN_LINE_CHARACTERS = 100_000  # csv has a limit for a cell, a little above this.
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _QUOTED_LINE = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -147,7 +148,7 @@ def split_rows(text: str, delimiter: str, name: str = "the table") -> Iterator[R
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(at + 1, cells, raw)
+            yield Row(at + 1, raw if cells == raw else cells, raw)
         at += line_count
 
 
@@ -158,6 +159,8 @@ def _read_row(lines: list[str], at: int, delimiter: str) -> tuple[list[str], int
     is not CSV and its cells are plain to see, its quotes are text.
     """
     line = lines[at]
+    if '"' not in line and len(line) < _PLAIN_LINE_CHARACTERS:
+        return line.split(delimiter), 1
     if '"' in line:
         try:
             return _read_quoted_row(lines, at, delimiter)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from reelcache.cache_schema.footage import footage_of
+from reelcache.cache_schema.footage import shared_footage
 from reelcache.cache_schema.store import Store
 from reelcache.captions.splits import is_seeded
 from reelcache.errors import ReelcacheError
@@ -25,7 +25,7 @@ def _has_seeded_splits(store: Store) -> bool:
     annotations = store.annotation_columns()
     pairs = zip(annotations.column("ids").tolist(), annotations.column("splits").tolist(), strict=True)
     splits = {item: split for item, split in pairs if split}
-    return is_seeded(splits, footage_of(store, splits))
+    return is_seeded(splits, shared_footage(store))
 
 
 def learnt_by(run: TrainedRun, store: Store) -> Learnt:

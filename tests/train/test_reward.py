@@ -70,3 +70,15 @@ def test_baselines():
     rewards = torch.tensor([[1.0, 2.0, 6.0]])
     assert advantage(rewards, greedy=True).tolist() == [[-5, -4]]
     assert advantage(rewards, greedy=False).tolist() == [[-3, -1.5, 4.5]]
+
+
+def test_a_video_with_many_captions_is_scored_rightly_and_pads_no_other(monkeypatch):
+    random = np.random.default_rng(0)
+    references = [sentences(random, 60 if video == 7 else 1) for video in range(100)]
+    hypotheses, weights = sentences(random, 100), reward_for(references)[0].caption_weights()
+    monkeypatch.setattr("reelcache.train.objectives.reward._PREPARING_ELEMENTS", 30_000)
+    reward, vocabulary = reward_for(references)
+    assert len(reward._references) == len(reward._norms) == 159
+    found = reward(torch.arange(100), torch.from_numpy(vocabulary.encode(hypotheses, 10))[:, None])[:, 0]
+    np.testing.assert_allclose(found, coco_cider(references, [[words] for words in hypotheses]), atol=1e-5)
+    np.testing.assert_allclose(reward.caption_weights(), weights, rtol=1e-5)

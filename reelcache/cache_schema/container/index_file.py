@@ -14,10 +14,11 @@ import xxhash
 
 from reelcache.cache_schema.container.arrays import from_utf8, to_utf8
 from reelcache.cache_schema.container.files import Files
-from reelcache.cache_schema.container.tables import KEYS, SEARCH_COLUMNS, STAMPS, GroupData, search_columns
+from reelcache.cache_schema.container.tables import CONTENTS, KEYS, SEARCH_COLUMNS, STAMPS, GroupData, search_columns
 from reelcache.cache_schema.records import DamageError
 
 _PIECE_BYTES = 1024 * 1024
+_TEXTS_AT_ONCE = 16_384
 _FIRST_LINE_BYTES = 17
 
 
@@ -31,13 +32,21 @@ def index_bytes(tables: Mapping[str, GroupData]) -> bytes:
             columns |= search_columns(origin, columns[origin])
         for name, column in columns.items():
             is_text = column.dtype == object
-            level = 0 if name in (KEYS, STAMPS) else 1  # Hashes do not shrink.
-            data = zlib.compress(to_utf8("\0".join(column)) if is_text else column.tobytes(), level)
+            level = 0 if name in (KEYS, STAMPS, CONTENTS) else 1  # Hashes do not shrink.
+            data = _deflated_text(column) if is_text else zlib.compress(column.tobytes(), level)
             kind = "text" if is_text else f"S{column.itemsize}" if column.dtype.kind == "S" else column.dtype.name
             header[group]["columns"][name] = [kind, len(column), len(body), len(data)]
             body += data
     content = json.dumps(header).encode() + b"\n" + body
     return xxhash.xxh3_64_hexdigest(content).encode() + b"\n" + content
+
+
+def _deflated_text(column: np.ndarray) -> bytes:
+    deflater, pieces = zlib.compressobj(1), []
+    for start in range(0, len(column), _TEXTS_AT_ONCE):
+        text = "\0".join(column[start : start + _TEXTS_AT_ONCE].tolist())
+        pieces.append(deflater.compress(to_utf8(f"\0{text}" if start else text)))
+    return b"".join([*pieces, deflater.flush()])
 
 
 class IndexFile:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, starmap
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,10 @@ ANNOTATION_COLUMNS = (
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
 ORIGIN_COLUMN = "caption_origins"
 MODEL_COLUMN = "written_by"
-KEYS, SIZES, STAMPS = "keys", "source_sizes", "source_stamps"
-SEARCH_COLUMNS = {KEYS: "ids", SIZES: "sources", STAMPS: "sources"}
+KEYS, SIZES, STAMPS, CONTENTS = "keys", "source_sizes", "source_stamps", "source_contents"
+SEARCH_COLUMNS = {KEYS: "ids", SIZES: "sources", STAMPS: "sources", CONTENTS: "sources"}
 """The columns that only an index file has, each with the one that it is computed from."""
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_spaced_json = json.JSONEncoder(check_circular=False).encode
 _SOURCES_AT_ONCE = 4096
 _SAFE_NAME = re.compile(r"(?!__)\w[\w.+-]{0,127}", re.ASCII)
 _NAME_RULE = "Use up to 128 letters, digits and the signs _ . + -, starting with a letter or digit"
@@ -226,13 +226,16 @@ def search_columns(origin: str, column: np.ndarray) -> dict[str, np.ndarray]:
     """Those of ``SEARCH_COLUMNS`` that are computed from the column named ``origin``."""
     if origin == "ids":
         return {KEYS: keys_of(column)}
-    sizes, stamps = np.empty(len(column), np.int64), np.empty(len(column), np.uint64)
+    sizes, stamps, contents = (np.zeros(len(column), dtype) for dtype in (np.int64, np.uint64, np.uint64))
     for row, one in enumerate(parse_sources(column)):
         sizes[row] = one.size
         stamps[row] = source_stamp(
             one.size, one.mtime_ns, one.start_seconds, one.end_seconds, one.frame_rate, one.folder, one.revision
         )
-    return {SIZES: sizes, STAMPS: stamps}
+        if one.hash:  # The lowest bit says whether it is a cut.
+            is_cut = one.start_seconds is not None or one.end_seconds is not None
+            contents[row] = xxhash.xxh3_64_intdigest(to_utf8(one.hash)) & ~1 | is_cut
+    return {SIZES: sizes, STAMPS: stamps, CONTENTS: contents}
 
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -241,8 +244,12 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def annotation_checksum(note: Annotation) -> int:
     model = [note.written_by] if note.written_by else []
-    text = _spaced_json([note.captions, note.split, note.category, note.source_id, *note.spans, *model])
-    return xxhash.xxh3_64_intdigest(to_utf8(text))
+    if model or note.spans or note.category is not None or note.source_id is not None:
+        text = json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans, *model])
+    else:  # The same text, in a third of the time.
+        split = "null" if note.split is None else encode_basestring_ascii(note.split)
+        text = f"[[{', '.join(map(encode_basestring_ascii, note.captions))}], {split}, null, null]"
+    return xxhash.xxh3_64_intdigest(text.encode())
 
 
 def annotation_table(annotations: Mapping[str, Annotation], generations: Sequence[int]) -> GroupData:
@@ -256,7 +263,7 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
     }
     columns = {name: np.array(values, object) for name, values in texts.items()} | {
         "generations": np.array(generations, np.int64),
-        "checksums": np.array([annotation_checksum(note) for note in notes], np.uint64),
+        "checksums": np.fromiter(map(annotation_checksum, notes), np.uint64),
         "captions_offsets": offsets_of([len(note.captions) for note in notes]),
     }
     if timed := any(note.spans for note in notes):
