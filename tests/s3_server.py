@@ -55,6 +55,7 @@ def seaweed(folder):
     url = f"http://127.0.0.1:{ports['s3.port']}"
     command = ["weed", f"-logdir={folder}", "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    command += ["-master.electionTimeout=100ms", "-master.heartbeatInterval=20ms"]  # Writes wait for the election.
     command += ["-master.volumeSizeLimitMB=64", "-volume.max=64", *(f"-{name}={port}" for name, port in ports.items())]
     with using_s3_at(url):  # The server takes its one user from the environment.
         server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

@@ -1,6 +1,6 @@
 """Flips a bit of, cuts or deletes one file of a store or a run, and checks what each command then gives.
 
-python -m benchmarks.robustness.damage --trials 2000
+python -m benchmarks.robustness.damage --trials 2000 [--bucket s3://BUCKET/PREFIX]
 
 A command must give the undamaged result, or an error that names the file. Anything else is counted as silent.
 """
@@ -13,12 +13,14 @@ import re
 import shutil
 import sys
 import tempfile
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
+import fsspec
 import numpy as np
 import torch
 
@@ -120,7 +122,7 @@ def evaluate(run: str, store: str | None = None) -> object:
 
 
 def compact(location: str) -> object:
-    if location in STORES[:2]:
+    if location in STORES[:2] or "://" in location:
         reelcache.compact_store(location)
     return content(location)
 
@@ -155,10 +157,14 @@ RUN_COMMANDS: Commands = {
 }
 
 
-def outcomes(subject: str) -> Iterator[tuple[str, object]]:
+def outcomes(subject: str, bucket: str | None = None) -> Iterator[tuple[str, object]]:
+    """With a ``bucket``, the commands get a copy of the subject there."""
+    location = f"{bucket}/{uuid.uuid4().hex}" if bucket else subject
+    if bucket:
+        fsspec.filesystem(bucket.partition(":")[0]).put(f"{subject}/", location, recursive=True)
     for name, command in (RUN_COMMANDS if subject == "run" else STORE_COMMANDS).items():
         try:
-            yield name, command(subject)
+            yield name, command(location)
         except Exception as error:
             yield name, error
 
@@ -178,7 +184,7 @@ def kinds_of_file(subject: str) -> dict[str, list[Path]]:
         for file in [Path(subject), *Path(subject).rglob("*")]
         if file.is_file() and not file.name.endswith(".lock")
     ):
-        name = re.sub(r"\d{10}-\w+|\w+\.\d+(?=\.json)|(?<=^c)[.\d]+", "*", file.name)
+        name = re.sub(r"\d{10}-\w+|\w+\.\d+(?=\.json)|^\d{10}|(?<=^c)[.\d]+", "*", file.name)
         kinds[f"{subject}: {'*/' * (len(file.parts) - 2)}{name}"].append(file)
     return kinds
 
@@ -196,15 +202,18 @@ def names_the_cause(error: object, file: Path) -> bool:
     return isinstance(error, reelcache.ReelcacheError) and name.removesuffix(".index") in str(error)
 
 
-def run_trials(trials: int | None, seed: int) -> Counter[str]:
-    """Each kind of file gets each harm once. Further ``trials`` are shared evenly among the subjects, and most flip."""
+def run_trials(trials: int | None, seed: int, bucket: str | None) -> Counter[str]:
+    """Each kind of file gets each harm once. Further ``trials`` are shared evenly among the subjects, and most flip.
+
+    In a ``bucket`` the one subject is the live HDF5 store.
+    """
     for format, packed in zip(STORES[:2], STORES[2:], strict=True):
         fill(format, format)
         reelcache.pack_stores([format], packed)
     train("hdf5", "run")
     reelcache.evaluate_run("run", meteor=False, device="cpu")
-    subjects, expected, cases = (*STORES, "run"), {}, []
-    for subject in subjects:
+    subjects, expected, cases = ("hdf5",) if bucket else (*STORES, "run"), {}, []
+    for subject in (*STORES, "run"):
         (shutil.copytree if Path(subject).is_dir() else shutil.copy)(subject, f"{subject}.good")
     for subject in subjects:
         cases += [(subject, files, how) for files in kinds_of_file(subject).values() for how in HARMS]
@@ -212,6 +221,7 @@ def run_trials(trials: int | None, seed: int) -> Counter[str]:
         assert not any(isinstance(result, Exception) for result in expected[subject].values()), expected[subject]
         restore(subject)
     random, counts = np.random.default_rng(seed), Counter(kinds=len(cases) // len(HARMS))
+    random.shuffle(cases)  # For a run of fewer trials.
     for trial in range(trials or len(cases)):
         if trial < len(cases):
             subject, files, how = cases[trial]
@@ -221,7 +231,7 @@ def run_trials(trials: int | None, seed: int) -> Counter[str]:
             files = kinds[random.integers(len(kinds))]
         harm(file := files[random.integers(len(files))], how, random)
         faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
-        for name, found in outcomes(subject):
+        for name, found in outcomes(subject, bucket):
             verdict = (
                 "undamaged" if found == expected[subject][name] else "named" if names_the_cause(found, file) else ""
             )
@@ -237,12 +247,13 @@ def run_trials(trials: int | None, seed: int) -> Counter[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--bucket", help="where to put each damaged store, which is left there")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)  # The model is too small to gain from more.
     # No trial cuts the power, so none needs to wait for the disk.
     with tempfile.TemporaryDirectory() as folder, chdir(folder), patch("os.fsync", lambda descriptor: None):
-        counts = run_trials(options.trials, options.seed)
+        counts = run_trials(options.trials, options.seed, options.bucket)
     print(json.dumps({"silent": 0} | counts))
     sys.exit(bool(counts["silent"]))

@@ -1,6 +1,6 @@
 """Kills two writers and two compactions of one store with SIGKILL at random moments, and checks it after each kill.
 
-python -m benchmarks.robustness.store_kills --kills 100
+python -m benchmarks.robustness.store_kills --kills 100 [--bucket s3://BUCKET/PREFIX]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import multiprocessing
 import random
 import tempfile
 import time
+import uuid
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,7 +31,7 @@ def values(name: str, number: int) -> np.ndarray:
     return (np.random.default_rng(number).random((1 + number % 3, *SHAPES[name])) > 0.95).astype(np.float16)
 
 
-def write(folder: Path, numbers: Iterable[int], log: Path) -> None:
+def write(folder: str, numbers: Iterable[int], log: Path) -> None:
     """Add the missing items, each after a failure that it must replace. The log names what flush() has published."""
     store = open_store(folder)
     with store.writer() as writer, log.open("a", buffering=1) as published:
@@ -48,12 +49,12 @@ def write(folder: Path, numbers: Iterable[int], log: Path) -> None:
             published.write(f"{number}\n")
 
 
-def compact_forever(folder: Path) -> None:
+def compact_forever(folder: str) -> None:
     while True:
         compact_store(folder)
 
 
-def check(folder: Path, log: Path) -> list[int]:
+def check(folder: str, log: Path) -> list[int]:
     """Every published item is there, and every item that is there is whole and right."""
     published = set(log.read_text().split("\n")[:-1])
     store = open_store(folder)
@@ -66,8 +67,10 @@ def check(folder: Path, log: Path) -> list[int]:
     return sorted(map(int, ids))
 
 
-def run(root: Path, format: str, kills: int, seed: int) -> str:
-    folder, clean, log = root / "killed", root / "clean", root / "published.txt"
+def run(root: Path, format: str, kills: int, seed: int, bucket: str | None) -> str:
+    folder = f"{bucket}/{uuid.uuid4().hex}" if bucket else str(root / "killed")
+    longest_life = 2.0 if bucket else 0.4  # A new process takes a while to connect.
+    clean, log = root / "clean", root / "published.txt"
     create_store(folder, format=format)
     log.touch()
     jobs = {
@@ -90,7 +93,7 @@ def run(root: Path, format: str, kills: int, seed: int) -> str:
     chance, victims = random.Random(seed), Counter()
     running = {job: start(job) for job in jobs}
     for job in chance.choices(list(jobs), k=kills):
-        time.sleep(chance.uniform(0.02, 0.4))
+        time.sleep(chance.uniform(0.02, longest_life))
         kill(job)
         victims[job.split()[0]] += 1
         running[job] = start(job)
@@ -102,7 +105,7 @@ def run(root: Path, format: str, kills: int, seed: int) -> str:
     write(folder, numbers, log)
     compact_store(folder)
     assert verify_store(folder).ok and check(folder, log) == list(numbers)
-    assert not list(folder.rglob(".tmp-*")), "compaction left temporary files"
+    assert not list(root.rglob(".tmp-*")), "compaction left temporary files"
     with create_store(clean, format=format).writer() as writer:
         for name, number in itertools.product(SHAPES, numbers):
             writer.declare(name, RECIPE)
@@ -118,8 +121,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100, help="for each format")
     parser.add_argument("--format", nargs="+", choices=["hdf5", "zarr"], default=["hdf5", "zarr"])
+    parser.add_argument("--bucket", help="where to make the store, which is then HDF5, and is left there")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    for format in arguments.format:
+    for format in ["hdf5"] if arguments.bucket else arguments.format:
         with tempfile.TemporaryDirectory() as root:
-            print(run(Path(root), format, arguments.kills, arguments.seed), flush=True)
+            print(run(Path(root), format, arguments.kills, arguments.seed, arguments.bucket), flush=True)

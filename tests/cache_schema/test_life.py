@@ -4,9 +4,11 @@ import contextlib
 import functools
 import os
 import shutil
+import uuid
 import warnings
 import wave
 
+import fsspec
 import numpy as np
 import pytest
 from hypothesis import Phase, settings
@@ -21,17 +23,19 @@ from hypothesis.stateful import (
 )
 
 import reelcache
+from reelcache.cache_schema.container import lease
+from reelcache.cache_schema.container.bucket import BucketFolder
 from reelcache.cache_schema.store import create_store
 
 ITEMS = ("ant", "bee", "cat", "dog")  # Some sets of numbered ids would be refused as shifted by one.
 IDS = st.sampled_from(ITEMS)
 NAMES = st.sampled_from("abc")
 KILLS = st.none() | st.integers(0, 12)
-STEPS_ON_THE_DISK = ("rename", "link", "unlink", "fsync")
+CHANGES = [*((os, name) for name in ("rename", "link", "unlink", "fsync")), (BucketFolder, "_write")]
 
 
 def killed_at(step, call):
-    """Make the call in a process that dies, with no clean-up, just before its ``step``-th change to the disk."""
+    """Make the call in a process that dies, with no clean-up, just before its ``step``-th change to a file."""
     if step is None:
         call()
         return False
@@ -43,11 +47,13 @@ def killed_at(step, call):
         return status == 9
     left = iter(range(step))
 
-    def fatal(original, *arguments, **options):
-        return os._exit(9) if next(left, None) is None else original(*arguments, **options)
+    def fatal(original):
+        return lambda *arguments, **options: (
+            os._exit(9) if next(left, None) is None else original(*arguments, **options)
+        )
 
-    for name in STEPS_ON_THE_DISK:
-        setattr(os, name, functools.partial(fatal, getattr(os, name)))
+    for owner, name in CHANGES:
+        setattr(owner, name, fatal(getattr(owner, name)))
     try:
         call()
         os._exit(0)
@@ -67,23 +73,39 @@ def state_of(location):
     return levels, notes, set(filter(store.contents.ledger.is_withdrawn, ITEMS))
 
 
+def files_of(location):
+    system, root = fsspec.url_to_fs(location, use_listings_cache=False)
+    return {path.removeprefix(root): content for path, content in sorted(system.cat(system.find(root)).items())}
+
+
+def put_files(location, files):
+    system, root = fsspec.url_to_fs(location, **({} if "://" in location else {"auto_mkdir": True}))
+    system.pipe({root + path: content for path, content in files.items()})
+    return location
+
+
 class Life(RuleBasedStateMachine):
-    def __init__(self, folder):
+    """Its stores lie in ``folder``, or in the ``bucket`` if there is one. ``firsts`` is shared by a test's lives."""
+
+    def __init__(self, folder, firsts, bucket=None):
         super().__init__()
-        self.folder = folder
+        self.folder, self.firsts, self.bucket = folder, firsts, bucket
+
+    def new_place(self):
+        return f"{self.bucket or self.folder}/{uuid.uuid4().hex}"
 
     @initialize(format=st.sampled_from(["hdf5", "zarr"]))
     def begin(self, format):
         """Extraction is the slow step, so each format's first store is made once and copied."""
-        self.store, self.levels, self.notes, self.withdrawn, self.clock = self.folder / "store", {}, {}, set(), 0
+        self.store, self.levels, self.notes, self.withdrawn, self.clock = self.new_place(), {}, {}, set(), 0
         self.folder.mkdir()
-        if (first := self.folder.with_name(format)).exists():
-            shutil.copytree(first, self.store)
+        if (format := "hdf5" if self.bucket else format) in self.firsts:
+            put_files(self.store, self.firsts[format])
             self.levels["a"] = self.record(ITEMS[:3])
         else:
             create_store(self.store, format=format)
             self.extract("a", set(ITEMS[:3]), None)
-            shutil.copytree(self.store, first)
+            self.firsts[format] = files_of(self.store)
 
     def teardown(self):
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -192,16 +214,15 @@ class Life(RuleBasedStateMachine):
 
     @rule(random=st.randoms(use_true_random=False).map(lambda random: np.random.default_rng(random.getrandbits(16))))
     def move_by_a_copy_that_is_used_too_early(self, random):
-        self.clock += 1
-        copy, share = self.folder / f"copy{self.clock}", random.choice([0.6, 0.9, 0.98])
-        for file in sorted(file for file in self.store.rglob("*") if file.is_file()):
+        whole, part, share = files_of(self.store), {}, random.choice([0.6, 0.9, 0.98])
+        for path, content in whole.items():
             if (arrived := random.random() < share) or random.random() < 0.3:
-                (target := copy / file.relative_to(self.store)).parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(file.read_bytes()[: None if arrived else random.integers(40)])
+                part[path] = content[: None if arrived else random.integers(40)]
+        copy = put_files(self.new_place(), part)
         for call in (state_of, reelcache.verify_store, state_of, reelcache.compact_store, state_of):
             with contextlib.suppress(reelcache.ReelcacheError):
                 assert call(copy) == self.expected() or call is not state_of
-        self.store = shutil.copytree(self.store, copy, dirs_exist_ok=True)
+        self.store = put_files(copy, whole)
         assert reelcache.verify_store(self.store).ok
 
     @invariant()
@@ -209,8 +230,19 @@ class Life(RuleBasedStateMachine):
         assert state_of(self.store) == self.expected()
 
 
+def live(folder, *, lives, steps, bucket=None):
+    """A failure is not shrunk, which would take minutes."""
+    lives, firsts = int(os.environ.get("EXAMPLES", lives)), {}
+    limits = settings(max_examples=lives, stateful_step_count=steps, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Life(folder, firsts, bucket), settings=limits)
+
+
 @pytest.mark.slow
 def test_a_store_holds_what_a_dictionary_does(tmp_path):
-    """A failure is not shrunk, which would take minutes."""
-    limits = settings(max_examples=int(os.environ.get("EXAMPLES", 6)), stateful_step_count=20, phases=[Phase.generate])
-    run_state_machine_as_test(lambda: Life(tmp_path / "life"), settings=limits)
+    live(tmp_path / "life", lives=6, steps=20)
+
+
+@pytest.mark.slow
+def test_so_does_one_in_a_bucket(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
+    live(tmp_path / "life", lives=2, steps=8, bucket=bucket)

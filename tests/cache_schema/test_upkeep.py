@@ -198,8 +198,17 @@ def test_a_segment_from_another_store_is_neither_mixed_in_nor_deleted(tmp_path):
     assert "other settings" in verify_store(tmp_path / "a").problems[0]
 
 
-def test_kills_lose_nothing():
+def stores_that_outlive_kills(*options):
     script = Path(__file__).parents[2] / "benchmarks/robustness/store_kills.py"
-    done = subprocess.run([sys.executable, script, "--kills", "6"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("equal to a clean run") == 2
+    return done.stdout.count("equal to a clean run")
+
+
+def test_kills_lose_nothing():
+    assert stores_that_outlive_kills("--kills", "6") == 2
+
+
+@pytest.mark.slow
+def test_kills_lose_nothing_in_a_bucket(bucket):
+    assert stores_that_outlive_kills("--kills", "2", "--bucket", bucket) == 1
