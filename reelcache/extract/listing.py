@@ -73,7 +73,7 @@ def _describe(name: str, cls: Any) -> Kind:
 def _weights_state(extractor: Extractor) -> str:
     if (origin := extractor.origin()) is None:
         return "none needed"
-    if origin.hub_repo is None:
+    if not origin.downloads:
         return f"not present; pass weights=PATH, from {origin.where} (licence: {origin.licence})"
     state = "present" if origin.cached() else "not present; downloaded on first use"
-    return f"{state} ({origin.hub_repo}, licence: {origin.licence})"
+    return f"{state} ({origin.hub_repo or origin.where}, licence: {origin.licence})"

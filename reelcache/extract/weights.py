@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from reelcache.errors import ReelcacheError, UsageError, login_advice
+from reelcache.extract.downloads import download_path, downloaded, hash_in_name
 from reelcache.extract.machine_cache import remembered_of_files
 
 if TYPE_CHECKING:
@@ -25,26 +26,37 @@ _COMMIT = "[0-9a-f]{40}"
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Where a kind's weights come from. Without ``hub_repo`` the user has to fetch them.
+    """Where a kind's weights come from. Without ``hub_repo`` or ``sha256`` the user has to fetch them.
 
+    With ``sha256``, which may be only the first digits of that hash, ``where`` is the direct link to one file.
     With one of ``hub_files`` the weights are that file; with several they are the folder that holds them.
     ``revision`` is a branch, tag or commit of ``hub_repo``.
     """
-
-    has_commits: ClassVar[bool] = True
 
     where: str
     licence: str
     hub_repo: str | None = None
     hub_files: tuple[str, ...] = ("model.safetensors",)
     revision: str | None = None
+    sha256: str | None = None
+
+    @classmethod
+    def of_link(cls, url: str, *, licence: str) -> "Origin":
+        """The file downloads by itself if its name gives a hash to check it by."""
+        return cls(where=url, licence=licence, sha256=hash_in_name(url))
+
+    @property
+    def downloads(self) -> bool:
+        return bool(self.hub_repo or self.sha256)
 
     def files(self, folder: Path) -> list[Path]:
         """The files of a folder that count as the weights."""
         return [folder / name for name in self.hub_files]
 
     def cached(self) -> Path | None:
-        """The hub weights, if they are on this machine already."""
+        """The weights that would be downloaded, if they are on this machine already."""
+        if self.sha256:
+            return path if (path := download_path(self.where)).exists() else None
         from huggingface_hub import try_to_load_from_cache
 
         found = [try_to_load_from_cache(str(self.hub_repo), name, revision=self.revision) for name in self.hub_files]
@@ -54,7 +66,9 @@ class Origin:
         return paths[0] if len(paths) == 1 else paths[0].parent
 
     def fetch(self) -> Path:
-        """The hub weights, downloaded if need be."""
+        """The weights, downloaded if need be."""
+        if self.sha256:
+            return downloaded(self.where, self.sha256)
         from huggingface_hub import hf_hub_download
 
         if cached := self.cached():
@@ -95,8 +109,8 @@ def commit_of(location: str, origin: Origin | None) -> str | None:
 
 
 def locate_weights(feature: str, choice: str | None, origin: Origin | None, pin: Pin = UNPINNED) -> str:
-    """Resolve a ``weights=`` option to ``random`` or an existing path, downloading from the hub when it is unset."""
-    if pin.revision and not (choice is None and origin and origin.hub_repo and origin.has_commits):
+    """Resolve a ``weights=`` option to ``random`` or an existing path, downloading when it is unset."""
+    if pin.revision and not (choice is None and origin and origin.hub_repo):
         raise UsageError(f"{feature}: revision= is for weights from the Hugging Face Hub, which these are not.")
     if choice == RANDOM:
         return choice
@@ -107,12 +121,15 @@ def locate_weights(feature: str, choice: str | None, origin: Origin | None, pin:
         if not path.exists():
             raise ReelcacheError(f"{feature}: there are no weights at {choice!r}.{advice}")
         return str(path.absolute())
-    if origin is None or origin.hub_repo is None:
+    if origin is None or not origin.downloads:
         raise ReelcacheError(f"{feature} needs weights, which cannot be downloaded automatically.{advice}")
     try:
         return str(pin.fetch(origin))
     except Exception as error:  # The hub client raises its own errors, httpx's and OSError.
         cause = str(error).strip().partition("\n")[0]
+        if origin.sha256:
+            cause = "the server has no such file" if isinstance(error, FileNotFoundError) else cause.rstrip(".")
+            raise ReelcacheError(f"{feature}: cannot get its weights ({cause}).{advice}") from error
         wanted = f"{origin.hub_repo} at the revision {pin.revision}" if pin.revision else origin.hub_repo
         raise ReelcacheError(f"{feature}: cannot download {wanted} ({cause}).{login_advice(error)}{advice}") from error
 

@@ -30,6 +30,7 @@ from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
 from reelcache.workflows.recipe_advice import in_words_of
 from reelcache.workflows.recipe_file import Steps, Variant, folder_name, read_recipe
+from reelcache.workflows.recipe_inputs import require_inputs
 from reelcache.workflows.training import train_captioner
 
 logger = logging.getLogger(__name__)
@@ -68,10 +69,7 @@ def run_recipe(
     """
     with in_words_of("extract"):
         steps = read_recipe(path)
-    if (labels := steps.annotate) is not None:
-        for file in [*labels.files, *labels.splits.values(), *filter(None, [labels.id_map])]:
-            if not os.path.exists(file):
-                raise ReelcacheError(f"{path}: there is no file {file} in {os.getcwd()}.")
+    require_inputs(path, steps)
     common: dict[str, Any] = {"device": device, "progress": progress}
     result = RecipeResult(_fill_store(steps, common, retry_failed))
     for name, variant in steps.variants.items():

@@ -99,6 +99,7 @@ class _Sections:
     train: dict[str, Any] | None = None
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     evaluate: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.seeds or len(set(self.seeds)) < len(self.seeds) or min(self.seeds) < 0:
@@ -115,6 +116,7 @@ class Steps:
     concepts: ConceptStep | None
     variants: dict[str, Variant]
     evaluate: Evaluate
+    data: dict[str, str]  # Where each path's data comes from.
 
 
 def read_recipe(path: str | os.PathLike[str]) -> Steps:
@@ -136,6 +138,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Steps:
             section(ConceptStep, "concepts"),
             _variants(sections.train, sections.variants),
             section(Evaluate, "evaluate"),
+            sections.data,
         )
     except RecursionError:
         raise ReelcacheError(f"{path} is nested more deeply than any recipe is.") from None

@@ -182,7 +182,7 @@ def test_an_installed_package_adds_a_kind_through_its_entry_point(videos, store,
     assert numbers(store) == EXPECTED
     kinds = {kind.name: kind for kind in list_kinds()}
     assert kinds["n"].options["fps"] == kinds["irv2"].options["fps"] == 5
-    assert kinds["c3d"].weights.startswith("not present")
+    assert kinds["eco"].weights.startswith("not present")
 
 
 @pytest.mark.parametrize(
@@ -210,8 +210,8 @@ def test_wrong_usage_names_the_way_out_and_makes_no_store(videos, store, options
 
 
 def test_missing_weights_are_all_reported_before_any_decoding(videos, store):
-    with pytest.raises(ReelcacheError, match=r"(?s)c3d needs weights.*http.*licence.*--weights c3d=PATH.*reltr needs"):
-        extract_features(videos, store, preset="cmg-msrvtt", weights={"irv2": "random", "resnet101": "random"})
+    with pytest.raises(ReelcacheError, match=r"(?s)eco needs weights.*http.*licence.*--weights eco=PATH.*reltr needs"):
+        extract_features(videos, store, preset="cmg-msvd", weights={"resnext": "random", "resnet101": "random"})
     assert not store.exists()
 
 

@@ -1,7 +1,6 @@
 """A network is right or refused before its name is claimed, and a store with wrong numbers is told so."""
 
 import argparse
-import hashlib
 import io
 import pickle
 import struct
@@ -17,7 +16,6 @@ import torchvision
 from reelcache import Extractor, Frames, ReelcacheError, extract_features
 from reelcache.cache_schema.store import create_store
 from reelcache.extract.binding import bind_features
-from reelcache.extract.kinds.libraries.torchvision_models import TorchHubFile
 from reelcache.extract.registry import Spec
 from reelcache.extract.weights import read_checkpoint
 
@@ -152,22 +150,6 @@ def test_torchs_first_format_is_read_without_running_its_code(tmp_path):
     torch.testing.assert_close(read_checkpoint(path), torch.load(path, weights_only=False))
     with pytest.raises(ReelcacheError, match="not a checkpoint of plain tensors"):
         read_checkpoint(save_as_tar({"weight": Path.cwd}, tmp_path / "code.pth"))
-
-
-def test_torchvisions_files_from_before_the_zip_format_are_fetched_and_checked(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
-    state = {"weight": torch.arange(6.0).reshape(2, 3)}
-    torch.save(state, saved := io.BytesIO(), _use_new_zipfile_serialization=False)
-
-    def published(hash):
-        (file := tmp_path / f"net-{hash}.pth").write_bytes(saved.getvalue())
-        return TorchHubFile(where=file.as_uri(), licence="none")
-
-    origin = published(hashlib.sha256(saved.getvalue()).hexdigest()[:8])
-    torch.testing.assert_close(read_checkpoint(str(origin.fetch())), state)
-    with pytest.raises(RuntimeError, match="invalid hash"):
-        published("00000000").fetch()
-    assert list((tmp_path / "torch/hub/checkpoints").iterdir()) == [origin.cached()]
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import re
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from toy_store import ANIMALS, make_toy_store
 
 from reelcache import Captioner, ReelcacheError, TrainSettings, annotate, open_store, run_recipe
 from reelcache.workflows.recipe_file import read_recipe
+from reelcache.workflows.recipe_inputs import data_paths, source_of
 from reelcache.workflows.shapes import render_clips
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -144,7 +146,7 @@ def test_a_recipe_reads_the_same_as_windows_saves_it(recipe):
         ('out = "runs"', "", "needs out"),
         ('"runs"', "runs", "line 3"),
         ("[evaluate]", '[extract]\nfeatures = ["irv"]\n[evaluate]', "Did you mean 'irv2'"),
-        ("[evaluate]", '[annotate]\nfiles = ["gone.csv"]\n[evaluate]', "no file gone.csv"),
+        ("[evaluate]", '[annotate]\nfiles = ["gone.csv"]\n[evaluate]', "does not find.*\n  gone.csv"),
         pytest.param("[0, 1]", "[" * 9000 + "]" * 9000, "nested", id="nested"),
     ],
 )
@@ -158,6 +160,30 @@ def test_a_mistake_anywhere_is_named_before_any_work(recipe, old, new, message):
 @pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
 def test_a_shipped_recipe_is_valid_and_has_its_own_folder(path):
     assert read_recipe(path).out == f"runs/{path.stem}"
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_recipe_says_where_all_its_data_comes_from(path):
+    steps = read_recipe(path)
+    assert [one for one in data_paths(steps) if not source_of(one, steps)] == []
+
+
+def test_all_that_is_missing_is_named_at_once_with_its_source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data/msvd/videos").mkdir(parents=True)
+    Path("data/msvd/sents_val_lc_nopunc.txt").touch()
+    with pytest.raises(ReelcacheError) as refusal:
+        run_recipe(RECIPES / "cmg-msvd.toml")
+    lines = list(map(str.strip, str(refusal.value).splitlines()))[1:]
+    assert [os.path.basename(line) for line in lines[::2]] == [
+        "videos",
+        "sents_train_lc_nopunc.txt",
+        "sents_test_lc_nopunc.txt",
+        "youtube_mapping.txt",
+        "ECO_Full_rgb_model_Kinetics.pth.tar",
+        "checkpoint0149.pth",
+    ]
+    assert all("https://" in line for line in lines[1::2]) and os.listdir() == ["data"]
 
 
 @pytest.mark.full_size

@@ -74,7 +74,7 @@ def test_a_run_on_the_captions_cannot_caption_and_asks_for_no_category(cooked, t
 @pytest.mark.parametrize(
     ("tables", "advice"),
     [
-        ('[extract]\nsources = ["."]\nfeatures = ["c3d"]', "c3d=PATH in `weights` of [extract]"),
+        ('[extract]\nsources = ["."]\nfeatures = ["eco"]', "eco=PATH in `weights` of [extract]"),
         ("[train]\nsettings = { min_count = 999 }", "min_count=1 in `settings` of [train]"),
         ('[train]\nsettings = { objective = "self-critical" }', "`init` of [train]"),
     ],

@@ -46,6 +46,12 @@ JFZHANG95 = CheckpointLayout(
     "bgr",
     (90, 98, 102),
 )
+# Of the three ports, only mmaction2's has a direct link whose name gives a hash.
+PUBLISHED = Origin(
+    where="https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",
+    licence="non-commercial; the original is CC BY-NC 3.0",
+    sha256="dcc47ddcdc7dd62eabc24bc70491b47c82b3b1045b864c52f6bdb669243dfcff",
+)
 
 
 def detect_layout(state: dict[str, Any], *, path: str) -> CheckpointLayout:
@@ -89,11 +95,7 @@ class C3d(Clipped):
         return levels
 
     def origin(self) -> Origin:
-        return Origin(
-            where="http://imagelab.ing.unimore.it/files/c3d_pytorch/c3d.pickle or https://download.openmmlab.com/"
-            "mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",
-            licence="non-commercial; the original is CC BY-NC 3.0",
-        )
+        return PUBLISHED
 
     def input(self) -> Windows:
         return Windows(length=16, stride=self.stride, size=(128, 171), crop=(112, 112), interpolation="fast_bilinear")

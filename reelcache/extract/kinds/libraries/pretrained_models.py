@@ -26,7 +26,7 @@ _RENAMED = {
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainedModels(Backbone):
-    """A pretrainedmodels network, from a local weights file. Needs the pretrainedmodels extra."""
+    """A pretrainedmodels network. Needs the pretrainedmodels extra."""
 
     model: str
 
@@ -40,7 +40,7 @@ class PretrainedModels(Backbone):
         return next(iter(settings[self.model].values()))
 
     def origin(self) -> Origin:
-        return Origin(where=self._settings()["url"], licence="that of the model's original release")
+        return Origin.of_link(self._settings()["url"], licence="that of the model's original release")
 
     def preprocessing(self) -> Preprocessing:
         settings = self._settings()

@@ -35,7 +35,7 @@ def timm_origin(model: str) -> Origin:
     config = timm_config(model)
     repo, licence = config.hf_hub_id, config.license or "see the model card"
     if not repo and isinstance(config.url, str) and config.url:
-        return Origin(where=config.url, licence=licence)
+        return Origin.of_link(config.url, licence=licence)
     return Origin(hub_repo=repo, where=f"https://huggingface.co/{repo or 'timm'}", licence=licence)
 
 

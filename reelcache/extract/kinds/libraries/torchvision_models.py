@@ -1,7 +1,6 @@
 """torchvision's video models."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelcache.errors import UsageError, unknown
@@ -17,30 +16,6 @@ if TYPE_CHECKING:
 _CLIP_FRAMES = {"s3d": 128, "swin3d": 32}
 _USUAL_CLIP_FRAMES = 16
 _CLASSIFIERS = ("fc", "head", "classifier")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TorchHubFile(Origin):
-    """The file at the address ``where``, kept where torchvision itself keeps it."""
-
-    has_commits = False
-
-    def _path(self) -> Path:
-        import torch
-
-        return Path(torch.hub.get_dir(), "checkpoints", self.where.rpartition("/")[2])
-
-    def cached(self) -> Path | None:
-        return self._path() if self._path().exists() else None
-
-    def fetch(self) -> Path:
-        import torch
-
-        if not self.cached():
-            self._path().parent.mkdir(parents=True, exist_ok=True)
-            named_hash = torch.hub.HASH_REGEX.search(self._path().name)
-            torch.hub.download_url_to_file(self.where, str(self._path()), named_hash[1] if named_hash else None)
-        return self._path()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +40,7 @@ class Torchvision(VideoBackbone):
 
     def origin(self) -> Origin:
         address = remembered("torchvision-origins", self.model, lambda: self._published().url, str)
-        return TorchHubFile(where=address, hub_repo=self.model, licence="that of its training data")
+        return Origin.of_link(address, licence="that of its training data")
 
     def own_frames(self) -> int:
         return _CLIP_FRAMES.get(self.model.partition(".")[0].partition("_")[0], _USUAL_CLIP_FRAMES)
