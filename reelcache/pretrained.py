@@ -9,6 +9,19 @@ from reelcache.quiet import quietly
 _CAUSE_CHARACTERS = 300
 
 
+def hub_commit(name: str, revision: str | None) -> str | None:
+    """The commit that a revision of a model on the Hub stands for, or ``None`` if it cannot be had."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    if not isinstance(config, str):
+        try:
+            config = hf_hub_download(name, "config.json", revision=revision)
+        except Exception:  # The hub client raises its own errors, httpx's and OSError.
+            return None
+    return os.path.basename(os.path.dirname(config))
+
+
 def load_part(loader: str, location: str | os.PathLike[str], *, refusal: str, **options: Any) -> Any:
     """What the class ``loader`` of transformers, such as ``AutoTokenizer``, reads from a folder or a name on the Hub.
 

@@ -92,6 +92,7 @@ class Run:
     ``data`` identifies the captions that it was trained on, and ``start`` the weights that it began from. ``files``
     has the checksums of the files that never change. ``key`` ties the weights to the run. ``stores`` and
     ``model_places`` are the ``places`` of its store, and of its language model if that is in a folder.
+    ``model_commit`` is the commit of a language model on the Hub.
 
     ``validation`` is the search that the run began with. All its epochs are validated by that, so that they can be
     ranked even if the run's own ``search`` is changed later. ``tokens_are_spaced`` puts a space between any two
@@ -107,6 +108,7 @@ class Run:
     data: str
     stores: list[str] = field(default_factory=list)
     model_places: list[str] = field(default_factory=list)
+    model_commit: str = ""
     start: str = ""
     key: str = ""
     files: dict[str, str] = field(default_factory=dict)
@@ -139,6 +141,7 @@ class Run:
                 data=saved["data"],
                 stores=list(map(str, saved["stores"])),
                 model_places=list(map(str, saved["model_places"])),
+                model_commit=str(saved.get("model_commit", "")),
                 tokens_are_spaced=saved.get("tokens_are_spaced", False),
                 **{key: saved[key] for key in ("start", "key", "files", "format")},
             )
@@ -182,6 +185,7 @@ class Run:
             },
             "stores": list(map(places.hidden, self.stores)),
             **{key: getattr(self, key) for key in ("model_places", "data", "start", "key", "files")},
+            **({"model_commit": self.model_commit} if self.model_commit else {}),
         }
         return json.dumps(sealed(description), indent=1).encode()
 

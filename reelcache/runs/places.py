@@ -20,8 +20,15 @@ from reelcache.user_folders import state_folder
 _HIDDEN_NAME, _HIDDEN_LOCATION = re.compile("#[0-9a-f]{16}"), re.compile("@[0-9a-f]{16}")
 
 
+def split_revision(name: str) -> tuple[str, str | None]:
+    """The two parts of a language model's ``NAME[,revision=REVISION]``."""
+    name, _, revision = name.partition(",revision=")
+    return name, revision or None
+
+
 def short_model_name(model: str) -> tuple[str, Path | None]:
     """A captioner's name as a run gives it, and the folder that this leaves out, if it is a language model's."""
+    model = split_revision(model)[0] if model.startswith("lm:") else model
     folder = Path(model.removeprefix("lm:")).expanduser()
     if model.startswith("lm:") and os.path.isdir(folder):
         return f"lm:{folder.resolve().name}", folder.resolve()

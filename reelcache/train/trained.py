@@ -1,9 +1,11 @@
 """A run together with the code of its captioner."""
 
 import json
+import logging
 import os
 import sys
 import sysconfig
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -15,14 +17,18 @@ from reelcache.models.captioner import Captioner
 from reelcache.models.hints.hinted import Hinted
 from reelcache.models.registry import build_captioner, captioner_class, is_own_class
 from reelcache.models.vocabulary import Vocabulary
+from reelcache.pretrained import hub_commit
 from reelcache.runs.code import require_trusted
 from reelcache.runs.folder import DESCRIPTION, ENSEMBLE, MEMBERS, MODEL_SOURCE, PROBE, WEIGHTS, Run, reading
+from reelcache.runs.places import split_revision
 from reelcache.runs.settings import ModelSettings, RunSettings
 from reelcache.seals import digest
 from reelcache.train.data.videos import Statistics
 from reelcache.train.loop.checkpoint import load_tensors
 from reelcache.train.own_models import fits_probe, is_same_program
 from reelcache.trust import module_places
+
+logger = logging.getLogger(__name__)
 
 
 def own_source(model: str) -> bytes | None:
@@ -43,6 +49,11 @@ class TrainedRun(Run):
         run = cls.read(folder)
         run.trust_code = trust_code
         return run
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        if self.model.startswith("lm:") and not self.model_places:
+            self.model_commit = hub_commit(*split_revision(self.code.removeprefix("lm:"))) or ""
+        super().write(files)
 
     def require_code(self) -> None:
         """Raise now, before any long work, if a captioner's code is missing, may not be imported, or has changed."""
@@ -96,6 +107,12 @@ class TrainedRun(Run):
             return self.members[0].code
         if self.model_places:
             return f"lm:{self._language_model_folder()}"
+        if self.model_commit and self.model.startswith("lm:"):
+            if hub_commit(self.model.removeprefix("lm:"), self.model_commit):
+                return f"{self.model},revision={self.model_commit}"
+            logger.warning(
+                "Cannot get the run's commit of %s, so another is used if its weights are the same.", self.model
+            )
         if not is_own_class(self.model):
             return self.model
         module, _, name = self.model.partition(":")

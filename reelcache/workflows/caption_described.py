@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.records import NO_ANNOTATION
 from reelcache.cache_schema.store import open_store
 from reelcache.captions.entries import tidy
+from reelcache.captions.times import Span
 from reelcache.errors import UsageError
 from reelcache.extract.binding import bind_features
 from reelcache.extract.extraction import Extraction
@@ -24,7 +25,9 @@ from reelcache.train.predict import ScoredCaption
 from reelcache.workflows.pieces import pieces_of
 
 _FEATURE = "describe"
-_NO_SCORES = "hf:MODEL gives one caption, without a score. --top needs a trained run."
+
+Described = tuple[dict[str, dict[str, np.ndarray]], dict[str, str]]
+"""The fields of each clip that has a description, and why others failed."""
 
 
 def names_a_model(run: str | os.PathLike[str]) -> bool:
@@ -56,7 +59,7 @@ class ModelCaptions:
         return tidy(fields["text"].item())
 
     def ranked(self, item: Item, count: int) -> list[ScoredCaption]:
-        raise UsageError(_NO_SCORES)
+        raise UsageError("hf:MODEL gives one caption, without a score. `top` needs a trained run.")
 
 
 def describe_clips(
@@ -70,17 +73,15 @@ def describe_clips(
         described, failures = _describe_alone(spec, items, device)
     else:
         described, failures = _describe_in_batches(spec, items, device, progress)
-    captions = {}
+    captions: dict[Example, str] = {}
+    spans: Sequence[Span | None]
     for name, fields in described.items():
         if "end_times" in fields:
             spans = list(zip(fields["times"].tolist(), fields["end_times"].tolist(), strict=True))
         else:
-            spans = [*pieces_of(clips[name], 0, None)] if timed else [None]
+            spans = pieces_of(clips[name], 0, None) if timed else [None]
         captions |= {Example(name, span): tidy(text) for span, text in zip(spans, fields["text"].tolist(), strict=True)}
     return captions, {name: failures.get(name, "it has no picture") for name in clips if name not in described}
-
-
-Described = tuple[dict[str, dict[str, np.ndarray]], dict[str, str]]
 
 
 def _describe_alone(spec: Spec, items: Mapping[str, Item], device: str) -> Described:

@@ -54,12 +54,13 @@ def test_the_mark_is_in_the_store_its_copies_and_its_card(store, packed, tmp_pat
     assert "**20 of them were written by a model, seer, and not by people.**" in (tmp_path / "README.md").read_text()
 
 
-def test_every_score_against_them_says_so(store, tmp_path):
+def test_every_score_against_them_says_so(store, tmp_path, caplog):
     def is_marked(warnings):
         return sum("written by a model, 'seer'" in warning for warning in warnings) == 1
 
     reelcache.annotate(store, from_feature="said")
     reelcache.train_captioner(store, "run", settings={"epochs": 1, "hidden": 8, "candidates": 0}, device="cpu")
+    assert is_marked(caplog.messages)
     assert is_marked(reelcache.evaluate_run("run", meteor=False, device="cpu").scores.warnings)
     assert is_marked(json.loads((tmp_path / "run/scores-test.json").read_text())["warnings"])
     assert is_marked(reelcache.score_captions({"v0": "a cat"}, store, meteor=False).warnings)

@@ -1,4 +1,4 @@
-"""Which commit of a hub model a feature uses. The models lie in a made-up cache, and the Hub is never asked."""
+"""Which commit of a hub model is used. The models lie in a made-up cache, and the Hub is never asked."""
 
 import shutil
 from types import SimpleNamespace
@@ -6,16 +6,18 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 
-from reelcache import ReelcacheError, describe_store, extract_features, open_store
+from reelcache import ReelcacheError, describe_store, evaluate_run, extract_features, open_store, train_captioner
 from reelcache.extract.binding import bind_features, spec_of
 from reelcache.extract.registry import Spec
 from reelcache.extract.text_side import embed_texts
 from reelcache.extract.weights import Origin, locate_weights
+from reelcache.train.trained import TrainedRun
 
 pytest.importorskip("transformers")
 
 import tiny_encoders as tiny
 from encoder_checks import write_pictures
+from tiny_language import save_language_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -78,6 +80,24 @@ def test_a_commit_is_found_without_the_main_branch_and_a_lost_one_gives_way_to_a
 def test_a_revision_of_other_weights_is_refused(spec):
     with pytest.raises(ReelcacheError, match="revision= is for weights from the Hugging Face Hub"):
         bound(spec)
+
+
+def test_a_run_keeps_to_the_commit_of_its_language_model(repository, toy_store, tmp_path):
+    def trained(name, model):
+        settings = {"epochs": 1, "beam": 1, "max_words": 4, "candidates": 0}
+        train_captioner(toy_store, tmp_path / name, model=model, features=["look"], settings=settings, device="cpu")
+        return TrainedRun.open(tmp_path / name, trust_code=False)
+
+    save_language_model(repository / "snapshots" / FIRST)
+    save_language_model(repository / "snapshots" / EDITED, seed=1)
+    first, chosen = trained("first", "lm:ann/net"), trained("chosen", f"lm:ann/net,revision={EDITED}")
+    assert [(run.model, run.model_commit) for run in (first, chosen)] == [("lm:ann/net", FIRST), ("lm:ann/net", EDITED)]
+    (repository / "refs" / "main").write_text(EDITED)
+    for run in (first, chosen):
+        assert evaluate_run(run.folder, meteor=False, device="cpu").captions
+    shutil.rmtree(repository / "snapshots" / FIRST)
+    with pytest.raises(ReelcacheError, match="other weights than when the run was trained"):
+        evaluate_run(first.folder, meteor=False, device="cpu")
 
 
 def test_a_gated_model_says_to_log_in(repository, monkeypatch):

@@ -2,15 +2,17 @@
 
 import functools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from reelcache.captions.tokenizer import join_tokens, tokenize
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, UsageError
 from reelcache.models.vocabulary import Specials, Vocabulary
 from reelcache.pretrained import load_network, load_part
+from reelcache.runs.places import split_revision
 
 _TOKENS_PER_WORD = 2
 
@@ -19,8 +21,15 @@ def _refusal(name: str) -> str:
     return f"lm:{name} cannot be loaded as a causal language model"
 
 
+def _whereabouts(name: str) -> dict[str, Any]:
+    location, revision = split_revision(name)
+    if revision and os.path.isdir(os.path.expanduser(location)):
+        raise UsageError(f"lm:{location} is a folder, and revision= is for a model on the Hugging Face Hub.")
+    return {"location": location, "revision": revision, "refusal": _refusal(name)}
+
+
 def load_language_model(name: str) -> Any:
-    network, missing = load_network("AutoModelForCausalLM", name, refusal=_refusal(name))
+    network, missing = load_network("AutoModelForCausalLM", **_whereabouts(name))
     if missing:
         raise ReelcacheError(f"The weights of lm:{name} lack {', '.join(missing[:3])}.")
     return network
@@ -28,7 +37,7 @@ def load_language_model(name: str) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _tokenizer(name: str) -> Any:
-    tokenizer = load_part("AutoTokenizer", name, refusal=_refusal(name))
+    tokenizer = load_part("AutoTokenizer", **_whereabouts(name))
     if tokenizer.eos_token_id is None or len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
         raise ReelcacheError(f"lm:{name} needs its own tokenizer, with a token that ends a text.")
     return tokenizer

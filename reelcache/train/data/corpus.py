@@ -18,6 +18,7 @@ from reelcache.cache_schema.feature import checksums_at
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import ABSENT, OK
 from reelcache.cache_schema.store import Store
+from reelcache.cache_schema.written_captions import model_warnings
 from reelcache.captions.tokenizer import tokenize
 from reelcache.errors import ReelcacheError
 from reelcache.seals import digest_of_lists
@@ -133,4 +134,6 @@ def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus
         )
     if not val.ids:
         logger.warning("No validation item has features, so the last epoch is kept rather than the best")
+    for warning in model_warnings(store, val.items):
+        logger.warning("In validation, %s", warning)
     return train, val

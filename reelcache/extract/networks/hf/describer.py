@@ -65,6 +65,8 @@ class DescriberNetwork(nn.Module):
     ``seen`` (N,) is false where the model's processor refuses the size of the frames.
     """
 
+    ends: Tensor
+
     def __init__(self, model: Any, chat: Chat, *, frames: int, max_tokens: int) -> None:
         super().__init__()
         self.model, self._chat, self._max_tokens = model, chat, max_tokens
