@@ -85,12 +85,12 @@ def names_below(folder: str, prefix: str = "", above: frozenset[str] = frozenset
     subfolders = []
     with os.scandir(folder) as scan:
         for entry in scan:
-            if entry.name[0] == ".":
+            if (name := entry.name)[0] == ".":
                 continue
-            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-                subfolders.append(entry.name)
+            if entry.is_file(follow_symlinks=False) or not os.path.isdir(entry.path):
+                yield prefix + name
             else:
-                yield prefix + entry.name
+                subfolders.append(name)
     for name in subfolders:
         yield from names_below(os.path.join(folder, name), f"{prefix}{name}/", above | {real})
 

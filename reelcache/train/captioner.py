@@ -133,6 +133,8 @@ def train_from_store(
         elif start is not None:
             run.vocabulary = grown_vocabulary(start, train.flat, chosen.model.min_count)
         run.key = earlier.key if earlier else run_key(run, learnt)
+        items = items_file(learnt)
+        del learnt  # It is as large as the captions.
         logger.info(
             "Training %s on %s: %d examples with %d captions, %d for validation, %d words, on %s",
             *(model, ", ".join(names), len(train.ids), len(train.flat), len(val.ids), len(run.vocabulary), target),
@@ -143,8 +145,8 @@ def train_from_store(
             words = WordEmbeddings(source, run.folder, embed_words, progress)
             task = captioning_task(run, source, network, statistics, train, val, words)
             fit = Fit(task, chosen.fit, run.folder, progress)
-            run.write(_fixed_files(run, source, learnt, train, task))
-            del learnt  # It is as large as the captions.
+            run.write(_fixed_files(run, source, items, train, task))
+            del items
             remember_location(source.location)
             if model_folder := short_model_name(code)[1]:
                 remember_location(model_folder)
@@ -170,10 +172,10 @@ def _learnt(store: Store, names: Sequence[str], train: Corpus, val: Corpus, star
     return own if start is None else with_earlier(own, learnt_by(start, store))
 
 
-def _fixed_files(run: TrainedRun, store: Store, learnt: Learnt, train: Corpus, task: Task) -> dict[str, bytes]:
+def _fixed_files(run: TrainedRun, store: Store, items: bytes, train: Corpus, task: Task) -> dict[str, bytes]:
     files = {
         VOCABULARY: json.dumps(run.vocabulary.words, indent=1, ensure_ascii=False).encode(),
-        ITEMS: items_file(learnt),
+        ITEMS: items,
     }
     if run.settings.search.candidates:
         files[NGRAMS] = frequencies_file(DocumentFrequencies.of_documents(train.captions))

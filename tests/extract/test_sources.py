@@ -121,3 +121,14 @@ def test_a_row_that_could_be_data_is_never_a_title_or_a_header(tmp_path):
 def test_bad_table_names_its_line(tmp_path, text, message):
     with pytest.raises(ReelcacheError, match=message):
         listed(tmp_path, text)
+
+
+@pytest.mark.parametrize("stems", ["{0}", "video{0}", "{1}/a long beginning {0}", "vid\u00e9o{0}"])
+def test_items_are_in_the_order_of_their_ids_however_those_begin(tmp_path, stems):
+    ids = [stems.format(number * 37 % 101, number % 3) for number in range(40)]
+    for number, id in enumerate(ids):
+        (tmp_path / id).parent.mkdir(exist_ok=True)
+        (tmp_path / (id + (".mp4" if number % 5 else ".MOV"))).touch()
+    for sources in ([tmp_path], [tmp_path, tmp_path]):
+        items = find_items(sources)
+        assert [item.id for item in items] == sorted(ids) == [item.label[:-4] for item in items]

@@ -3,8 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, chain, compress, count, islice
-from operator import eq
+from itertools import accumulate, chain, takewhile
+from operator import eq, itemgetter
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class Candidates:
 
 
 class Catalogue(Sequence[Item]):
-    """The items in the order of their ``ids``. What lies in the ``shipments`` is not among them.
+    """The items in the order of their ids, which ``ids`` lists in no order. What lies in the ``shipments`` is not among them.
 
     Files that differ only in extension keep it in their ids. Any other two with one id are refused.
     """
@@ -78,9 +78,10 @@ class Catalogue(Sequence[Item]):
         self._twins = _twins(ids, extensions)
         for position in self._twins:
             ids[position] += extensions[position]
-        self._positions = np.argsort(np.array(ids, object), kind="stable")
-        self.ids: list[str] = np.array(ids, object)[self._positions].tolist()
-        self._drop_repeats()
+        self.ids = self._id_at = ids
+        self._positions, repeats = _in_order(ids)
+        if repeats:
+            self._drop(repeats)
         shipments = {(one.archive.shown, one.prefix): one for part in parts for one in part.shipments}
         self.shipments = [shipments[key] for key in sorted(shipments)]
 
@@ -93,8 +94,8 @@ class Catalogue(Sequence[Item]):
         return self._item(int(self._positions[index]))
 
     def find(self, item_id: str) -> Item | None:
-        index = bisect_left(self.ids, item_id)
-        return self[index] if self.ids[index : index + 1] == [item_id] else None
+        index = bisect_left(self._positions, item_id, key=self._id_at.__getitem__)
+        return self[index] if index < len(self) and self._id_at[self._positions[index]] == item_id else None
 
     def shard(self, index: int, shards: int) -> tuple[list[Item], list[Shipment]]:
         """Every Nth file, and every Nth archive with all that is in it, so that no two jobs read one."""
@@ -114,13 +115,11 @@ class Catalogue(Sequence[Item]):
         item = self._builders[part](position - self._starts[part])
         return item.with_extension_kept() if position in self._twins else item
 
-    def _drop_repeats(self) -> None:
-        repeats = list(compress(count(1), map(eq, self.ids, islice(self.ids, 1, None))))
+    def _drop(self, repeats: list[int]) -> None:
         for index in repeats:
             require_one_clip(self[index - 1], self[index])
-        if repeats:
-            self._positions = np.delete(self._positions, repeats)
-            self.ids = list(dict.fromkeys(self.ids))
+        self._positions = np.delete(self._positions, repeats)
+        self.ids = list(dict.fromkeys(self.ids))
 
 
 class Clips(Mapping[str, Clip]):
@@ -149,6 +148,24 @@ def require_one_clip(item: Item, other: Item | None) -> None:
             f"{first} and {second} would both have the id {item.id!r}. "
             "Rename one, or give them ids in a .csv list with the columns id,path."
         )
+
+
+def _in_order(ids: list[str]) -> tuple[np.ndarray, list[int]]:
+    """The positions of the sorted ids, and which of those repeat the one before.
+
+    Numbers sort many times as fast as strings, so the first eight bytes that differ go first, and mostly suffice.
+    """
+    order, first, last = np.arange(len(ids)), min(ids, default=""), max(ids, default="")
+    shared = sum(takewhile(bool, map(eq, first, last)))
+    if all(map(str.isascii, ids)):
+        leading = np.fromiter(map(itemgetter(slice(shared, shared + 8)), ids), "S8").view(">u8").astype(np.uint64)
+        order = leading.argsort()
+        if np.diff(leading[order]).all():
+            return order, []
+        order = leading.argsort(kind="stable")
+    order = order[np.argsort(np.array(ids, object)[order], kind="stable")]
+    in_order = np.array(ids, object)[order]
+    return order, (np.flatnonzero(in_order[1:] == in_order[:-1]) + 1).tolist()
 
 
 def _twins(ids: list[str], extensions: list[str]) -> set[int]:

@@ -1,6 +1,5 @@
 """Tells from the index files alone which items need no closer look, as nearly all do when a job is resumed."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,5 +35,5 @@ def _stamp(item: Item) -> int:
         size, mtime_ns = size_and_time(clip.path)
     except OSError:
         return 0
-    folder = folder_digest(os.path.dirname(clip.path))
+    folder = folder_digest(clip.path.rpartition("/")[0] or "/")
     return source_stamp(size, mtime_ns, clip.start_seconds, clip.end_seconds, clip.frame_rate, folder, REVISION)
