@@ -85,7 +85,7 @@ class IndexFile:
         return {name: group["attributes"] for name, group in self._groups.items()}
 
     def has(self, group: str, name: str) -> bool:
-        return name in self._groups[group]["columns"]
+        return name in self._groups[group].get("columns", ())
 
     def length(self, group: str, name: str) -> int:
         return int(self._groups[group]["columns"][name][1])

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -210,16 +211,15 @@ class Segment:
         try:
             own = Segment(*self._address) if self.indexed else self
             own.load_columns()
+            for group, (name, origin) in product(own.groups, SEARCH_COLUMNS.items()):
+                if origin in own.column_names(group):
+                    own.column(group, name)
         except DamageError as error:
             return str(error)
         if copies := own._reader.copies_damage():
             return f"{self.name}/{copies}"
         if not self.indexed:
             return f"the index file of {self.name} is damaged" if self.has_index_file else ""
-        for group in own.groups:
-            for name, origin in SEARCH_COLUMNS.items():
-                if origin in own.column_names(group):
-                    own.column(group, name)
         same = own.groups == self.groups and all(
             np.array_equal(column, self.take(*key), equal_nan=column.dtype.kind == "f")
             for key, column in own._columns.items()

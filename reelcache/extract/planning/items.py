@@ -64,9 +64,10 @@ class Candidates:
 
 
 class Catalogue(Sequence[Item]):
-    """The items in the order of their ids, which ``ids`` lists in no order. What lies in the ``shipments`` is not among them.
+    """The items in the order of their ids, which ``ids`` lists in no order.
 
-    Files that differ only in extension keep it in their ids. Any other two with one id are refused.
+    What lies in the ``shipments`` is not among them. Files that differ only in extension keep it in their ids. Any
+    other two with one id are refused.
     """
 
     def __init__(self, parts: Sequence[Candidates]) -> None:
