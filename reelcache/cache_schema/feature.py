@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reelcache.cache_schema.container.contents import Contents
-from reelcache.cache_schema.container.items import ItemArrays, LongField, item_sizes, read_rows
+from reelcache.cache_schema.container.items import ItemArrays, LongField, item_sizes, read_rows, scan_rows
 from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.container.tables import FieldTypes, is_text, parse_sources
@@ -167,6 +167,8 @@ class Feature:
     def read(self, id: str, fields: Sequence[str] | None = None) -> ItemArrays:
         """Read one item, or only some of its fields."""
         segment, row = self._latest.locate(self._position(id))
+        if (successor := self._successor_without(segment)) is not None:
+            return successor.read(id, fields)
         self._require_fields(fields)
         try:
             names = list(segment.fields(self.name) if fields is None else fields)
@@ -177,8 +179,8 @@ class Feature:
     def long_fields(self, id: str, fields: Sequence[str] | None = None) -> dict[str, LongField]:
         """Those fields of an item that can be read in parts. After a ``DamageError`` from one, ``read`` knows more."""
         segment, row = self._latest.locate(self._position(id))
-        if self._successor is not None and not self._successor._relies_on(segment):
-            return self._successor.long_fields(id, fields)
+        if (successor := self._successor_without(segment)) is not None:
+            return successor.long_fields(id, fields)
         self._require_fields(fields)
         found = {name: LongField.of(segment, self.name, name, row) for name in fields or segment.fields(self.name)}
         return {name: field for name, field in found.items() if field is not None}
@@ -189,9 +191,18 @@ class Feature:
         positions = self._latest.find(ids := list(ids))
         if len(lacking := np.flatnonzero(self._latest.statuses(positions) != OK)):
             raise self._missing(ids[lacking[0]])
-        positions = np.unique(positions)
-        for id, item in self._latest.scan(positions, fields):
-            yield id, self.read(id, fields) if isinstance(item, DamageError) else _decoded(item, self._stored_fields)
+        moved: list[str] = []  # The items of segments that a compaction has taken away.
+        for segment, rows in self._latest.by_segment(np.unique(positions)):
+            unread = segment.column(self.name, "ids")[rows].tolist()[::-1]
+            if self._successor_without(segment) is None:
+                for id, item in scan_rows(segment, self.name, rows, fields):
+                    if isinstance(item, DamageError):
+                        self._after_compaction(id, segment, item)
+                        break
+                    yield unread.pop(), _decoded(item, self._stored_fields)
+            moved += reversed(unread)
+        if moved and self._successor is not None:
+            yield from self._successor.read_many(moved, fields)
 
     def require_undamaged(self, ids: Iterable[str] | None = None) -> None:
         """For results that must not pass over the items that `verify` has found damaged."""
@@ -238,8 +249,17 @@ class Feature:
             f"Run `reelcache verify` on {self._contents.location} to see what is lost and how to repair it."
         ) from error
 
+    def _successor_without(self, segment: Segment) -> "Feature | None":
+        """The later feature, if one has been found already that shows ``segment`` to be gone."""
+        successor = self._successor
+        return None if successor is None or successor._relies_on(segment) else successor
+
     def _relies_on(self, segment: Segment) -> bool:
-        return any(other.name == segment.name for other in self._latest.segments)
+        return segment.name in self._segment_names
+
+    @cached_property
+    def _segment_names(self) -> set[str]:
+        return {segment.name for segment in self._latest.segments}
 
 
 def _reopen(contents: Contents, name: str, fingerprint: str) -> Feature:

@@ -107,6 +107,8 @@ def test_what_cannot_be_written_to_says_why(bucket, s3, s3_url, tmp_path):
         create_store(bucket, format="zarr")
     with pytest.raises(ReelcacheError, match="a local folder or a bucket"):
         create_store(f"{s3_url}/lab/store")
+    with pytest.raises(ReelcacheError, match=r"^Give the store as s3://lab/store, with no password"):
+        create_store("s3://me:secret@lab/store")
     assert not s3.find(bucket)
     add(create_store(bucket), "r18", [0])
     read_only = faulty_proxy(s3_url, lambda method, _: None if method in ("GET", "HEAD") else "403 before")

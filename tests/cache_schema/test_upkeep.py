@@ -24,6 +24,7 @@ from store_samples import (
 )
 
 from reelcache.atomic import delete, temporary_name
+from reelcache.cache_schema.container.files import LocalFiles
 from reelcache.cache_schema.maintenance import compact
 from reelcache.cache_schema.maintenance.compact import compact_store
 from reelcache.cache_schema.maintenance.edit import remove_feature
@@ -137,6 +138,22 @@ def test_compaction_keeps_everything_and_open_readers_follow_it(tmp_path, format
     assert_filled(open_store(tmp_path))
     compact_store(tmp_path)
     assert segments(tmp_path) == [merged]
+
+
+def test_a_reader_that_a_compaction_overtakes_still_reads_in_blocks(tmp_path, monkeypatch):
+    for first in range(0, 300, 100):
+        reader = add(create_store(tmp_path), "r18", range(first, first + 100))["r18"]
+    items = reader.read_many(reader.ids)
+    found = [next(items)]
+    for number in (300, 301):
+        compact_store(add(open_store(tmp_path), "r18", [number]).location)
+        reader["video150"]
+    reads, read = [], LocalFiles.read
+    monkeypatch.setattr(LocalFiles, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
+    found += items
+    assert [id for id, _ in found] == [f"video{number}" for number in range(300)] and len(reads) < 20
+    for number, (_, values) in enumerate(found):
+        assert_same(values, item("r18", number))
 
 
 def test_compaction_in_batches_drops_only_beaten_records(tmp_path, monkeypatch):

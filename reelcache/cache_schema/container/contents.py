@@ -23,6 +23,7 @@ from reelcache.cache_schema.container.tables import (
 )
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
+from reelcache.privacy import without_secrets
 
 
 class NoStoreError(ReelcacheError):
@@ -159,7 +160,8 @@ class Contents:
         """The folder to write in."""
         if not self.live:
             raise ReelcacheError(
-                f"{self.root} is a packed store, and cannot be changed. `reelcache unpack` makes a live store of it."
+                f"{without_secrets(self.location)} is a packed store, and cannot be changed. "
+                "`reelcache unpack` makes a live store of it."
             )
         return self._folder()
 

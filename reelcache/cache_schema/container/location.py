@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, cast
 from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.folder import DiskFolder, Folder
 from reelcache.cache_schema.container.segments import Format
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, UsageError
+from reelcache.privacy import without_secrets
 from reelcache.remote.buckets import is_bucket
 
 if TYPE_CHECKING:
@@ -17,6 +18,11 @@ def files_at(location: str) -> tuple[Files, str]:
     """What reads the store, and the path that it knows the store by."""
     if "://" not in location:
         return LocalFiles(), os.path.abspath(os.path.expanduser(location))
+    if is_bucket(location) and (without_secrets(location) != location or "?" in location):
+        plain = without_secrets(location).partition("?")[0]
+        raise UsageError(
+            f"Give the store as {plain}, with no password or query. Credentials come from the environment."
+        )
     from reelcache.cache_schema.container.remote import RemoteFiles
 
     return RemoteFiles(location), location.partition("?")[0].rstrip("/")
@@ -32,8 +38,8 @@ def folder_at(files: Files, root: str, format: Format) -> Folder:
         return DiskFolder(root)
     if not is_bucket(root):
         raise ReelcacheError(
-            f"Cannot write to {root}. A live store is in a local folder or a bucket, and `reelcache unpack` makes a "
-            "local one of a store at any URL."
+            f"Cannot write to {without_secrets(root)}. A live store is in a local folder or a bucket, and "
+            "`reelcache unpack` makes a local one of a store at any URL."
         )
     if format != "hdf5":
         raise ReelcacheError(

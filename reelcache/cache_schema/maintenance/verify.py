@@ -72,6 +72,8 @@ def _check(contents: Contents, progress: Progress) -> Verification:
         for id, item in latest.scan(latest.stored):
             if isinstance(item, DamageError):
                 result.damaged.append(Damage(name, id, f"{DAMAGED}: {item}"))
+                if len(result.damaged) == 1 and contents.live and contents.was_compacted(contents.reopened()):
+                    return result  # The caller starts again, which is sooner than failing on every item.
             result.checked += 1
             if result.checked % 64 == 0 or result.checked == total:
                 progress("verifying", result.checked, total)
