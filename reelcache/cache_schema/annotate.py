@@ -32,10 +32,11 @@ from reelcache.captions.entries import CaptionFile, split_name
 from reelcache.captions.files import read_id_list
 from reelcache.captions.ids import plain_id, shifted, some
 from reelcache.captions.layouts import parse_columns
-from reelcache.captions.sidecars import read_files, without_repeats
+from reelcache.captions.sidecars import without_repeats
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError
+from reelcache.sources.shard_captions import read_files
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,16 @@ from reelcache.captions.ids import some
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
 from reelcache.seals import digest
+from reelcache.urls import is_url
 
 
 def origin_of(file: str, store_folder: str) -> int:
     """A digest of the way from the store to the file, which holds when the two are moved together.
 
-    From a bucket there is no such way, so the file's whole path counts.
+    From a bucket or to a URL there is no such way, so the file's whole path counts.
     """
+    if is_url(file):
+        return int(digest(file), 16)
     place = os.path.join(os.path.realpath(os.path.dirname(os.path.abspath(file))), os.path.basename(file))
     if "://" not in store_folder:
         place = os.path.relpath(place, os.path.realpath(store_folder))

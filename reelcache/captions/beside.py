@@ -5,7 +5,7 @@ Their ids are relative to their own folder, so that ``a/clip.srt`` and ``b/clip.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
 
@@ -23,6 +23,13 @@ class Media:
     def __init__(self, items: Iterable[str] = ()) -> None:
         self._items = items
         self._folders: dict[str, dict[str, list[str]]] = {}
+        self._listed: Mapping[str, Sequence[str]] | None = None
+
+    def among(self, folders: Mapping[str, Sequence[str]]) -> "Media":
+        """For files that are not on this machine, whose ``folders`` are given with the names in each."""
+        other = Media()
+        other._item_names, other._listed = self._item_names, folders
+        return other
 
     @cached_property
     def _item_names(self) -> set[str]:
@@ -41,12 +48,17 @@ class Media:
         return files[0] if len(files) == 1 and not extension_of(stem) else stem
 
     def _files_beside(self, path: str) -> dict[str, list[str]]:
-        folder = os.path.dirname(os.path.abspath(path))
+        folder = os.path.dirname(os.path.abspath(path) if self._listed is None else path)
         if folder not in self._folders:
             self._folders[folder] = defaultdict(list)
-            for file in filter(extension_of, os.listdir(folder) if os.access(folder, os.R_OK) else ()):
+            for file in filter(extension_of, self._names_in(folder)):
                 self._folders[folder][_name_key(file)].append(file)
         return self._folders[folder]
+
+    def _names_in(self, folder: str) -> Sequence[str]:
+        if self._listed is not None:
+            return self._listed.get(folder, ())
+        return os.listdir(folder) if os.access(folder, os.R_OK) else ()
 
 
 def _name_key(name: str) -> str:

@@ -26,6 +26,7 @@ from reelcache.captions.tables import (
 )
 from reelcache.captions.whisper import is_whisper_table, read_whisper_table
 from reelcache.errors import ReelcacheError
+from reelcache.privacy import without_secrets_in
 
 
 def read_captions(
@@ -51,7 +52,7 @@ def read_caption_text(text: str, name: str, named: Mapping[str, str]) -> Caption
 
 def read_id_list(path: str | PathLike[str], encoding: str | None = None) -> list[str]:
     """The ids of a split list: one on each line, the id column of a table with a header, or a JSON list."""
-    name, text = str(path), read_text(path, encoding)
+    name, text = without_secrets_in(str(path)), read_text(path, encoding)
     if _is_json(text, name):
         data = parse_json(text, name)
         if isinstance(data, list) and all(type(item) in (str, int) for item in data):
@@ -91,12 +92,12 @@ def _entries(text: str, name: str, delimiters: str) -> list[Row]:
 
 def holds_only_ids(path: str | PathLike[str], encoding: str | None = None) -> bool:
     """Whether a file is a one-column list, such as Flickr_8k.trainImages.txt."""
-    if not str(path).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
+    if not (name := without_secrets_in(str(path))).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
         return False
     text = read_text(path, encoding)
-    if _is_json(text, str(path)):
+    if _is_json(text, name):
         return False
-    rows = table_without_header(text, str(path)).rows
+    rows = table_without_header(text, name).rows
     with_spaces = sum(" " in row.cells[0] for row in rows)  # Those may be an id and a caption.
     return all(len(row.cells) == 1 for row in rows) and with_spaces < len(rows) / 2
 

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from reelcache.captions.beside import Media, find_files
@@ -25,16 +26,34 @@ def read_files(
     paths: Sequence[str], named: Mapping[str, str], encoding: str, media: Media
 ) -> tuple[list[CaptionFile], dict[str, str]]:
     """The caption files among ``paths`` and in their folders, and the split of each that is a list of ids."""
-    files, lists = [], {}
+    prefixes = find_files(paths, media)
+    lists = {path: split for path in prefixes if (split := split_in_file_name(path)) and holds_only_ids(path, encoding)}
+    files = read_each(
+        {path: prefix for path, prefix in prefixes.items() if path not in lists},
+        named,
+        media,
+        partial(read_text, encoding=encoding),
+        partial(read_captions, columns=named, encoding=encoding),
+    )
+    return files, lists
+
+
+def read_each(
+    prefixes: Mapping[str, str],
+    named: Mapping[str, str],
+    media: Media,
+    text_of: Callable[[str], str],
+    read_other: Callable[[str], CaptionFile],
+) -> list[CaptionFile]:
+    """``prefixes`` has each file with the subfolder that its ids start with. ``read_other`` is for non-sidecars."""
+    files = []
     without_captions: dict[str, NoCaptionColumn] = {}
-    for path, prefix in find_files(paths, media).items():
-        if (split := split_in_file_name(path)) and holds_only_ids(path, encoding):
-            lists[path] = split
-        elif (item := media.described_by(path)) is None:
-            files.append(replace(read_captions(path, named, encoding=encoding), prefix=prefix))
+    for path, prefix in prefixes.items():
+        if (item := media.described_by(path)) is None:
+            files.append(replace(read_other(path), prefix=prefix))
         else:
             try:
-                file = _read_sidecar(path, item, named, encoding, media)
+                file = _read_sidecar(text_of(path), path, item, named, media)
             except NoCaptionColumn as error:
                 without_captions[path] = error
             else:
@@ -44,7 +63,7 @@ def read_files(
     for path, refusal in without_captions.items():
         if _stem(path) not in described:
             raise refusal
-    return files, lists
+    return files
 
 
 def _stem(path: str) -> str:
@@ -54,9 +73,8 @@ def _stem(path: str) -> str:
     return os.path.join(folder, id_key(without_language(stem)))
 
 
-def _read_sidecar(path: str, item: str, named: Mapping[str, str], encoding: str, media: Media) -> CaptionFile:
+def _read_sidecar(text: str, path: str, item: str, named: Mapping[str, str], media: Media) -> CaptionFile:
     """A table or mapping of other items is read as usual, though it has the name of an item."""
-    text = read_text(path, encoding)
     is_json = path.lower().endswith(".json")
     data = parse_json(text, path) if is_json else None
     is_of_others = _lists_items(data, named) if is_json else _is_surely_a_table(text, path)

@@ -26,8 +26,8 @@ WithMeteor = Annotated[bool, Option(help="Add METEOR, if Java and the meteor ext
 def annotate(
     store: Annotated[str, Argument(help="A live store. It is made if it does not exist.")],
     files: Annotated[
-        list[Path] | None,
-        Argument(help="JSON, CSV, TSV, text, Parquet, SRT or WebVTT files, or folders of subtitles and sidecars."),
+        list[str] | None,
+        Argument(help="JSON, CSV, text, Parquet or subtitle files, or folders and archives with sidecars; also URLs."),
     ] = None,
     from_feature: Annotated[
         str | None, Option("--from", metavar="FEATURE", help="Make captions of its text, marked as a model's.")

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def extract(
     store: Annotated[str, Option(metavar="DIR", help="The store to make or extend; also s3://BUCKET/PREFIX.")],
     sources: Annotated[
-        list[str] | None, Argument(metavar="SOURCE...", help="Files, folders, or .txt and .csv lists.")
+        list[str] | None,
+        Argument(metavar="SOURCE...", help="Files, folders, archives, Parquet files or lists; also URLs."),
     ] = None,
     feature: Annotated[
         list[str] | None, Option(metavar="SPEC", help="[NAME=]KIND[,key=value]...; `reelcache features` lists them.")
@@ -30,7 +31,7 @@ def extract(
     workers: Annotated[int | None, Option(metavar="N", help="Video reader processes; one per core by default.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     shard: Annotated[
-        str | None, Option(metavar="I/N", help="Take every Nth item, from item I, counting from 0.")
+        str | None, Option(metavar="I/N", help="Take every Nth file or archive, from number I, counting from 0.")
     ] = None,
     weights: Weights = None,
     reader: Annotated[Literal["pyav", "decord"], Option(help="decord only to match features made with it.")] = "pyav",
@@ -75,6 +76,7 @@ def extract(
     note_ids(summary.not_media, "files were left out, as their extensions are not those of video, sound or images")
     note_ids(summary.vanished, "stored items are not among these sources (`reelcache remove --items` withdraws them)")
     if dry_run:
+        note_ids(summary.uncounted, "archives are not counted, as that would mean fetching them whole")
         note_withdrawn(summary.withdrawn)
         _print_plan(summary)
         return

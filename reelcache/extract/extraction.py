@@ -3,10 +3,9 @@
 import logging
 import os
 import re
-import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
@@ -22,19 +21,23 @@ from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.edits import unedited
 from reelcache.extract.faults import reader_versions
+from reelcache.extract.fetching.delivery import Delivery
+from reelcache.extract.fetching.plan import Due, FetchPlan
+from reelcache.extract.fetching.triage import Rules
 from reelcache.extract.inputs import MediaInput, Stored
+from reelcache.extract.media.events import Clip
 from reelcache.extract.planning import clashes
 from reelcache.extract.planning.derived import plan_derived
-from reelcache.extract.planning.items import Catalogue, Clips, Item
+from reelcache.extract.planning.items import Catalogue, Clips, Item, Shipment
 from reelcache.extract.planning.outdated import add_outdated
 from reelcache.extract.planning.plan import Plan, plan_media, vanished_ids
 from reelcache.extract.planning.settled import are_settled
 from reelcache.extract.planning.sources import find_sources, is_collection
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import run_derived
-from reelcache.extract.runtime.engine import POLL_SECONDS
-from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled, Outcome
-from reelcache.extract.runtime.pipeline import Pipeline, PipelineOptions
+from reelcache.extract.runtime.here import extract_here
+from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome
+from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
@@ -57,6 +60,7 @@ class ExtractionSummary:
     vanished: list[str] = field(default_factory=list)  # stored items that the given folders and lists no longer have
     withdrawn: list[str] = field(default_factory=list)  # items of the sources that were left out for that reason
     not_media: list[str] = field(default_factory=list)  # the folders' files that are no items, by their extension
+    uncounted: list[str] = field(default_factory=list)  # dry runs only: archives that would have to be fetched whole
 
 
 def extract_features(
@@ -83,7 +87,7 @@ def extract_features(
 ) -> ExtractionSummary:
     """Add to ``store`` whichever of ``features`` it lacks for the media in ``sources``, decoding each file once.
 
-    ``sources`` are files, folders or lists, and may be empty when every feature is derived from the store.
+    ``sources`` are files, folders, archives or lists, here or at URLs. There may be none if every feature is derived.
     ``features`` are specs such as ``"r18=timm:resnet18.a1_in1k,fps=5"``. The other arguments are the command's options.
     A file that cannot be read does not raise: it is named in the summary's ``failures``. Another file under a
     stored item's id is refused, unless ``overwrite`` lets it take over the item.
@@ -98,7 +102,7 @@ def extract_features(
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
     not_media: list[str] = []
     found = find_sources(sources, not_media)
-    items = found.shard(index, count)[0] if sources else None
+    items, shipments = found.shard(index, count)
     options = PipelineOptions(
         device=device,
         workers=workers,
@@ -110,22 +114,24 @@ def extract_features(
     )
     extraction = Extraction(store, specs, options, progress=progress)
     extraction.summary.not_media = sorted(not_media)
-    if items is None and (shard or any(feature.reads_media for feature in extraction.features)):
+    if not sources and (shard or any(feature.reads_media for feature in extraction.features)):
         raise UsageError("Name the videos to read: a file, a folder or a list.")
     ids = IdList(found.ids)
 
     def prepare() -> tuple[list[Item] | None, Plan]:
-        admitted = None if items is None else extraction.admit(items, found, ids, overwrite=overwrite)
-        plan = extraction.plan(admitted or [], retry_failed=retry_failed or accept_partial)
-        if any(is_collection(os.fspath(source)) for source in sources):
-            extraction.note_vanished(ids, plan)
+        admitted = extraction.admit(items, found, ids, overwrite=overwrite) if sources else None
+        plan = extraction.plan(admitted or [], shipments, found, retry_failed=retry_failed or accept_partial)
         if dry_run:
             extraction.estimate(plan, admitted)
         return admitted, plan
 
-    admitted, plan = despite_compaction([extraction.existing] if extraction.existing else [], prepare)
+    existing = [extraction.existing] if extraction.existing else []
+    admitted, plan = despite_compaction(existing, prepare)
     if not dry_run:
         extraction.run(plan, admitted, format=format, scheduler=scheduler, all_shards=found, ids=ids)
+    # What lies in other jobs' archives is not known.
+    if len(shipments) == len(found.shipments) and any(is_collection(os.fspath(source)) for source in sources):
+        despite_compaction(existing, lambda: extraction.note_vanished(ids, plan))
     extraction.summary.seconds = time.perf_counter() - started
     return extraction.summary
 
@@ -148,6 +154,9 @@ class Extraction:
         self.summary = ExtractionSummary()
         self._replacing: list[Item] = []
         self._unsettled: list[Item] | None = None  # The admitted items that may lack something.
+        self._overwrite = False
+        self._fetching: FetchPlan | None = None
+        self._fetch_due = Due()
         for feature in self.features:
             if self.existing is not None:
                 self.existing.require_compatible(feature.name, feature.provenance)
@@ -160,12 +169,13 @@ class Extraction:
     def admit(self, items: list[Item], all_shards: Sequence[Item], ids: IdList, *, overwrite: bool) -> list[Item]:
         """The items that are not withdrawn. Those that would change what an id means are refused.
 
-        ``ids`` are those of ``all_shards``.
+        ``ids`` are those of ``all_shards``. Items that must be fetched are held to the same rules as they arrive.
         """
+        self._overwrite = overwrite
         if self.existing is None:
             return items
-        settled = are_settled(self.existing, items, [feature.name for feature in self._media])
-        unsettled = list(compress(items, ~settled))
+        settled = are_settled(self.existing, here := _here(items), [feature.name for feature in self._media])
+        unsettled = list(compress(here, ~settled))
         withdrawn = clashes.withdrawn_among(self.existing, unsettled)
         self.summary.withdrawn = sorted(withdrawn)
         items, unsettled = ([item for item in part if item.id not in withdrawn] for part in (items, unsettled))
@@ -178,10 +188,17 @@ class Extraction:
         self._unsettled = unsettled
         return items
 
-    def plan(self, items: Sequence[Item], *, retry_failed: bool) -> Plan:
+    def plan(
+        self,
+        items: Sequence[Item],
+        shipments: Sequence[Shipment] = (),
+        all_shards: Catalogue | None = None,
+        *,
+        retry_failed: bool,
+    ) -> Plan:
         names = [feature.name for feature in self._media]
         versions = None if retry_failed else reader_versions(self._options.reader)
-        unsettled = items if self._unsettled is None else self._unsettled
+        unsettled = _here(items) if self._unsettled is None else self._unsettled
         plan = plan_media(self.existing, unsettled, names, failures_stand_for=versions) if names else Plan()
         plan.first_id = items[0].id if items else ""
         if self.existing is not None and plan.earlier:
@@ -193,23 +210,58 @@ class Extraction:
         self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
         for outcome in plan.failed_before:
             self._note(outcome)
+        if (named := [item for item in items if item.clip.origin is not None]) or shipments:
+            rules = Rules(
+                features=tuple(names),
+                failures_stand_for=versions,
+                accept_partial=self._options.accept_partial,
+                overwrite=self._overwrite,
+            )
+            self._plan_fetching(FetchPlan(self.existing, named, shipments, all_shards or Catalogue([]), rules))
         return plan
 
+    def _plan_fetching(self, fetching: FetchPlan) -> None:
+        if not self._media:
+            fetching.read_names(local_only=False)
+        fetching.require_media()
+        self._fetching, self._fetch_due = fetching, fetching.due(self.existing)
+        if self.existing is not None and self._media and not self._overwrite and fetching.knows_all_names:
+            self._require_aligned(fetching.shipped())
+        for outcome in self._fetch_due.settled:
+            fetching.note(outcome)
+            self._note(outcome)
+
+    def _require_aligned(self, shipped: Sequence[Item]) -> None:
+        if self.existing is not None and shipped:
+            clashes.require_aligned(self.existing, IdList([item.id for item in shipped]))
+
     def note_vanished(self, found: IdList, plan: Plan) -> None:
-        if self.existing is not None:
-            names = [feature.name for feature in self._media]
-            self.summary.vanished = vanished_ids(self.existing, names, found, has_copies=bool(plan.copies))
+        if self.existing is None or (self._fetching and not self._fetching.knows_all_names):
+            return
+        if self._fetching and (shipped := self._fetching.shipped()):
+            found = IdList([*found.ids, *(item.id for item in shipped)])
+        names = [feature.name for feature in self._media]
+        vanished = vanished_ids(self.existing, names, found, has_copies=bool(plan.copies))
+        self.summary.vanished = sorted({*self.summary.vanished, *vanished})
 
     def estimate(self, plan: Plan, items: Sequence[Item] | None) -> None:
         from reelcache.extract.planning.estimate import estimate_bytes
 
+        jobs = plan.jobs
+        if self._fetching:
+            self._fetching.read_names(local_only=True)
+            fetch_due = self._fetching.due(self.existing)
+            jobs, items = [*jobs, *fetch_due.jobs], [*(items or ()), *self._fetching.shipped()]
+            self.summary.items = len(items)
+            self.summary.uncounted = [shipment.archive.shown for shipment in fetch_due.unlisted]
         for feature in self._media:
-            due = [job.item for job in plan.jobs if feature.name in job.features]
+            due = [job.item for job in jobs if feature.name in job.features]
+            self.summary.due[feature.name] = len(due)
             self.summary.estimated_bytes[feature.name] = estimate_bytes(feature, due)
         for feature in self.features:
             if not feature.reads_media:
                 due_now = plan_derived(self.existing, feature, _ids(items)) if self.existing is not None else {}
-                self.summary.due[feature.name] = len(due_now.keys() | {job.item.id for job in plan.jobs})
+                self.summary.due[feature.name] = len(due_now.keys() | {job.item.id for job in jobs})
 
     def run(
         self,
@@ -223,15 +275,19 @@ class Extraction:
     ) -> None:
         store = self.existing
         has_work = plan.jobs or plan.copies or self._replacing or len(self._media) < len(self.features)
+        has_work = has_work or self._fetch_due.deliveries
         if store is None or has_work or format not in (None, store.format):
             store = create_store(self._path, format=format)  # Long work needs one that outlasts a compaction.
-        arriving = Clips(all_shards) if all_shards else {item.id: item.clip for item in items or ()}
+        arriving = Clips(all_shards) if all_shards else _clips(items or ())
         with adding_items(store, arriving, ids):
             if self._replacing:
                 clashes.forget_other_files(store, self._replacing, [feature.name for feature in self._media])
             self._copy(store, plan)
-            if plan.jobs:
-                self.summary.pace = str(self._decode(store, plan.jobs, scheduler))
+            if self._fetching is not None:
+                items = [*(items or ()), *self._fetch(store, self._fetching, plan.jobs, scheduler)]
+                self.summary.items = len(items) - len({item.id for item in items} & {*self.summary.withdrawn})
+            elif plan.jobs:
+                self._decode(store, plan.jobs, Due(), scheduler)
             for feature in self.features:
                 if not feature.reads_media:
                     if feature.extractor.weights_travel:
@@ -254,60 +310,92 @@ class Extraction:
             for copy in plan.copies:
                 writer.add(copy.feature, copy.to_id, store[copy.feature][copy.from_id], copy.source)
 
-    def _decode(self, store: Store, jobs: list[Job], scheduler: str | None) -> BusyShares:
-        features = [feature for feature in self._media if self.summary.due[feature.name]]
-        on_settled = self._counter("extracting", len(jobs))
-        spread = self._options.device in ("auto", "cuda") and len(jobs) > 1 and any(f.batched for f in features)
+    def _fetch(self, store: Store, fetching: FetchPlan, jobs: list[Job], scheduler: str | None) -> list[Item]:
+        """Run the jobs and the deliveries, and give the items that the archives turned out to hold."""
+        due = self._fetch_due
+        before = None if fetching.knows_all_names else _open_if_there(self._path)
+        with adding_items(store, _clips(fetching.shipped())):
+            if jobs or due.deliveries:
+                self._decode(store, jobs, due, scheduler)
+        if before is None:
+            return fetching.shipped()
+        fetching.require_media()
+        if (due := fetching.due(store)).jobs:  # Only now is it known which files differ only in extension.
+            self._decode(store, [], due, scheduler)
+        self.summary.vanished = sorted(fetching.late_twins(store))
+        shipped = fetching.shipped()
+        if self._media and not self._overwrite:
+            self._require_aligned(shipped)
+        with adding_items(before, _clips(shipped)):  # The store as it was tells which items are new.
+            store.refresh()
+        return shipped
+
+    def _decode(self, store: Store, jobs: list[Job], due: Due, scheduler: str | None) -> None:
+        wanted = {name for job in (*jobs, *due.jobs) for name in job.features}
+        features = [feature for feature in self._media if feature.name in wanted or due.unlisted]
+        fetching = self._fetching if due.deliveries else None
+        if not features:
+            return
+        if fetching:
+            fetching.rules = replace(fetching.rules, features=tuple(feature.name for feature in features))
+        count = self._counter("extracting", len(jobs) + len(due.jobs), sum(one.archive.size for one in due.unlisted))
+        counted = {job.item.id for job in jobs}
+
+        def on_settled(outcome: Outcome) -> None:
+            count(outcome)
+            if fetching and outcome.item_id not in counted:
+                fetching.note(outcome)
+                fetching.save(store)
+                counted.update([outcome.item_id] if outcome.features else [])
+                for name in outcome.features:
+                    self.summary.due[name] += 1
+
+        work: list[Job | Delivery] = [*due.deliveries, *jobs]
+        spread = self._options.device in ("auto", "cuda") and len(work) > 1 and any(f.batched for f in features)
         if scheduler is not None or (spread and len(visible_gpus()) > 1):
             from reelcache.extract.cluster.client import extract_on_cluster
 
             specs = [feature.spec for feature in features if feature.spec]
-            return extract_on_cluster(store, specs, features, jobs, self._options, scheduler, on_settled)
-        return extract_here(store, features, jobs, self._options, on_settled)
+            pace = extract_on_cluster(
+                store, specs, features, jobs, self._options, scheduler, on_settled, due.deliveries, fetching
+            )
+        else:
+            pace = extract_here(store, features, work, self._options, on_settled, fetching.rules if fetching else None)
+        self.summary.pace = str(pace)
 
-    def _counter(self, task: str, total: int) -> OnSettled:
+    def _counter(self, task: str, total: int, unlisted_bytes: int = 0) -> OnSettled:
+        """How many more than ``total`` the unlisted archives hold is judged by the sizes of the files so far."""
         settled: set[str] = set()
-        self._progress(task, 0, total)
+        settled_bytes = 0
+        self._progress(task, 0, total + bool(unlisted_bytes))
 
         def on_settled(outcome: Outcome) -> None:
-            settled.add(outcome.item_id)
+            nonlocal settled_bytes
             self._note(outcome)
-            self._progress(task, len(settled), total)
+            if outcome.receipt is None:
+                settled.add(outcome.item_id)
+                settled_bytes += outcome.source_bytes
+                more = len(settled) * unlisted_bytes // max(1, settled_bytes)
+                self._progress(task, len(settled), max(total + more, len(settled) + bool(unlisted_bytes)))
 
         return on_settled
 
     def _note(self, outcome: Outcome) -> None:
         if outcome.partial:
             self.summary.partial.append(outcome.item_id)
+        if outcome.withdrawn:
+            self.summary.withdrawn.append(outcome.item_id)
+        self.summary.not_retried += outcome.failed_before
         if outcome.failures:
             self.summary.failures.setdefault(outcome.item_id, {}).update(outcome.failures)
 
 
-def extract_here(
-    store: Store,
-    features: Sequence[BoundExtractor],
-    jobs: Sequence[Job],
-    options: PipelineOptions,
-    on_settled: OnSettled,
-) -> BusyShares:
-    """Run the jobs in this process. Whatever ends the run, the items that were finished are published."""
-    waiting, finished = {job.item.id for job in jobs}, threading.Event()
+def _here(items: Sequence[Item]) -> list[Item]:
+    return [item for item in items if item.clip.origin is None]
 
-    def settle(outcome: Outcome) -> None:
-        on_settled(outcome)
-        waiting.discard(outcome.item_id)
-        if not waiting:
-            finished.set()
 
-    with (
-        store.writer(segment_seconds=options.segment_seconds) as writer,
-        Pipeline(features, writer, options, on_settled=settle, expected_jobs=len(jobs)) as pipeline,
-    ):
-        for job in jobs:
-            pipeline.submit(job)
-        while not finished.wait(POLL_SECONDS):
-            pipeline.tend()
-        return pipeline.pace()
+def _clips(items: Sequence[Item]) -> dict[str, Clip]:
+    return {item.id: item.clip for item in items}
 
 
 def _weight_files(feature: BoundExtractor) -> list[Path]:

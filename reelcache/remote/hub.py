@@ -54,7 +54,6 @@ class Hub(Server):
         if hub.constants.HF_HUB_OFFLINE:
             raise ReelcacheError("Cannot fetch from the Hub, as HF_HUB_OFFLINE is set. Unset it, or give a local copy.")
         super().__init__("https://")
-        self._credentials = build_hf_headers(library_name="reelcache")
         self._resolved: dict[str, _Resolved] = {}
 
     def _resolve(self, path: str, commit: str | None) -> _Resolved:
@@ -85,7 +84,7 @@ class Hub(Server):
     def _ask_with_credentials(self, url: str, ask: Ask[T]) -> T:
         """The token goes to the Hub alone. aiohttp drops it when it is redirected to another host."""
         is_the_hub = urlsplit(url)[:2] == urlsplit(hub.constants.ENDPOINT)[:2]
-        return self._ask_at(url, ask, headers=self._credentials if is_the_hub else {})
+        return self._ask_at(url, ask, headers=build_hf_headers(library_name="reelcache") if is_the_hub else {})
 
     def _hint(self, error: BaseException) -> str:
         return f" {HOW_TO_LOG_IN}" if getattr(error, "status", None) in (401, 403) else ""
@@ -99,6 +98,10 @@ class Hub(Server):
             return [entry.path.rpartition("/")[2] for entry in entries]
 
         return self._with_retries(folder, list_folder)
+
+    def forget(self, place: str) -> None:
+        """Ask the Hub anew for this file, which may have been uploaded again since."""
+        self._resolved.pop(place, None)
 
     def version(self, path: str) -> str:
         """The hash of a file that has been asked for, as ``files_below`` gives it too."""
@@ -117,4 +120,6 @@ class Hub(Server):
         except FileNotFoundError:
             return []
         start = len(name) + 1 if name else 0
+        for one in files:
+            self._resolved.pop(f"{folder}/{one.path[start:]}", None)
         return [(one.path[start:], one.size, one.lfs.sha256 if one.lfs else one.blob_id) for one in files]

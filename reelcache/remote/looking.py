@@ -64,10 +64,16 @@ def version_in(headers: Mapping[str, str], url: str) -> str:
     return headers.get("ETag") or headers.get("Last-Modified") or ""
 
 
+def look_afresh(url: str) -> None:
+    if url.startswith("hf://"):
+        _hub(url).forget(url)
+
+
 def status_at(url: str) -> Status:
     """A missing file raises ``FileNotFoundError``."""
     if not speaks_http(url):
         return Status.of_object(server_for(url).request(url, lambda system, address: system.info(address)))
+    look_afresh(url)
     response = _head(url)
     return Status(response.content_length, version_in(response.headers, url))
 

@@ -9,7 +9,7 @@ from fsspec.asyn import sync
 
 from reelcache.errors import ReelcacheError
 from reelcache.privacy import without_secrets
-from reelcache.remote.looking import Status, answer_to, server_for, speaks_http, version_in
+from reelcache.remote.looking import Status, answer_to, look_afresh, server_for, speaks_http, version_in
 
 _HTTP_BLOCK_BYTES = 1 << 20
 _BUCKET_BLOCK_BYTES = 8 << 20
@@ -34,9 +34,10 @@ class RemoteFile(io.RawIOBase):
         self._object: Any = None
         self._loop: Any = None
         self._received = 0  # Where in the file the response has got to.
-        self._version: str | None = None
+        self._version = ""
         self.status = status or Status(None, "")
         if status is None:
+            look_afresh(url)
             self._server.request(url, self._request_from(0, None) if speaks_http(url) else self._open_object)
 
     def readable(self) -> bool:
@@ -139,9 +140,9 @@ class RemoteFile(io.RawIOBase):
 
     def _note(self, status: Status) -> None:
         sizes = {size for size in (self.status.size, status.size) if size is not None}
-        if len(sizes) > 1 or self._version not in (None, status.version):
+        if len(sizes) > 1 or (self._version and status.version and self._version != status.version):
             raise ReelcacheError(f"{without_secrets(self._url)} has changed while it was read. Run the command again.")
-        self.status, self._version = Status(min(sizes, default=None), status.version), status.version
+        self.status, self._version = Status(min(sizes, default=None), status.version), status.version or self._version
 
     def _hang_up(self) -> None:
         if self._response is not None:

@@ -16,9 +16,12 @@ from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import Store
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError
+from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import frames_at, probe
+from reelcache.extract.planning.identify import size_and_time
 from reelcache.extract.planning.sources import find_items
+from reelcache.privacy import without_paths
 
 _LONGEST_SIDE = 320
 _PLAIN_FRAMES = 3
@@ -73,7 +76,7 @@ class Footage:
         if source is None:
             return clip
         clip = self._by_label.get(source.path) or clip or self._by_label.get(os.path.basename(source.path))
-        return clip and Clip(clip.path, source.start_seconds, source.end_seconds, source.frame_rate)
+        return clip and Clip(clip.path, source.start_seconds, source.end_seconds, source.frame_rate, clip.origin)
 
     def shots(
         self, item_id: str, source: Source | None, times: Sequence[float] | None = None, span: Span | None = None
@@ -83,15 +86,17 @@ class Footage:
         clip = self.find(item_id, source)
         if clip is None:
             return Shots(blanks, "Its video is not among those given." if self._by_id else "")
-        name = os.path.basename(clip.path)
+        name, file = os.path.basename(clip.path), clip
         try:
-            if source and (size := os.path.getsize(clip.path)) != source.size:
-                change = f"it has {size:,} bytes, and had {source.size:,}"
-                return Shots(blanks, f"{name} has changed since it was extracted ({change}), so it is not shown.")
-            times = _spread_over(clip, span) if times is None else times
-            return Shots([_picture(*pair) for pair in zip(times, _frames(clip, times), strict=True)])
+            with local_copy(clip) as file:
+                if source and (size := size_and_time(file.path)[0]) != source.size:
+                    change = f"it has {size:,} bytes, and had {source.size:,}"
+                    return Shots(blanks, f"{name} has changed since it was extracted ({change}), so it is not shown.")
+                times = _spread_over(file, span) if times is None else times
+                return Shots([_picture(*pair) for pair in zip(times, _frames(file, times), strict=True)])
         except (ReelcacheError, OSError) as error:
-            reason = error.strerror if isinstance(error, OSError) else str(error).removeprefix(f"{clip.path}: ")
+            said = without_paths(str(error).removeprefix(f"{file.path}: "))
+            reason = error.strerror if isinstance(error, OSError) else said
             return Shots(blanks, f"{name} gives no frames: {reason}")
 
 

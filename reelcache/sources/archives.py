@@ -75,7 +75,8 @@ class Archive:
         """With all its parts, and their sizes. A missing file raises ``FileNotFoundError``."""
         parts = [part.looked_at() for part in self.parts]
         if _part_of(parts[0].name):
-            parts = [*reversed(list(_neighbours(parts[0], -1))), *parts, *_neighbours(parts[-1], 1)]
+            if self.parts[0].version is None:
+                parts = [*reversed(list(_neighbours(parts[0], -1))), *parts, *_neighbours(parts[-1], 1)]
             numbers = [_number(part) for part in parts]
             first = 0 if parts[0].name[-1].isalpha() else min(numbers[0], 1)
             for before, after in pairwise([first - 1, *numbers]):
@@ -138,6 +139,10 @@ def _neighbours(part: File, step: int) -> Iterator[File]:
             yield _numbered(part, number).looked_at()
         except FileNotFoundError:
             return
+        except ReelcacheError as error:
+            if getattr(error.__cause__, "status", None) == 403:  # How many servers say that they lack a file.
+                return
+            raise
 
 
 class _Joined(io.RawIOBase):

@@ -19,7 +19,7 @@ class MediaTable:
     """An open file. ``column`` is the one with its media, or ``None``: of several, the first that holds videos."""
 
     def __init__(self, archive: Archive, file: Any) -> None:
-        self.file, self._archive = file, archive
+        self.file, self._archive, self._bytes_given = file, archive, 0
         extensions = {field.name: _extension_of_column(field) for field in file.schema_arrow}
         media = [name for name, extension in extensions.items() if extension]
         self.column = min(media, key=lambda name: extensions[name] not in VIDEO_EXTENSIONS, default=None)
@@ -42,6 +42,12 @@ class MediaTable:
             names.append(name if extension_of(name) else name + self._extension)
         return names
 
+    def all_names(self) -> list[str]:
+        names: list[str] = []
+        for group in range(self.file.num_row_groups):
+            names += self.names(group, len(names))
+        return names
+
     def entries(self) -> Iterator[Entry]:
         """The bytes of a row group are fetched only once one of its entries is read."""
         first_row = 0
@@ -60,7 +66,10 @@ class MediaTable:
             content = next(content for number, content in contents if number == row)
         if not content.is_valid:
             raise BrokenMember("its row holds no bytes")
-        yield content.as_buffer()
+        self._bytes_given += len(buffer := content.as_buffer())  # Rows may all point at one value.
+        if expands_too_far(self._bytes_given, self._archive.size):
+            raise ReelcacheError(f"{self._archive.shown} {EXPANDS_TOO_FAR}.")
+        yield buffer
 
 
 @contextmanager

@@ -15,15 +15,18 @@ from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, create_store, open_store
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.extraction import Extraction
+from reelcache.extract.media.copies import local_copies
 from reelcache.extract.media.events import Clip
-from reelcache.extract.planning.sources import Item, find_items, is_collection
+from reelcache.extract.planning.sources import Item, clip_at, find_items, is_collection, is_list, once_for_each_archive
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.privacy import without_secrets_in
 from reelcache.progress import Progress, silent
 from reelcache.runs.settings import SearchSettings, resolve_search
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
+from reelcache.urls import is_url
 from reelcache.workflows.caption_described import describe_clips, describer_spec, names_a_model
 from reelcache.workflows.caption_output import SUBTITLES, Captioned, Cue, check_output, write_captions
 from reelcache.workflows.caption_stored import caption_items, store_among
@@ -50,7 +53,7 @@ def caption_files(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Captioned:
-    """Caption ``files``, which may be folders and lists, from the very features that ``run`` was trained on.
+    """Caption ``files``, which may be folders, archives, lists and URLs, from the features that ``run`` learnt from.
 
     ``files`` may also be one store, whose items are captioned from the features that it holds. ``run`` may also
     be ``hf:MODEL``, a vision-language model, for which ``settings`` are the options of the feature ``describe``.
@@ -118,17 +121,24 @@ def _stored_items(store: Store) -> dict[str, Clip]:
 def _named_clips(sources: Sequence[str]) -> dict[str, Clip]:
     """A lone file is not looked for here, so that a missing one fails by name while the others are captioned."""
     clips: dict[str, Clip] = {}
-    for source in sources:
-        if os.path.isdir(source):
-            found = {os.path.join(source, item.label): item.clip for item in find_items([source])}
-        elif is_collection(source):
-            found = {item.id: item.clip for item in find_items([source])}
-        else:
-            found = {source: Clip(os.path.abspath(source))}
-        for name, clip in found.items():
+    for source in once_for_each_archive(sources):
+        for name, clip in _clips_in(source).items():
             if clips.setdefault(name, clip) != clip:
                 raise ReelcacheError(f"Two of the clips would both be called {name!r}. Give them other ids.")
     return clips
+
+
+def _clips_in(source: str) -> dict[str, Clip]:
+    """An entry of a list goes by its id, and any other file by the way to it from what was given."""
+    if not is_collection(source):
+        return {without_secrets_in(source): clip_at(source)}
+    items = find_items([source])
+    if os.path.isdir(source):
+        return {os.path.join(source, item.label): item.clip for item in items}
+    if is_list(source):
+        return {item.id: item.clip for item in items}
+    is_whole = is_url(source) or os.path.isabs(source)
+    return {item.clip.path if is_whole else os.path.relpath(item.clip.path): item.clip for item in items}
 
 
 def _caption_clips(
@@ -194,7 +204,10 @@ def _pieces(
     """The pieces of each clip. One whose pieces would all look the same to the run's ``inputs`` fails."""
     timed = [store[name] for name in store if "times" in store[name].fields]
     pieces: list[Example] = []
-    for key, clip in clips.items():
+    for key, clip in local_copies(clips):
+        if isinstance(clip, str):
+            failures[key] = clip
+            continue
         times = {one.name: one.read(key, ["times"])["times"] for one in timed if key in one}
         last = max((_last_row_seconds(store[name], rows) for name, rows in times.items()), default=0.0)
         try:
@@ -209,7 +222,8 @@ def _pieces(
             )
         else:
             pieces += [Example(key, span) for span in spans]
-    return pieces
+    order = {key: number for number, key in enumerate(clips)}
+    return sorted(pieces, key=lambda piece: order[piece.item])
 
 
 def _last_row_seconds(feature: Feature, times: np.ndarray) -> float:

@@ -69,7 +69,7 @@ def describe_clips(
     items = {
         name: Item(str(number), clip, os.path.basename(clip.path)) for number, (name, clip) in enumerate(clips.items())
     }
-    if len(items) == 1 and not spec.options["every"]:
+    if len(items) == 1 and not spec.options["every"] and not any(clip.origin for clip in clips.values()):
         described, failures = _describe_alone(spec, items, device)
     else:
         described, failures = _describe_in_batches(spec, items, device, progress)

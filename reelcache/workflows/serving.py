@@ -5,7 +5,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from reelcache.cache_schema.examples import Example
@@ -16,8 +15,10 @@ from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.edits import unedited
 from reelcache.extract.inputs import Stored
 from reelcache.extract.loaded import Extracted, ItemFailure, LoadedFeatures
+from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.events import Clip
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.sources import Item, clip_at
+from reelcache.privacy import without_secrets_in
 from reelcache.runs.settings import resolve_search
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
@@ -93,7 +94,7 @@ class LoadedCaptioner:
         self._captions: _RunCaptions | ModelCaptions | None = captions
 
     def caption(self, media: Media) -> str:
-        """The caption of a video or an image, given as its path or its bytes. A bad one raises ``ReelcacheError``."""
+        """The caption of a video or an image, given as its path, URL or bytes. A bad one raises ``ReelcacheError``."""
         with self._turn(media) as (captions, item):
             return captions.best(item)
 
@@ -151,10 +152,10 @@ def load_captioner(
 def _as_file(media: Media) -> Iterator[tuple[str, str]]:
     """A path that a reader can open, and what to call it in a message."""
     if isinstance(media, str | os.PathLike):
-        yield os.path.abspath(media), os.fspath(media)
+        clip, name = clip_at(os.fspath(media)), without_secrets_in(os.fspath(media))
     elif isinstance(media, bytes | bytearray | memoryview):
-        with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
-            (file := Path(folder, "media")).write_bytes(media)
-            yield str(file), "the bytes"
+        clip, name = Clip.of(bytes(media)), "the bytes"
     else:
         raise UsageError(f"Give the path or the bytes of one file, not a {type(media).__name__}.")
+    with local_copy(clip) as file:
+        yield file.path, name

@@ -13,6 +13,8 @@ import pytest
 from clips import write_clip
 from commands import ENVIRONMENT, wait_until
 from own_extractors import CRASHES
+from range_server import Ranged, serving
+from shipped_sets import write_tar
 
 from reelcache import ReelcacheError, extract_features, open_store
 
@@ -185,3 +187,24 @@ def test_a_worker_is_never_idle_in_dasks_eyes_while_it_holds_an_item(cluster, tm
         assert not run.done()
         (tmp_path / "gate").touch()
         assert not run.result(timeout=120).failures and not any(idle)
+
+
+def test_each_archive_goes_to_one_worker(cluster, tmp_path):
+    class Counting(Ranged):
+        def do_GET(self):
+            fetched.append(self.path)
+            return super().do_GET()
+
+    address, start_worker = cluster
+    start_worker(), start_worker()
+    (tmp_path / "shards").mkdir()
+    for shard in range(4):
+        clips = {f"{at}.mp4": write_clip(tmp_path / "clip.mp4", [at] * 5).read_bytes() for at in (shard, shard + 4)}
+        write_tar(tmp_path / f"shards/{shard}.tar.gz", clips)
+    fetched, spec = [], "n=own_extractors:Numbers"
+    with serving(tmp_path, Counting) as (url, _):
+        assert extract_features(f"{url}/shards", tmp_path / "s", spec, scheduler=address).due == {"n": 8}
+        assert extract_features(f"{url}/shards", tmp_path / "s", spec, scheduler=address).due == {"n": 0}
+    assert sorted(path for path in fetched if path.endswith(".gz")) == [f"/shards/{at}.tar.gz" for at in range(4)]
+    feature = open_store(tmp_path / "s")["n"]
+    assert {name: feature[name]["values"].item() for name in feature.ids} == {str(at): at for at in range(8)}

@@ -6,6 +6,7 @@ import safetensors.torch
 import timm
 from clips import tone, write_clip
 from commands import reelcache_in_process
+from shipped_sets import write_tar
 from toy_store import SMALL
 
 import reelcache
@@ -54,6 +55,13 @@ def test_new_files_get_the_captions_of_their_stored_twins_and_a_broken_one_fails
     done = reelcache_in_process(*arguments, status=1)
     assert json.loads(done.stdout) == {"videos/10.mp4": "a cow calls", "./videos/11.mp4": "a bird calls"}
     assert "failed: broken.mp4" in done.stderr
+
+
+def test_files_in_a_stream_are_captioned_by_their_way_through_it(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    write_tar("set.tar.gz", {f"v/{name}": (folder / "videos" / name).read_bytes() for name in ("11.mp4", "10.mp4")})
+    result = reelcache.caption_files("run", "set.tar.gz", out="set.csv", weights={"maps": "mine.safetensors"})
+    assert result.captions == {"set.tar.gz/v/10.mp4": "a cow calls", "set.tar.gz/v/11.mp4": "a bird calls"}
 
 
 def test_a_loaded_captioner_computes_maps_sound_and_concepts_too(folder, device):

@@ -12,6 +12,7 @@ from reelcache.cache_schema.container.ledger import restoration_rows, withdrawal
 from reelcache.cache_schema.container.publish import claim_name, publish_segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, WEIGHTS_SUFFIX
 from reelcache.cache_schema.identity import items_to_withdraw
+from reelcache.cache_schema.listings import erase_withdrawn_names
 from reelcache.cache_schema.maintenance.merge import merged_feature
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.cache_schema.store import Store, despite_compaction, open_store
@@ -77,6 +78,7 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
             return {LEDGER: tables.ledger_table(rows)}
 
         publish_segment(store.contents, ledger_in)
+        erase_withdrawn_names(store.contents.reopened())
     return Removal(sorted(removed), unknown)
 
 

@@ -18,6 +18,8 @@ from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.cluster.dispatch import SCHEDULER_GONE, Dispatcher
 from reelcache.extract.cluster.local import local_cluster
 from reelcache.extract.cluster.worker import Assignment, ExtractionPlugin
+from reelcache.extract.fetching.delivery import Delivery
+from reelcache.extract.fetching.plan import FetchPlan
 from reelcache.extract.planning.plan import plan_media
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled, Outcome
@@ -36,8 +38,10 @@ def extract_on_cluster(
     options: PipelineOptions,
     scheduler: str | None,
     on_settled: OnSettled,
+    deliveries: Sequence[Delivery] = (),
+    fetching: FetchPlan | None = None,
 ) -> BusyShares:
-    """Run the jobs on ``scheduler``, or with none on a worker per local GPU.
+    """Run the jobs, and the deliveries that are due for ``fetching``, on ``scheduler`` or else on the local GPUs.
 
     A worker that dies takes its unpublished items with it, so each round ends by asking the store what is missing.
     """
@@ -47,6 +51,7 @@ def extract_on_cluster(
         specs=[_with_absolute_weights(spec) for spec in specs],
         fingerprints={feature.name: feature.provenance.fingerprint for feature in features},
         options=options,
+        rules=fetching.rules if fetching and deliveries else None,
     )
     failed: dict[str, set[str]] = {}
 
@@ -64,18 +69,27 @@ def extract_on_cluster(
         stack.callback(_dismiss, client, assignment.name)
         paces: dict[str, BusyShares] = {}
         workers, fruitless = Dispatcher(client, assignment.name, settle, local), 0
-        while jobs:
-            workers.hand_out(jobs)
+        while jobs or deliveries:
+            before = _amounts(store, jobs, deliveries)
+            workers.hand_out([*deliveries, *jobs])
             paces |= workers.drain()
-            remaining = _still_missing(store, jobs, list(assignment.fingerprints), failed)
-            fruitless = fruitless + 1 if len(remaining) == len(jobs) else 0
+            jobs = _still_missing(store, jobs, list(assignment.fingerprints), failed)
+            deliveries = fetching.due(store).deliveries if fetching and deliveries else []
+            fruitless = fruitless + 1 if _amounts(store, jobs, deliveries) == before else 0
             if fruitless == _FRUITLESS_ROUNDS:
+                left = [job.item.id for job in jobs] + [name for one in deliveries for name in one.shown]
                 raise ReelcacheError(
-                    f"{len(jobs)} items, such as {jobs[0].item.id!r}, never reached the store. "
+                    f"{len(left)} items, such as {left[0]!r}, never reached the store. "
                     f"Do the workers keep dying, or do they not share {assignment.store} with this machine?"
                 )
-            jobs = remaining
     return BusyShares(*np.mean([astuple(pace) for pace in paces.values()] or [(0, 0, 0)], axis=0))
+
+
+def _amounts(store: Store, jobs: Sequence[Job], deliveries: Sequence[Delivery]) -> tuple[int, ...]:
+    """A round that changes none of these got nowhere. In an unlisted archive, only the store shows how far it got."""
+    unlisted = sum(delivery.shipment is not None for delivery in deliveries)
+    stored = sum(len(store[name].records) for name in store) if unlisted else 0
+    return len(jobs), sum(len(delivery.items) for delivery in deliveries), unlisted, stored
 
 
 @contextlib.contextmanager

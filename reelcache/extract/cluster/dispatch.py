@@ -15,7 +15,9 @@ from distributed import Client, wait
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.cluster.worker import drain, feed, hold
+from reelcache.extract.fetching.delivery import Delivery
 from reelcache.extract.runtime.outcome import BusyShares, Job, OnSettled
+from reelcache.sources.archives import Archive
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +25,18 @@ logger = logging.getLogger(__name__)
 _TASK_SECONDS = 1.0
 _MIN_TASK_JOBS, _MAX_TASK_JOBS = 16, 8192
 SCHEDULER_GONE = "The Dask scheduler has gone. What was finished is stored; run the command again."
+
+
+def _next_share(waiting: deque[Job | Delivery], size: int) -> list[Job | Delivery]:
+    """An archive is a task of its own, so that one worker alone fetches it."""
+
+    def is_archive(work: Job | Delivery) -> bool:
+        return isinstance(work, Delivery) and isinstance(work.holder, Archive)
+
+    share = [waiting.popleft()]
+    while waiting and len(share) < size and not (is_archive(share[0]) or is_archive(waiting[0])):
+        share.append(waiting.popleft())
+    return share
 
 
 class Dispatcher:
@@ -33,7 +47,7 @@ class Dispatcher:
         self._broken: dict[str, DeviceFault] = {}
         self._task_jobs = _MIN_TASK_JOBS
 
-    def hand_out(self, jobs: Sequence[Job]) -> None:
+    def hand_out(self, jobs: Sequence[Job | Delivery]) -> None:
         """Keep two tasks out for each worker, so that one that joins late gets its share."""
         waiting, announced = deque(jobs), False
         out: dict[Any, set[str]] = {}  # Each task, with the workers that it is confined to.
@@ -51,7 +65,7 @@ class Dispatcher:
                 announced = True
             while waiting and len(out) - len(holds) < 2 * max(len(healthy), not self._broken):
                 size = max(1, min(self._task_jobs, len(waiting) // (4 * max(1, len(healthy)))))
-                share, allowed = [waiting.popleft() for _ in range(size)], healthy if self._broken else set()
+                share, allowed = _next_share(waiting, size), healthy if self._broken else set()
                 future = self._client.submit(
                     feed, self._name, pickle.dumps(share), pure=False, workers=list(allowed) or None
                 )

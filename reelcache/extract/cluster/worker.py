@@ -17,6 +17,8 @@ from reelcache.cache_schema.store import open_store
 from reelcache.devices import DeviceFault
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import bind_features
+from reelcache.extract.fetching.delivery import Delivery
+from reelcache.extract.fetching.triage import Rules, Triage
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.engine import POLL_SECONDS
 from reelcache.extract.runtime.outcome import BusyShares, Job, Outcome
@@ -32,6 +34,7 @@ class Assignment:
     specs: Sequence[Spec]
     fingerprints: dict[str, str]
     options: PipelineOptions
+    rules: Rules | None = None  # For deliveries.
 
 
 class _Session:
@@ -46,17 +49,15 @@ class _Session:
                     f"A worker's {feature.name} differs from this machine's. Give both the same reelcache and weights."
                 )
         self._settled: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        self._in_flight: queue.Queue[None] = queue.Queue()
+        self._triage = assignment.rules and Triage(assignment.store, assignment.rules)
         with contextlib.ExitStack() as stack:
             store = stack.enter_context(open_store(assignment.store))
             self._writer = stack.enter_context(store.writer(segment_seconds=options.segment_seconds))
-            self._pipeline = stack.enter_context(Pipeline(features, self._writer, options, on_settled=self._settle))
+            self._pipeline = stack.enter_context(
+                Pipeline(features, self._writer, options, on_settled=self._settled.put, triage=self._triage)
+            )
             self._resources = stack.pop_all()
         self._closed = threading.Event()
-
-    def _settle(self, outcome: Outcome) -> None:
-        self._settled.put(outcome)
-        self._in_flight.get()
 
     def _wait(self) -> None:
         if self._closed.is_set():
@@ -71,24 +72,25 @@ class _Session:
                 outcomes.append(self._settled.get_nowait())
         return outcomes
 
-    def feed(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def feed(self, jobs: Sequence[Job | Delivery]) -> list[Outcome]:
         """Return while the readers still have work queued, so that the next task arrives before they run dry."""
         self._pipeline.tend()
         for job in jobs:
-            self._in_flight.put(None)
             self._pipeline.submit(job)
-        while self._pipeline.backlog > max(self._pipeline.workers, len(jobs) // 2):
+        while self._pipeline.is_fetching or self._pipeline.backlog > max(self._pipeline.workers, len(jobs) // 2):
             self._wait()
         return self._collect()
 
     def finish(self) -> list[Outcome]:
-        while not self._in_flight.empty():
+        while not self._pipeline.is_idle:
             self._wait()
         return self._collect()
 
     def drain(self) -> tuple[list[Outcome], BusyShares]:
         outcomes = self.finish()
         self._writer.flush()
+        if self._triage is not None:  # By the next round, other workers have stored more.
+            self._triage.refresh()
         return outcomes, self._pipeline.pace()
 
     def close(self) -> None:

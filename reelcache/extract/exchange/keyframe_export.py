@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -11,6 +11,7 @@ from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import open_store
 from reelcache.errors import ReelcacheError
 from reelcache.extract.exchange.keyframe_names import Keyframe
+from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import frames_at
 from reelcache.extract.planning.identify import identify
@@ -67,9 +68,10 @@ def export_keyframes(
 def _named_frames(item: Item | None, source: Source, times: list[float]) -> dict[str, np.ndarray]:
     if item is None:
         raise ReelcacheError("it is not among the videos")
-    if source.hash and identify(item).hash != source.hash:
-        raise ReelcacheError(f"{item.label} is not the file that the feature was extracted from")
-    frames = frames_at(Clip(item.clip.path, source.start_seconds, source.end_seconds, source.frame_rate), times)
+    with local_copy(item.clip) as file:
+        if source.hash and identify(replace(item, clip=file)).hash != source.hash:
+            raise ReelcacheError(f"{item.label} is not the file that the feature was extracted from")
+        frames = frames_at(Clip(file.path, source.start_seconds, source.end_seconds, source.frame_rate), times)
     return {
         Keyframe(item.id, number, len(times), seconds, frame.shape[1], frame.shape[0]).file_name: frame
         for number, (seconds, frame) in enumerate(zip(times, frames, strict=True), start=1)

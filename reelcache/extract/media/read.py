@@ -14,6 +14,7 @@ from PIL import Image
 from reelcache.errors import ReelcacheError, UsageError, import_extra, unknown
 from reelcache.extract.inputs import Audio, MediaInput
 from reelcache.extract.media import stills
+from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.decord_reader import read_with_decord
 from reelcache.extract.media.events import Again, Clip, Done, Event, Rows
 from reelcache.extract.media.frame_folder_reader import describe_frames, read_frames
@@ -104,6 +105,11 @@ def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:
 
 def probe(clip: Clip) -> MediaInfo:
     """Read the header alone, for estimates. A file that cannot be opened raises ``ReelcacheError``."""
+    with local_copy(clip) as file:
+        return _probe(file, shown=clip.path)
+
+
+def _probe(clip: Clip, *, shown: str) -> MediaInfo:
     try:
         _require_readable(clip)
         if os.path.isdir(clip.path):
@@ -126,7 +132,7 @@ def probe(clip: Clip) -> MediaInfo:
                     rate = float(stream.average_rate or source.video.rate)
                     size = (stream.codec_context.width, stream.codec_context.height)
     except Exception as error:
-        raise ReelcacheError(f"{clip.path}: {describe(error)}") from error
+        raise ReelcacheError(f"{shown}: {describe(error)}") from error
     end = min(seconds or math.inf, clip.end_seconds) if clip.end_seconds else seconds
     return MediaInfo(max(0.0, end - (clip.start_seconds or 0)), rate, *size, has_audio=has_audio, still=False)
 
@@ -144,6 +150,7 @@ def _each_ended_once(keys: Iterable[str], events: Iterator[Event]) -> Iterator[E
 
 
 def _require_readable(clip: Clip) -> None:
+    assert clip.origin is None, "this needs a local_copy"
     status = os.stat(clip.path)
     is_file = stat.S_ISREG(status.st_mode)
     if not (is_file or stat.S_ISDIR(status.st_mode)):

@@ -2,29 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from reelcache.errors import ReelcacheError
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.inputs import KEYFRAME_FPS, Audio, MediaInput, Windows
+from reelcache.extract.media.copies import local_copies
 from reelcache.extract.media.read import MediaInfo, probe
 from reelcache.extract.planning.sources import Item
 from reelcache.extract.runtime.assembly import finish
 from reelcache.extract.trials import trial_rows
 
 _PROBED_FILES = 50
+_FETCHED_FILES = 8
 
 
 def estimate_bytes(feature: BoundExtractor, items: Sequence[Item]) -> int:
     """Bytes before compression, which shrinks maps several times and vectors not at all."""
     assert isinstance(feature.input, MediaInput)
     rows = []
-    for item in items[:: math.ceil(len(items) / _PROBED_FILES) or 1]:
-        try:
-            rows.append(_row_count(feature.input, probe(item.clip)))
-        except ReelcacheError:
-            continue
+    here = [item for item in items if item.clip.origin is None]
+    sample = here[:: math.ceil(len(here) / _PROBED_FILES) or 1] or items[:_FETCHED_FILES]
+    for _, clip in local_copies({item.id: item.clip for item in sample}):
+        with suppress(ReelcacheError):
+            rows += [] if isinstance(clip, str) else [_row_count(feature.input, probe(clip))]
     if not any(rows):
         return 0
     one, two = _stored_bytes(feature)

@@ -11,11 +11,13 @@ from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.records import Source
 from reelcache.extract.corrections import REVISION
 from reelcache.extract.media.frame_folders import frame_files
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.items import Item
 
 
 def identify(item: Item) -> Source:
     """Size, time and hash of an item's file. The time comes first, so a file that changes meanwhile looks changed."""
+    if item.source is not None:
+        return item.source
     size, mtime_ns = size_and_time(path := item.clip.path)
     if os.path.isdir(path):
         content_hash = xxhash.xxh3_128_hexdigest(

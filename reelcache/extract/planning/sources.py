@@ -44,10 +44,19 @@ def find_items(sources: Sequence[str | PathLike[str]], left_out: list[str] | Non
 
 def is_collection(source: str) -> bool:
     """Whether it is a folder, an archive or a list, rather than one media file."""
-    name = File(source).name
-    if os.path.isdir(source) or name.lower().endswith(lists.EXTENSIONS) or is_archive(name):
+    if os.path.isdir(source) or is_list(source) or is_archive(File(source).name):
         return True
     return _may_be_remote_folder(source) and files_at_url(source) is not None
+
+
+def is_list(source: str) -> bool:
+    return File(source).name.lower().endswith(lists.EXTENSIONS)
+
+
+def once_for_each_archive(sources: Sequence[str]) -> list[str]:
+    """Any one part of an archive stands for all of it."""
+    keys = [Archive((File(source),)).shown if is_archive(File(source).name) else source for source in sources]
+    return list(dict(zip(keys, sources, strict=True)).values())
 
 
 def clip_at(source: str) -> Clip:
@@ -88,7 +97,7 @@ def _candidates(source: str, left_out: list[str]) -> list[Candidates]:
         return [remote_folder(files, left_out)]
     if not (is_url(source) or os.path.exists(source) or member_at(file.place)):
         raise missing(source)
-    if file.name.lower().endswith(lists.EXTENSIONS):
+    if is_list(source):
         try:
             return lists.list_candidates(source, left_out)
         except FileNotFoundError:
@@ -101,7 +110,7 @@ def _candidates(source: str, left_out: list[str]) -> list[Candidates]:
 
 def _may_be_remote_folder(source: str) -> bool:
     name = File(source).name
-    is_a_files_name = extension_of(name) or is_archive(name) or name.lower().endswith(lists.EXTENSIONS)
+    is_a_files_name = extension_of(name) or is_archive(name) or is_list(source)
     return is_url(source) and ("*" in name or not is_a_files_name)
 
 

@@ -19,7 +19,7 @@ from reelcache.errors import ReelcacheError
 from reelcache.extract.faults import program_fault
 from reelcache.extract.media.events import Again, Done, Event
 from reelcache.extract.planning.identify import size_and_time
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.items import Item
 from reelcache.extract.readers.process import ReaderSetup
 from reelcache.extract.readers.wire import new_shared_memory, receive, send, unpacked
 

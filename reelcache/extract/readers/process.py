@@ -17,7 +17,7 @@ from reelcache.extract.inputs import MediaInput
 from reelcache.extract.media.events import Again, Done, Rows
 from reelcache.extract.media.read import read_clip
 from reelcache.extract.planning.identify import identify
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.items import Item
 from reelcache.extract.readers.wire import Outbox, receive, send
 
 _HEARTBEAT_SECONDS = 0.5

@@ -59,7 +59,7 @@ class Engine:
         self._allocate: Allocate = functools.partial(np.empty, dtype=np.uint8)
         self.lanes = 0
         self._writer, self._on_settled, self._tried_with = writer, on_settled, tried_with
-        self._expected_items, self._opened_items, self._settled_items = expected_items, 0, 0
+        self.expected_items, self._opened_items, self._settled_items = expected_items, 0, 0
         self._steps: dict[str, BatchStep] = {}
         self._noted: dict[str, frozenset[str]] = {}  # The precisions that the writer has been told of.
         self._stopping = threading.Event()
@@ -104,13 +104,13 @@ class Engine:
 
     def _work_left(self) -> float:
         """The items to come, as a multiple of those begun."""
-        if self._expected_items is None:
+        if self.expected_items is None:
             return 1.0
-        return (self._expected_items - self._settled_items) / max(1, self._opened_items)
+        return max(0, self.expected_items - self._settled_items) / max(1, self._opened_items)
 
     def open_item(self, item_id: str, names: Sequence[str]) -> dict[str, Assembly]:
         """Start an item. Feed each assembly through ``add``, then close it."""
-        outcome, unsettled = Outcome(item_id), set(names)
+        outcome, unsettled = Outcome(item_id, features=tuple(names)), set(names)
         self._opened_items += 1
 
         def on_complete(assembly: Assembly) -> None:
@@ -222,7 +222,7 @@ class Engine:
     def _write(self, assembly: Assembly, outcome: Outcome) -> None:
         name, item_id, source, done = assembly.feature.name, assembly.item_id, assembly.source, assembly.done
         assert done is not None
-        arrays = None
+        arrays, outcome.source_bytes = None, source.size if source else 0
         if done.status == "ok":
             try:
                 arrays = finish(assembly.feature, assembly.joined())

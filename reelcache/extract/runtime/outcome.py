@@ -3,24 +3,48 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from reelcache.extract.planning.sources import Item
+from reelcache.extract.planning.items import Item
 
 
 @dataclass(frozen=True)
 class Job:
-    """An item and the names of the features that it lacks."""
+    """An item and the names of the features that it lacks.
+
+    With a ``refusal`` it fails for that reason, unread. ``on_read`` is called once its file is no longer needed.
+    """
 
     item: Item
     features: tuple[str, ...]
+    refusal: str = ""
+    on_read: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The hash of each file that was taken from an archive or a URL, by name, or "" for a broken one.
+
+    Where all its media were taken, ``listed_under`` is the subfolder that their ids start with.
+    """
+
+    hashes: dict[str, str]
+    listed_under: str | None
 
 
 @dataclass
 class Outcome:
-    """An item is settled when every one of its features is stored, absent or failed."""
+    """An item is settled when every one of its features is stored, absent or failed.
+
+    ``features`` are those that were worked on. An outcome with a ``receipt`` is that of an archive or a URL.
+    """
 
     item_id: str
     partial: bool = False
     failures: dict[str, str] = field(default_factory=dict)  # feature -> reason
+    features: tuple[str, ...] = ()
+    source_bytes: int = 0
+    failed_before: bool = False
+    withdrawn: bool = False
+    receipt: Receipt | None = None
 
 
 OnSettled = Callable[[Outcome], None]
