@@ -4,6 +4,7 @@ python -m benchmarks.robustness.store_kills --kills 100 [--bucket s3://BUCKET/PR
 """
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import random
@@ -47,6 +48,8 @@ def write(folder: str, numbers: Iterable[int], log: Path) -> None:
             writer.annotate(str(number), Annotation((f"caption {number}",)))
             writer.flush()
             published.write(f"{number}\n")
+            if "://" in folder:  # Otherwise the store can grow faster than it is checked.
+                time.sleep(0.5)
 
 
 def compact_forever(folder: str) -> None:
@@ -81,6 +84,7 @@ def run(root: Path, format: str, kills: int, seed: int, bucket: str | None) -> s
     }
 
     def start(job: str) -> multiprocessing.process.BaseProcess:
+        gc.collect()  # A child cannot close the connections of stores that its parent has dropped.
         process = multiprocessing.get_context("fork").Process(target=jobs[job], daemon=True)
         process.start()
         return process

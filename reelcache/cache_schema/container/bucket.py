@@ -2,7 +2,8 @@
 
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,17 @@ T = TypeVar("T")
 _PROBE = ".conditional-writes"
 _TAKEN = (409, 412)  # Another write of the name is under way, or was first.
 _NOT_IMPLEMENTED = 501
+_DOWNLOADS_AT_ONCE = 16
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Named so that the next job on this machine deletes it, if this one is killed."""
+    (scratch := atomic.temporary_name(Path(tempfile.gettempdir()))).mkdir(mode=0o700)
+    try:
+        yield scratch
+    finally:
+        atomic.delete(scratch)
 
 
 class BucketFolder:
@@ -78,14 +90,25 @@ class BucketFolder:
     @contextmanager
     def adding(self, name: str) -> Iterator[Path]:
         """The container must be one file, since only a single object appears whole."""
-        (scratch := atomic.temporary_name(Path(tempfile.gettempdir()))).mkdir(mode=0o700)
-        try:
+        with _scratch_folder() as scratch:
             yield scratch / "segment"
             if lease := self._lease:
                 lease.require_held()
             self._write(name, lambda system, url: system.put_file(str(scratch / "segment"), url))
-        finally:
-            atomic.delete(scratch)
+
+    @contextmanager
+    def at_hand(self, names: Sequence[str]) -> Iterator[str]:
+        """Whole files, many at once, come far sooner than their parts would, one request after another."""
+
+        def download(name: str) -> None:
+            (path := scratch / name).parent.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                self._server.request(f"{self.root}/{name}", lambda system, url: system.get_file(url, str(path)))
+
+        with _scratch_folder() as scratch:
+            with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+                list(pool.map(download, names))
+            yield str(scratch)
 
     def delete(self, name: str) -> None:
         def ask(system: Any, url: str) -> None:

@@ -1,7 +1,7 @@
 """The few ways in which a live store's files are changed, and how a disk does them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,9 @@ class Folder(Protocol):
 
     def adding(self, name: str) -> AbstractContextManager[Path]:
         """Give a local path at which to publish a container, which then has this name in the store."""
+
+    def at_hand(self, names: Sequence[str]) -> AbstractContextManager[str]:
+        """Give a local folder in which those of the files that exist can be read under their names."""
 
     def delete(self, name: str) -> None:
         """Delete a file or a container, if it is there."""
@@ -61,6 +64,10 @@ class DiskFolder:
     @contextmanager
     def adding(self, name: str) -> Iterator[Path]:
         yield self._new_path(name)
+
+    @contextmanager
+    def at_hand(self, names: Sequence[str]) -> Iterator[str]:
+        yield self.root
 
     def delete(self, name: str) -> None:
         path = Path(self.root, name)

@@ -15,7 +15,7 @@ import numpy as np
 from reelcache.atomic import publishing
 from reelcache.cache_schema import old_formats
 from reelcache.cache_schema.container.arrays import ChunkChecksums, Chunking, StoredArray, encode_chunks, to_utf8
-from reelcache.cache_schema.container.files import Files
+from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
 from reelcache.cache_schema.container.index_file import IndexFile, index_bytes
@@ -157,6 +157,13 @@ class Segment:
         """The stems of all segments that have been merged into this one."""
         with self.reading():
             return list(map(str, json.loads(self.groups[LEDGER]["replaces"]))) if LEDGER in self.groups else []
+
+    def copy_in(self, folder: str) -> "Segment":
+        """The same segment, with its container read from a local folder."""
+        _, path, format = self._address
+        if path == (copy := f"{folder}/{self.name}"):
+            return self
+        return Segment(LocalFiles(), copy, format, index=self._index, present=self.present)
 
     def reading(self) -> Any:
         return _reporting_damage(self.name)

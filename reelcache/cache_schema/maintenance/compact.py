@@ -75,35 +75,38 @@ def _marked(contents: Contents) -> list[tuple[str, str]]:
 
 
 def _compact(store: Store, progress: Progress) -> None:
-    contents, folder = store.contents, store.contents.folder()
+    contents = store.contents
     overall = {group: contents.latest(group) for group in [*contents.claimed, ANNOTATIONS]}
     for batch in _batches(contents):
         kept = {group: parts for group, latest in overall.items() if (parts := _survivors(latest, set(batch)))}
         count = sum(len(rows) for parts in kept.values() for _, rows in parts)
         if len(batch) == 1 and batch[0].indexed and count == sum(_counts(batch[0])) and not batch[0].metadata_damage():
             continue
-        groups = {
-            name: merged_feature(
-                name,
-                store[name].provenance,
-                contents.snapshot.claims[name].number,
-                parts,
-                partial(progress, f"merging {name}"),
-            )
-            if name != ANNOTATIONS
-            else merged_annotations(parts)
-            for name, parts in kept.items()
-        }
-        stems = [segment.stem for segment in batch]
-        # Withdrawals are kept for ever, in case an older segment comes back from a copy or a rival compaction.
-        groups[LEDGER] = ledger_table(
-            contents.ledger.rows, {*stems, *(old for one in batch for old in one.replaces)}, contents.about
-        )
-        merged = generations.new_stem(generations.newest_generation(stems))
-        write_segment(folder, f"{live.SEGMENTS}/{merged}", store.format, groups)
-        _delete(contents, stems)
+        needed = dict.fromkeys(segment for parts in kept.values() for segment, _ in parts)
+        with contents.folder().at_hand([f"{live.SEGMENTS}/{segment.name}" for segment in needed]) as folder:
+            copies = {segment: segment.copy_in(f"{folder}/{live.SEGMENTS}") for segment in needed}
+            kept = {group: [(copies[segment], rows) for segment, rows in parts] for group, parts in kept.items()}
+            _merge(store, batch, kept, progress)
+        _delete(contents, [segment.stem for segment in batch])
     _delete(contents, contents.snapshot.spent)
     _delete_tickets(contents)
+
+
+def _merge(store: Store, batch: list[Segment], kept: dict[str, Parts], progress: Progress) -> None:
+    """Publish a segment that replaces the batch, with each group's ``kept`` records."""
+    contents, stems = store.contents, [segment.stem for segment in batch]
+    groups = {}
+    for name, parts in kept.items():
+        if name == ANNOTATIONS:
+            groups[name] = merged_annotations(parts)
+        else:
+            claim, on_copied = contents.snapshot.claims[name].number, partial(progress, f"merging {name}")
+            groups[name] = merged_feature(name, store[name].provenance, claim, parts, on_copied)
+    # Withdrawals are kept for ever, in case an older segment comes back from a copy or a rival compaction.
+    replaced = {*stems, *(old for one in batch for old in one.replaces)}
+    groups[LEDGER] = ledger_table(contents.ledger.rows, replaced, contents.about)
+    merged = generations.new_stem(generations.newest_generation(stems))
+    write_segment(contents.folder(), f"{live.SEGMENTS}/{merged}", store.format, groups)
 
 
 def _delete(contents: Contents, stems: list[str]) -> None:
