@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import reelcache
 from benchmarks.measure import machine
@@ -123,7 +124,7 @@ def main() -> None:
         make_forms(options.clips, options.captions, forms)
         extraction_seconds(str(forms / "folder"), expected)
         command("annotate", expected, forms / "folder")
-    print(machine())
+    print(machine(torch.device("cpu")))
     for place in options.places:
         with served(place, forms) as root:
             sources = {"the local folder": str(forms / "folder")}

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
@@ -32,35 +32,18 @@ from reelcache.extract.planning.items import Catalogue, Clips, Item, Shipment
 from reelcache.extract.planning.outdated import add_outdated
 from reelcache.extract.planning.plan import Plan, plan_media, vanished_ids
 from reelcache.extract.planning.settled import are_settled
-from reelcache.extract.planning.sources import find_sources, is_collection
+from reelcache.extract.planning.sources import find_sources, may_be_collection
 from reelcache.extract.registry import Spec, gather_specs
 from reelcache.extract.runtime.derived import run_derived
 from reelcache.extract.runtime.here import extract_here
-from reelcache.extract.runtime.outcome import Job, OnSettled, Outcome
+from reelcache.extract.runtime.outcome import Job, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.extract.summary import ExtractionSummary
 from reelcache.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass
-class ExtractionSummary:
-    """What an extraction did or, for a dry run, would do."""
-
-    items: int = 0
-    due: dict[str, int] = field(default_factory=dict)  # feature -> items that lacked it
-    failures: dict[str, dict[str, str]] = field(default_factory=dict)  # item -> feature -> reason
-    not_retried: int = 0  # items among the failures that failed in an earlier run
-    partial: list[str] = field(default_factory=list)
-    estimated_bytes: dict[str, int] = field(default_factory=dict)  # dry runs only
-    seconds: float = 0.0
-    pace: str = ""
-    vanished: list[str] = field(default_factory=list)  # stored items that the given folders and lists no longer have
-    withdrawn: list[str] = field(default_factory=list)  # items of the sources that were left out for that reason
-    not_media: list[str] = field(default_factory=list)  # the folders' files that are no items, by their extension
-    uncounted: list[str] = field(default_factory=list)  # dry runs only: archives that would have to be fetched whole
 
 
 def extract_features(
@@ -130,7 +113,7 @@ def extract_features(
     if not dry_run:
         extraction.run(plan, admitted, format=format, scheduler=scheduler, all_shards=found, ids=ids)
     # What lies in other jobs' archives is not known.
-    if len(shipments) == len(found.shipments) and any(is_collection(os.fspath(source)) for source in sources):
+    if len(shipments) == len(found.shipments) and any(may_be_collection(os.fspath(source)) for source in sources):
         despite_compaction(existing, lambda: extraction.note_vanished(ids, plan))
     extraction.summary.seconds = time.perf_counter() - started
     return extraction.summary
@@ -209,7 +192,7 @@ class Extraction:
         self.summary.items, self.summary.not_retried = len(items), len(plan.failed_before)
         self.summary.due = {name: sum(name in job.features for job in plan.jobs) for name in names}
         for outcome in plan.failed_before:
-            self._note(outcome)
+            self.summary.note(outcome)
         if (named := [item for item in items if item.clip.origin is not None]) or shipments:
             rules = Rules(
                 features=tuple(names),
@@ -229,7 +212,7 @@ class Extraction:
             self._require_aligned(fetching.shipped())
         for outcome in self._fetch_due.settled:
             fetching.note(outcome)
-            self._note(outcome)
+            self.summary.note(outcome)
 
     def _require_aligned(self, shipped: Sequence[Item]) -> None:
         if self.existing is not None and shipped:
@@ -298,7 +281,13 @@ class Extraction:
                     due = plan_derived(store, feature, _ids(items))
                     self.summary.due[feature.name] = len(due)
                     if due:
-                        run_derived(store, feature, due, self._options, self._counter(feature.name, len(due)))
+                        run_derived(
+                            store,
+                            feature,
+                            due,
+                            self._options,
+                            self.summary.counter(self._progress, feature.name, len(due)),
+                        )
         require_spans_of_items(store, _ids(items) or ())
 
     def _copy(self, store: Store, plan: Plan) -> None:
@@ -338,7 +327,9 @@ class Extraction:
             return
         if fetching:
             fetching.rules = replace(fetching.rules, features=tuple(feature.name for feature in features))
-        count = self._counter("extracting", len(jobs) + len(due.jobs), sum(one.archive.size for one in due.unlisted))
+        count = self.summary.counter(
+            self._progress, "extracting", len(jobs) + len(due.jobs), sum(one.archive.size for one in due.unlisted)
+        )
         counted = {job.item.id for job in jobs}
 
         def on_settled(outcome: Outcome) -> None:
@@ -362,32 +353,6 @@ class Extraction:
         else:
             pace = extract_here(store, features, work, self._options, on_settled, fetching.rules if fetching else None)
         self.summary.pace = str(pace)
-
-    def _counter(self, task: str, total: int, unlisted_bytes: int = 0) -> OnSettled:
-        """How many more than ``total`` the unlisted archives hold is judged by the sizes of the files so far."""
-        settled: set[str] = set()
-        settled_bytes = 0
-        self._progress(task, 0, total + bool(unlisted_bytes))
-
-        def on_settled(outcome: Outcome) -> None:
-            nonlocal settled_bytes
-            self._note(outcome)
-            if outcome.receipt is None:
-                settled.add(outcome.item_id)
-                settled_bytes += outcome.source_bytes
-                more = len(settled) * unlisted_bytes // max(1, settled_bytes)
-                self._progress(task, len(settled), max(total + more, len(settled) + bool(unlisted_bytes)))
-
-        return on_settled
-
-    def _note(self, outcome: Outcome) -> None:
-        if outcome.partial:
-            self.summary.partial.append(outcome.item_id)
-        if outcome.withdrawn:
-            self.summary.withdrawn.append(outcome.item_id)
-        self.summary.not_retried += outcome.failed_before
-        if outcome.failures:
-            self.summary.failures.setdefault(outcome.item_id, {}).update(outcome.failures)
 
 
 def _here(items: Sequence[Item]) -> list[Item]:

@@ -31,9 +31,9 @@ def read_files(
     for path in paths:
         file = file_at(path)
         if os.path.isdir(path):
-            names = list(names_below(path))
-            files = {name: File(os.path.join(file.place, name)) for name in names if _may_matter(name)}
-            if not reader.add_archives_among(files) or any(map(lies_beside, names)):
+            files = {name: File(os.path.join(file.place, name)) for name in names_below(path) if _may_matter(name)}
+            is_beside = (lies_beside(name) or media.described_by(one.place) for name, one in files.items())
+            if not reader.add_archives_among(files) or any(is_beside):
                 plain.append(path)
         elif is_url(path) and ("*" in file.name or not _may_matter(file.name)):
             reader.add_remote_folder(path)

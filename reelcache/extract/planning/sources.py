@@ -44,9 +44,12 @@ def find_items(sources: Sequence[str | PathLike[str]], left_out: list[str] | Non
 
 def is_collection(source: str) -> bool:
     """Whether it is a folder, an archive or a list, rather than one media file."""
-    if os.path.isdir(source) or is_list(source) or is_archive(File(source).name):
-        return True
-    return _may_be_remote_folder(source) and files_at_url(source) is not None
+    return files_at_url(source) is not None if _may_be_remote_folder(source) else may_be_collection(source)
+
+
+def may_be_collection(source: str) -> bool:
+    """The same, as far as it can be told without asking a server."""
+    return os.path.isdir(source) or is_list(source) or is_archive(File(source).name) or _may_be_remote_folder(source)
 
 
 def is_list(source: str) -> bool:
