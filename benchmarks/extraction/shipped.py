@@ -32,8 +32,7 @@ from range_server import Plain, serving
 from s3_server import seaweed, using_s3_at
 from shipped_sets import FORMS, ship
 
-# So cheap a network leaves reading the files a large share of the time.
-FEATURE = "n=timm:test_resnet,weights=random,frames=2"
+FEATURE = "n=benchmarks.extraction.small_network:Small"
 SHARDS = 10
 DELAY_SECONDS = 0.05
 
@@ -120,8 +119,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     forms, expected, store = (options.work.absolute() / name for name in ("forms", "expected", "store"))
-    if not expected.exists():
+    if not forms.exists():
         make_forms(options.clips, options.captions, forms)
+    if not expected.exists():
         extraction_seconds(str(forms / "folder"), expected)
         command("annotate", expected, forms / "folder")
     print(machine(torch.device("cpu")))
