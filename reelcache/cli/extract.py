@@ -13,7 +13,7 @@ from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
 if TYPE_CHECKING:
-    from reelcache.extract.extraction import ExtractionSummary
+    from reelcache.extract.summary import ExtractionSummary
 
 
 def extract(
@@ -73,7 +73,7 @@ def extract(
             dry_run=dry_run,
             progress=progress,
         )
-    note_ids(summary.not_media, "files were left out, as their extensions are not those of video, sound or images")
+    _note_left_out(summary.not_media)
     note_ids(summary.vanished, "stored items are not among these sources (`reelcache remove --items` withdraws them)")
     if dry_run:
         note_ids(summary.uncounted, "archives are not counted, as that would mean fetching them whole")
@@ -83,6 +83,15 @@ def extract(
     print_extraction(summary)
     if summary.failures:
         raise Exit(1)
+
+
+def _note_left_out(names: list[str]) -> None:
+    from reelcache.sources.archives import is_archive
+
+    archives = [name for name in names if is_archive(name.rpartition("/")[2])]
+    note_ids(archives, "archives were taken for unpacked, as media lie beside or below them (name them to read them)")
+    others = sorted(set(names).difference(archives))
+    note_ids(others, "files were left out, as their extensions are not those of video, sound or images")
 
 
 def _print_plan(summary: "ExtractionSummary") -> None:

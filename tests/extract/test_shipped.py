@@ -76,6 +76,11 @@ def first_frames(store):
     return {name: values[0][0] for name, (values, _, _) in contents(store).items()}
 
 
+def bytes_in(source):
+    copies = local_copies({item.id: item.clip for item in find_items([source])})
+    return {name: Path(clip.path).read_bytes() for name, clip in copies}
+
+
 class Counting(Ranged):
     def do_GET(self):
         self.server.__dict__.setdefault("fetched", Counter())[self.path] += 1
@@ -83,20 +88,19 @@ class Counting(Ranged):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_ids_values_and_captions_of_the_folder(data, tmp_path, form):
-    summary = extract(data / form, tmp_path / "s")
-    assert (summary.items, summary.due, summary.failures) == (6, {"n": 6}, {})
+def test_each_form_gives_the_ids_bytes_and_captions_of_the_folder(data, tmp_path, form):
+    assert bytes_in(data / form) == {name: (data / f"loose/{name}.mp4").read_bytes() for name in CAPTIONS}
     annotate(tmp_path / "s", [data / form])
-    assert contents(tmp_path / "s") == contents(data / "store")
-    assert open_store(tmp_path / "s").annotations()["d/a"].captions == ("d/a moves", "clip number 2")
+    assert {name: list(note.captions) for name, note in open_store(tmp_path / "s").annotations().items()} == CAPTIONS
 
 
 @pytest.mark.parametrize("form", ["loose", *FORMS])
-def test_each_form_over_http_and_resuming_fetches_nothing(data, tmp_path, form):
+def test_each_form_gives_the_folders_store_over_http_and_resuming_fetches_nothing(data, tmp_path, form):
     with serving(data, Counting) as (url, server):
         annotate(tmp_path / "s", [f"{url}/{form}"])
         server.fetched.clear()
-        assert not extract(f"{url}/{form}/?key=secret", tmp_path / "s").failures
+        summary = extract(f"{url}/{form}/?key=secret", tmp_path / "s")
+        assert (summary.items, summary.due, summary.failures) == (6, {"n": 6}, {})
         assert contents(tmp_path / "s") == contents(data / "store")
         if form in ("loose", "tars", "parts"):
             assert {count for path, count in server.fetched.items() if "/?" not in path} == {1}
@@ -111,8 +115,7 @@ def test_a_bucket_gives_every_form(data, tmp_path, s3, bucket):
     s3.pipe({f"{bucket}/{name}": content for name, content in files_of(data).items() if not name.startswith("store")})
     expected = {name: (data / f"loose/{name}.mp4").read_bytes() for name in CAPTIONS}
     for source in ["loose", "zip/videos.zip", "tars/*.tar", "parts/videos.tar.gz.part-001", "parquet/"]:
-        copies = local_copies({item.id: item.clip for item in find_items([f"{bucket}/{source}"])})
-        assert {name: Path(clip.path).read_bytes() for name, clip in copies} == expected
+        assert bytes_in(f"{bucket}/{source}") == expected
     extract(f"{bucket}/tars", f"{bucket}/store")
     annotate(f"{bucket}/store", [f"{bucket}/tars"])
     assert contents(f"{bucket}/store") == contents(data / "store")
@@ -199,11 +202,14 @@ def test_broken_members_fail_alone_and_names_are_never_paths(clips, tmp_path, mo
     (cut := tmp_path / "cut.tar").write_bytes(write_tar(cut, {"g.mp4": clips[3], "h.mp4": clips[4]}).read_bytes())
     os.truncate(cut, 512 + len(clips[3]) + -len(clips[3]) % 512)
     bomb = write_tar(tmp_path / "bomb.tar.gz", {"zeros.mp4": bytes(30_000_000)})
-    sources = [path, tmp_path / "link.tar", cut, bomb]
-    reasons = {name: why["n"] for name, why in extract(sources, tmp_path / "s").failures.items()}
+    (tmp_path / "more.txt").write_text("gone.tar")
+    sources = [path, tmp_path / "link.tar", cut, bomb, tmp_path / "more.txt"]
+    summary = extract(sources, tmp_path / "s")
+    reasons = {name: why["n"] for name, why in summary.failures.items()}
+    assert summary.items == 7
     assert first_frames(tmp_path / "s") == {"up": 0, f"{str(tmp_path)[1:]}/abs": 20, "g": 60}
     expected = {"bent": "damaged", "text": "not a video", "bomb": "expands", "link": "link"}
-    expected |= {str(cut): "cannot be read to its end", str(bomb): "expands"}
+    expected |= {str(cut): "cannot be read to its end", str(bomb): "expands", f"{tmp_path}/gone.tar": "not there"}
     assert reasons.keys() == expected.keys() and all(expected[name] in reasons[name] for name in expected)
     assert not list(tmp_path.rglob("*.mp4")) and not os.listdir(tempfile.tempdir)
     again = extract(sources[:2], tmp_path / "s")

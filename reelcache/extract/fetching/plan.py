@@ -11,7 +11,7 @@ from reelcache.cache_schema.store import Store
 from reelcache.captions.ids import without_extension
 from reelcache.errors import ReelcacheError
 from reelcache.extract.fetching.delivery import Delivery, stamp_number
-from reelcache.extract.fetching.triage import Rules
+from reelcache.extract.fetching.triage import Rules, is_withdrawn
 from reelcache.extract.planning.items import Catalogue, Item, Shipment
 from reelcache.extract.planning.sources import holds_no_media, looked_at, media_names, shipped_items
 from reelcache.extract.runtime.outcome import Job, Outcome
@@ -42,21 +42,23 @@ class FetchPlan:
         self, store: Store | None, named: Sequence[Item], shipments: Sequence[Shipment], beside: Catalogue, rules: Rules
     ) -> None:
         self.rules, self._named, self._beside = rules, named, beside
-        self._shipments = side_by_side(looked_at, shipments)
+        is_alone = len(shipments) == 1 and not beside
+        self._shipments = side_by_side(looked_at if is_alone else _looked_at_if_there, shipments)
         self._holders: dict[str, Holder] = {one.archive.shown: one.archive for one in self._shipments}
         self._by_place: dict[str, list[Shipment]] = defaultdict(list)
         for shipment in self._shipments:
             self._by_place[shipment.archive.shown].append(shipment)
         self._hashes: dict[str, dict[str, str]] = defaultdict(dict)  # holder -> name -> hash, as far as it is known
         self._names: dict[Shipment, list[str]] = {}
-        self._given_up: set[str] = set()  # The items and archives that have failed in this run.
+        self._given_up: set[str] = set()  # The items that have failed in this run.
+        self._cut_short: set[str] = set()  # The archives of which only some names could be read.
         self._shipped: tuple[int, list[Item]] = 0, []
         self._unsaved: list[Shipment] = []
         side_by_side(lambda shipment: self._list(store, shipment), self._shipments)
 
     @property
     def knows_all_names(self) -> bool:
-        return len(self._names) == len(self._shipments)
+        return len(self._names) == len(self._shipments) and not self._cut_short
 
     def shipped(self) -> list[Item]:
         """The items of the archives whose names are known by now."""
@@ -91,12 +93,12 @@ class FetchPlan:
         due, by_holder, stamps = Due(), defaultdict(list), dict[str, int]()
         for item in items:
             key, name, holder = self._place_of(item)
-            if store is not None and store.contents.ledger.is_withdrawn(item.id):
-                due.settled.append(Outcome(item.id, withdrawn=True))
-                continue
             if key not in stamps:
                 stamps[key] = stamp_number(key if isinstance(holder, bytes) else holder.stamp)
             now = Source(mtime_ns=stamps[key], hash=self._hashes.get(key, {}).get(name, ""))
+            if store is not None and is_withdrawn(store.contents.ledger, item, now, is_stored=item.id in records):
+                due.settled.append(Outcome(item.id, withdrawn=True))
+                continue
             missing, failures = self.rules.lacking(item, records.get(item.id, {}), now)
             if missing:
                 by_holder[key].append(item)
@@ -105,7 +107,7 @@ class FetchPlan:
                 due.settled.append(Outcome(item.id, failures=failures, failed_before=True))
         due.deliveries = [Delivery(self._place_of(share[0])[2], tuple(share)) for share in by_holder.values()]
         for shipment in self._shipments:
-            if shipment not in self._names and shipment.archive.shown not in self._given_up:
+            if shipment not in self._names:
                 due.deliveries.append(Delivery(shipment.archive, shipment=shipment))
         return due
 
@@ -116,9 +118,12 @@ class FetchPlan:
             return
         self._hashes[outcome.item_id] |= receipt.hashes
         if isinstance(archive := self._holders.get(outcome.item_id), Archive):
-            if receipt.listed_under is not None and not outcome.failures:
+            if receipt.listed_under is not None:
                 self._names[Shipment(archive, receipt.listed_under)] = list(receipt.hashes)
-            self._unsaved += [one for one in self._by_place.get(archive.shown, ()) if one in self._names]
+            if outcome.failures:
+                self._cut_short.add(archive.shown)
+            if archive.shown not in self._cut_short:
+                self._unsaved += [one for one in self._by_place.get(archive.shown, ()) if one in self._names]
 
     def save(self, store: Store) -> None:
         """The listings of the archives that have been read since the last call."""
@@ -129,6 +134,8 @@ class FetchPlan:
             save_listing(store.contents, _listing_key(shipment), listing)
 
     def _list(self, store: Store | None, shipment: Shipment) -> None:
+        if shipment.archive.parts[0].version is None:
+            return
         saved: Listing | None = None if store is None else read_listing(store.contents, _listing_key(shipment))
         if saved is not None:
             hashes = {label.removeprefix(shipment.prefix): content_hash for label, content_hash in saved.items()}
@@ -159,6 +166,13 @@ class FetchPlan:
                     self._holders[key] = holder.looked_at()
 
         side_by_side(look, unseen)
+
+
+def _looked_at_if_there(shipment: Shipment) -> Shipment:
+    """One archive of many fails by name when its turn comes."""
+    with suppress(ReelcacheError, OSError):
+        return looked_at(shipment)
+    return shipment
 
 
 def _listing_key(shipment: Shipment) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from reelcache.cache_schema.container.ledger import Ledger
 from reelcache.cache_schema.records import Record, Source
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.extract.corrections import REVISION
@@ -39,6 +40,15 @@ class Rules:
         return record.source.revision < REVISION and (self.accept_partial or not record.partial)
 
 
+def is_withdrawn(ledger: Ledger, item: Item, now: Source, *, is_stored: bool) -> bool:
+    """By its id, or as a withdrawn item's file under a new one."""
+    if ledger.is_withdrawn(item.id):
+        return True
+    if is_stored or not (now.hash and ledger.has_traces):
+        return False
+    return ledger.knows_file(replace(now, start_seconds=item.clip.start_seconds, end_seconds=item.clip.end_seconds))
+
+
 def _is_of(source: Source, item: Item, now: Source) -> bool:
     if (source.start_seconds, source.end_seconds) != (item.clip.start_seconds, item.clip.end_seconds):
         return False
@@ -65,8 +75,7 @@ class Triage:
         with self._lock:
             store = self._opened = self._opened if self._opened is not None else open_store(self._address)
             records = {name: record for name in _from_media(store) if (record := store[name].records.get(item.id))}
-            ledger = store.contents.ledger
-            if ledger.is_withdrawn(item.id) or (not records and source.hash and ledger.knows_file(source)):
+            if is_withdrawn(store.contents.ledger, item, source, is_stored=bool(records)):
                 return Outcome(item.id, withdrawn=True)
             missing, failures = self.rules.lacking(item, records, source)
             if not missing:
