@@ -151,7 +151,11 @@ def _annotate(
     fresh = _gather(caption_files, {**gone, **items} if gone else items, aliases, store.contents.root, warnings)
     lists = [(split, path, [name for name in ids if plain_id(name) not in gone]) for split, path, ids in lists]
     withdrawn = {name for name in fresh if name not in items and ledger.knows_name(name)} if ledger.rows else set()
-    fresh = {item: without_own_cut(item, new, items) for item, new in fresh.items() if item not in withdrawn}
+    fresh = {
+        item: without_own_cut(item, new, items) if new.spans else new
+        for item, new in fresh.items()
+        if item not in withdrawn
+    }
     if check_shift and not aliases:
         advice = "Add --shift {step} to move the files' numbers, or --shift 0 if they are right as they are."
         require_unshifted(fresh, items.keys(), advice=advice)
@@ -169,14 +173,14 @@ def _annotate(
     captioned = {item for item, annotation in after.items() if annotation.captions}
     labelled = {item for item, annotation in after.items() if annotation.category}
     described = captioned or labelled or {*_splits_of(after), *listed}
-    usable = (described & featured) or described
+    usable = described if described <= featured else (described & featured) or described
     timed = {item: note for item, note in after.items() if note.spans and (item in fresh or item not in before)}
     require_spans_within(store, timed, outcome="Nothing was changed.")
-    assigned, seeded = assign_splits(_splits_of(stored), _splits_of(fresh), listed, usable, shared_footage(store))
-    del items, stored, fresh, written  # Writing a million annotations needs the room.
+    stored_splits, fresh_splits = _splits_of(stored), _splits_of(fresh)
+    del items, stored, fresh, written  # A million annotations need the room, here and for being written.
+    assigned, seeded = assign_splits(stored_splits, fresh_splits, listed, usable, shared_footage(store))
     for item in [*after, *listed]:
         after[item] = after.get(item, NO_ANNOTATION).in_split(assigned.get(item))
-    store.replace_annotations(before, after)
 
     if idle := sorted(usable.difference(assigned)):
         warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")
@@ -185,7 +189,7 @@ def _annotate(
             f"Nothing usable is in the {' or '.join(absent)} split. To train, add --split {absent[0]}=FILE."
         )
     orphans = sorted(captioned - featured)
-    return AnnotationSummary(
+    summary = AnnotationSummary(
         items=len(captioned),
         captions=sum(len(note.captions) for note in after.values()),
         splits=_count(list(assigned.values())),
@@ -198,8 +202,11 @@ def _annotate(
         timed_captions=sum(span is not None for note in after.values() for span in note.spans),
         items_with_category=len(labelled),
         withdrawn=sorted(withdrawn),
-        model_captions=model_captions(store.annotation_columns()) if has_model_captions(store) else {},
     )
+    del featured, captioned, described, usable, assigned
+    store.replace_annotations(before, after)
+    by_model = model_captions(store.annotation_columns()) if has_model_captions(store) else {}
+    return replace(summary, model_captions=by_model)
 
 
 def _with_values(store: Store, items: Collection[str]) -> set[str]:

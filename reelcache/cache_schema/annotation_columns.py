@@ -146,7 +146,8 @@ def _column(segment: Segment, rows: np.ndarray, name: str) -> np.ndarray:
     if name == MODEL_COLUMN and name not in segment.column_names(ANNOTATIONS):
         return np.full(len(rows), "", object)
     if name in ("splits", "categories", MODEL_COLUMN):  # A million rows share a few strings.
-        return np.fromiter(map(sys.intern, segment.take(ANNOTATIONS, name, rows)), object, len(rows))
+        texts = segment.take(ANNOTATIONS, name, rows)
+        return np.fromiter(map(sys.intern, texts), object, len(rows)) if any(texts) else texts
     if name != _COUNTS and name not in _OF_CAPTIONS:
         return segment.take(ANNOTATIONS, name, rows)
     offsets = segment.take(ANNOTATIONS, "captions_offsets")
@@ -155,4 +156,6 @@ def _column(segment: Segment, rows: np.ndarray, name: str) -> np.ndarray:
         return counts
     if name not in segment.column_names(ANNOTATIONS):
         return np.full(counts.sum(), _OF_CAPTIONS[name])
+    if len(rows) == len(offsets) - 1:
+        return segment.take(ANNOTATIONS, name)
     return segment.take(ANNOTATIONS, name, expand(offsets[rows], counts)[1])

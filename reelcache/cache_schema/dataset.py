@@ -22,7 +22,7 @@ from reelcache.cache_schema.examples import (
 )
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import ABSENT, OK
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.store import Store, despite_compaction
 from reelcache.cache_schema.time_grid import on_one_grid
 from reelcache.errors import ReelcacheError, UsageError, unknown
 
@@ -56,36 +56,56 @@ class StoreDataset(torch.utils.data.Dataset):
     ) -> None:
         if fps is not None and not 0 < fps <= _MAX_FPS:
             raise UsageError(f"fps={fps} must be above 0 and at most {_MAX_FPS}.")
-        store = store if isinstance(store, Store) else open_store(store)
+        opened = store if isinstance(store, Store) else Store(os.fspath(store), on_demand=True)
+        self._fps = fps
+        despite_compaction([opened], lambda: self._open(opened, features, split))
+
+    def _open(self, store: Store, features: Sequence[str], split: str | None) -> None:
         names = [features] if isinstance(features, str) else features or store.features
         self._features = {name: store[name] for name in names}
-        self._fps = fps
         self._timed = [
             name
             for name, one in self._features.items()
             if one.provenance.type in ("vectors", "maps") and "times" in one.fields
         ]
         annotations = store.annotation_columns()
-        records = {name: store.contents.latest(name) for name in self._features}
-        keys = _candidates(annotations, records.values(), split)
-        statuses = {name: latest.statuses(latest.index.find(keys)) for name, latest in records.items()}
-        rows = annotations.index.find(keys)
+        self._list_samples(annotations, *self._usable_items(store, annotations, split, by_default=not features))
+        self._categories, self._offsets = annotations.column("categories"), offsets_of(annotations.caption_counts)
+        self._captions = annotations.column("captions")
         for feature in self._features.values():
-            feature.require_undamaged(None if split is None else annotations.column("ids")[rows])
-        if not features:
-            _require_coverage({name: status >= 0 for name, status in statuses.items()})
-        usable = np.ones(len(keys), bool)
-        for status in statuses.values():
-            usable &= (status == OK) | (status == ABSENT)
-        items = _ids(annotations, records.values(), keys[usable], rows[usable])
-        order = items.argsort(kind="stable")
-        self._list_samples(annotations, items[order], rows[usable][order])
+            feature.load_places()
         spans = [example for example, _ in self._of_timed.values()]
         self._seen = {name: find_seen_rows(feature, spans) for name, feature in self._features.items()}
         for warning in coarseness_warnings(self._features.values(), spans):
             logger.warning("%s", warning)
-        if skipped := len(keys) - len(items):
-            logger.warning("%d of %d items lack one of %s, and are left out.", skipped, len(keys), ", ".join(names))
+
+    def _usable_items(
+        self, store: Store, annotations: AnnotationColumns, split: str | None, *, by_default: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Their sorted ids, and their rows in ``annotations`` or -1."""
+        records = {name: store.contents.latest(name) for name in self._features}
+        keys = _candidates(annotations, records.values(), split)
+        statuses = {name: latest.statuses(latest.index.find(keys)) for name, latest in records.items()}
+        rows = KeyIndex.of(annotations.column(KEYS)).find(keys)
+        for name, feature in self._features.items():
+            if records[name].has_marks:
+                feature.require_undamaged(None if split is None else annotations.column("ids")[rows].tolist())
+        if by_default:
+            _require_coverage({name: status >= 0 for name, status in statuses.items()})
+        usable = np.ones(len(keys), bool)
+        for status in statuses.values():
+            usable &= (status == OK) | (status == ABSENT)
+        if skipped := len(keys) - usable.sum():
+            logger.warning("%d of %d items lack one of %s, and are left out.", skipped, len(keys), ", ".join(records))
+        keys, rows = keys[usable], rows[usable]
+        if latest := next(iter(records.values()), None):
+            positions = latest.index.find(keys)
+            as_stored = positions.argsort()  # That is mostly the order of the ids too, which are slow to sort.
+            items, rows = latest.take("ids", positions[as_stored]), rows[as_stored]
+        else:
+            items = annotations.column("ids")[rows]
+        order = items.argsort(kind="stable")
+        return items[order], rows[order]
 
     def _list_samples(self, annotations: AnnotationColumns, items: np.ndarray, rows: np.ndarray) -> None:
         """``rows`` are the items' in ``annotations``, or -1. Only timed captions get objects of their own."""
@@ -99,8 +119,6 @@ class StoreDataset(torch.utils.data.Dataset):
             for index, (example, captions) in enumerate(timed[item].items(), first):
                 self.ids[index], self._of_timed[index] = example.id, (example, captions)
         self._items, self._rows = np.repeat(items, counts), np.repeat(rows, counts)
-        self._captions, self._offsets = annotations.column("captions"), offsets_of(annotations.caption_counts)
-        self._categories = annotations.column("categories")
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -141,15 +159,6 @@ def _candidates(annotations: AnnotationColumns, records: Iterable[LatestRecords]
     return keys
 
 
-def _ids(
-    annotations: AnnotationColumns, records: Iterable[LatestRecords], keys: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """Of items that every feature has a record of. With no feature at all, they are annotated ones at ``rows``."""
-    if latest := next(iter(records), None):
-        return latest.take("ids", latest.index.find(keys))
-    return annotations.column("ids")[rows]
-
-
 def _require_coverage(tried: Mapping[str, np.ndarray]) -> None:
     """A feature that was tried on a few items must not shrink the data set unasked."""
     counts = {name: int(flags.sum()) for name, flags in tried.items()}
@@ -163,8 +172,7 @@ def _require_coverage(tried: Mapping[str, np.ndarray]) -> None:
 
 
 def _arrays(feature: Feature, example: Example, seen: SeenRows | None) -> dict[str, np.ndarray]:
-    id = example.item
-    if id not in feature and id in feature.records and feature.records[id].status == "absent":
+    if feature.is_absent(example.item):
         return {name: np.empty((0, *shape), dtype) for name, (dtype, shape) in feature.fields.items()}
     return read_example(feature, example, seen=seen)
 

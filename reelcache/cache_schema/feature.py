@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,17 @@ from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.container.tables import FieldTypes, is_text, parse_sources
 from reelcache.cache_schema.provenance import Provenance
-from reelcache.cache_schema.records import DAMAGED, FAILED, OK, STATUSES, TRIED_WITH, DamageError, Record, Source
+from reelcache.cache_schema.records import (
+    ABSENT,
+    DAMAGED,
+    FAILED,
+    OK,
+    STATUSES,
+    TRIED_WITH,
+    DamageError,
+    Record,
+    Source,
+)
 from reelcache.errors import ReelcacheError, unknown
 
 _RECORD_PARTS = ("status", "reasons", "partial", "checksums")
@@ -176,6 +186,17 @@ class Feature:
         except DamageError as error:
             return self._after_compaction(id, segment, error).read(id, fields)
 
+    def load_places(self) -> None:
+        """Keep all that ``read`` and ``is_absent`` need of the index files, for a store that reads those on demand."""
+        for segment, _ in self._latest.by_segment(self._latest.stored):
+            for name, part in product(segment.fields(self.name), ("offsets", "checksums")):
+                segment.column(self.name, f"{name}_{part}")
+
+    def is_absent(self, id: str) -> bool:
+        """Whether its source had nothing to extract."""
+        position = self._latest.index.get(id)
+        return position >= 0 and self._latest.column("status").item(position) == ABSENT
+
     def long_fields(self, id: str, fields: Sequence[str] | None = None) -> dict[str, LongField]:
         """Those fields of an item that can be read in parts. After a ``DamageError`` from one, ``read`` knows more."""
         segment, row = self._latest.locate(self._position(id))
@@ -240,7 +261,7 @@ class Feature:
         if self._contents.live:
             if self._successor is None or self._successor._relies_on(segment):
                 self._successor = _reopen(
-                    self._contents.reopened().require_complete(), self.name, self.provenance.fingerprint
+                    self._contents.reopened_to_last().require_complete(), self.name, self.provenance.fingerprint
                 )
             if not self._successor._relies_on(segment):
                 return self._successor

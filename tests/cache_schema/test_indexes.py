@@ -7,9 +7,9 @@ from dataclasses import astuple, fields, replace
 import numpy as np
 import pytest
 import xxhash
-from store_samples import add, add_items, assert_filled, fill, source
+from store_samples import IDS, add, add_items, assert_filled, fill, item, source
 
-from reelcache import compact_store, extract_features
+from reelcache import StoreDataset, compact_store, extract_features
 from reelcache.cache_schema.container import index_file, tables
 from reelcache.cache_schema.container.keys import KEY, KeyIndex
 from reelcache.cache_schema.footage import footage_of, shared_footage
@@ -70,9 +70,9 @@ def extracted(tmp_path):
     (feature,) = bind_features([Spec.parse("mfcc")], reader="pyav", stored={})
     with create_store(tmp_path / "store").writer() as writer:
         writer.declare("mfcc", feature.provenance)
-        for item in find_items([videos]):
-            writer.add("mfcc", item.id, {"values": np.ones((1, 2), np.float32)}, identify(item))
-            writer.annotate(item.id.replace("v03", "lost"), Annotation(("a caption",)))
+        for one in find_items([videos]):
+            writer.add("mfcc", one.id, {"values": np.ones((1, 2), np.float32)}, identify(one))
+            writer.annotate(one.id.replace("v03", "lost"), Annotation(("a caption",)))
     return videos, tmp_path / "store"
 
 
@@ -129,3 +129,13 @@ def test_updating_an_annotation_keeps_every_part():
     note = Annotation(*(f"part {number}" for number in range(len(fields(Annotation)))))
     for same in (note.in_split("other").in_split(note.split), Annotation().updated_by(note)):
         assert astuple(same) == astuple(note)
+
+
+def test_a_data_set_outlasts_a_compaction(tmp_path):
+    fill(tmp_path, "hdf5")
+    dataset = StoreDataset(tmp_path, ["r18"])
+    compact_store(tmp_path)
+    for sample in dataset:
+        expected = item("r18", IDS.index(sample["id"]))["values"]
+        assert np.array_equal(sample["features"]["r18"]["values"], expected)
+    assert dataset.ids == sorted(IDS)

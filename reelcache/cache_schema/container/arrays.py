@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ Extent = tuple[str, int, int]
 def to_utf8(text: str) -> bytes:
     # Python spells a file name that is not UTF-8 with lone surrogates, and an id must come back as it went in.
     return text.encode("utf-8", "surrogatepass")
+
+
+def each_to_utf8(texts: Iterable[str]) -> Iterator[bytes]:
+    return map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
 
 
 def from_utf8(data: bytes) -> str:

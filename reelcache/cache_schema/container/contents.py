@@ -133,6 +133,10 @@ class Contents:
                     later._latest[group] = latest
         return later
 
+    def reopened_to_last(self) -> "Contents":
+        """A newer view, which keeps its index files even if this one does not."""
+        return Contents(self.address) if self._on_demand else self.reopened()
+
     def was_compacted(self, later: "Contents") -> bool:
         """Whether segments have been merged away since, so that a failed read need not mean damage."""
         remaining = {segment.name for segment in later.snapshot.segments}

@@ -37,8 +37,10 @@ def index_bytes(tables: Mapping[str, GroupData]) -> bytes:
             kind = "text" if is_text else f"S{column.itemsize}" if column.dtype.kind == "S" else column.dtype.name
             header[group]["columns"][name] = [kind, len(column), len(body), len(data)]
             body += data
-    content = json.dumps(header).encode() + b"\n" + body
-    return xxhash.xxh3_64_hexdigest(content).encode() + b"\n" + content
+    header_line = json.dumps(header).encode() + b"\n"
+    checksum = xxhash.xxh3_64(header_line)
+    checksum.update(body)
+    return b"".join([checksum.hexdigest().encode(), b"\n", header_line, body])
 
 
 def _deflated_text(column: np.ndarray) -> bytes:
@@ -91,9 +93,9 @@ class IndexFile:
         return int(self._groups[group]["columns"][name][1])
 
     def column(self, group: str, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """The column, or only its sorted ``rows``. The text of the other rows is never all in memory."""
+        """The column, or only its ``rows``, which rise. The text of the other rows is never all in memory."""
         kind, length, start, size = self._groups[group]["columns"][name]
-        pieces = self._inflated(start, size)
+        pieces, rows = self._inflated(start, size), None if rows is None or len(rows) == length else rows
         if kind != "text":
             column = np.frombuffer(b"".join(pieces), kind).reshape(length)
             return column if rows is None else column[rows]

@@ -5,20 +5,18 @@ A key is the XXH3-128 of the id, by which the ledger knows an item too.
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from reelcache.cache_schema.container.arrays import to_utf8
+from reelcache.cache_schema.container.arrays import each_to_utf8, to_utf8
 
 KEY = np.dtype("S16")
 _LOOKUPS_AT_ONCE = 1 << 18
 
 
 def keys_of(ids: Iterable[str]) -> np.ndarray:
-    encoded = map(str.encode, ids, repeat("utf-8"), repeat("surrogatepass"))  # As ``to_utf8``, in half the time.
-    return np.fromiter(map(xxh3_128_digest, encoded), KEY)
+    return np.fromiter(map(xxh3_128_digest, each_to_utf8(ids)), KEY)
 
 
 def sorting_order(keys: np.ndarray) -> np.ndarray:

@@ -109,13 +109,11 @@ class LatestRecords:
         """A column at positions in any order. Only their segments are read, and nothing is kept."""
         if name in self._columns:
             return self._columns[name][positions]
-        order = positions.argsort()
-        parts = [segment.take(self.group, name, rows) for segment, rows in self.by_segment(positions[order])]
-        if not parts:
-            return np.empty(0, KEY if name == KEYS else np.int64)
-        taken = np.empty(len(positions), parts[0].dtype)
-        taken[order] = np.concatenate(parts)
-        return taken
+        if (np.diff(positions) <= 0).any():
+            rising, places = np.unique(positions, return_inverse=True)
+            return self.take(name, rising)[places]
+        parts = [segment.take(self.group, name, rows) for segment, rows in self.by_segment(positions)]
+        return np.concatenate(parts) if parts else np.empty(0, KEY if name == KEYS else np.int64)
 
     def find(self, ids: Iterable[str]) -> np.ndarray:
         """The position of each id, or -1."""

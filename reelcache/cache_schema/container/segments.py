@@ -14,7 +14,7 @@ import numpy as np
 
 from reelcache.atomic import publishing
 from reelcache.cache_schema import old_formats
-from reelcache.cache_schema.container.arrays import ChunkChecksums, Chunking, StoredArray, encode_chunks, to_utf8
+from reelcache.cache_schema.container.arrays import ChunkChecksums, Chunking, StoredArray, each_to_utf8, encode_chunks
 from reelcache.cache_schema.container.files import Files, LocalFiles
 from reelcache.cache_schema.container.folder import Folder
 from reelcache.cache_schema.container.hdf5 import Hdf5Reader, Hdf5Writer
@@ -62,7 +62,7 @@ def write_container(
                 axis = "item_edge" if name.endswith("_offsets") else "item"
                 axis = "caption" if group == ANNOTATIONS and name in _BY_CAPTION else axis
                 if column.dtype == object:
-                    container.text(f"{group}/{name}", axis, list(map(to_utf8, column)))
+                    container.text(f"{group}/{name}", axis, list(each_to_utf8(column)))
                 else:
                     container.array(f"{group}/{name}", Chunking.of_column(column.dtype, len(column)), axis, [column])
             for name in table.fields:
@@ -207,7 +207,7 @@ class Segment:
         return self._columns[group, name]
 
     def take(self, group: str, name: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """A column, or its sorted ``rows``. What comes from the index file is not kept."""
+        """A column, or its ``rows``, which rise. What comes from the index file is not kept."""
         if self._index and self._is_indexed(group, name) and (group, name) not in self._columns:
             with self.reading():
                 return self._index.column(group, name, rows)

@@ -27,6 +27,7 @@ def describe_store(location: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _describe(store: Store) -> dict[str, Any]:
     annotations = store.annotation_columns()
+    splits = _rows_by_split(annotations)
     timed = int(annotations.timed_counts.sum())
     lost = [segment.name for segment in store.contents.snapshot.segments if not segment.present]
     return {
@@ -38,30 +39,32 @@ def _describe(store: Store) -> dict[str, Any]:
         "segments": len(store.contents.snapshot.segments),
         "lost_segments": lost,
         "disk_bytes": None if "://" in store.location else disk_usage(Path(store.contents.root))[1],
-        "features": {name: _describe_feature(store, store[name], annotations) for name in store},
+        "features": {name: _describe_feature(store, store[name], annotations, splits) for name in store},
         "annotations": {
             "items": len(annotations),
             "captions": int(annotations.caption_counts.sum()),
             **({"timed_captions": timed} if timed else {}),
             **({"model_captions": counts} if (counts := model_captions(annotations)) else {}),
-            "splits": _count_splits(annotations),
+            "splits": {name: len(rows) for name, rows in splits.items()},
             "categories": dict(sorted(Counter(filter(None, annotations.column("categories").tolist())).items())),
         },
     }
 
 
-def _count_splits(annotations: AnnotationColumns, counted: np.ndarray | slice = slice(None)) -> dict[str, int]:
-    """Every split, with the number of its rows that are ``counted``."""
-    splits = annotations.column("splits")
-    counts, names = Counter(splits[counted].tolist()), set(splits.tolist())
-    totals: Counter[str] = Counter()
-    for name in dict.fromkeys(["train", "val", "test", *sorted(names, key=lambda name: (not name, name))]):
-        if name in names:
-            totals[name or "none"] += counts[name]
-    return dict(totals)
+def _rows_by_split(annotations: AnnotationColumns) -> dict[str, np.ndarray]:
+    """The rows of each split. The usual splits come first, and last the rows of none."""
+    splits = annotations.column("splits").tolist()
+    found = set(splits)
+    order = ["train", "val", "test", *sorted(found, key=lambda name: (not name, name))]
+    names = list(dict.fromkeys(name or "none" for name in order if name in found))
+    numbers = {name: number for number, name in enumerate(names)} | ({"": names.index("none")} if "" in found else {})
+    codes = np.fromiter(map(numbers.__getitem__, splits), np.min_scalar_type(len(names)), len(splits))
+    return dict(zip(names, np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()), strict=False))
 
 
-def _describe_feature(store: Store, feature: Feature, annotations: AnnotationColumns) -> dict[str, Any]:
+def _describe_feature(
+    store: Store, feature: Feature, annotations: AnnotationColumns, splits: dict[str, np.ndarray]
+) -> dict[str, Any]:
     latest = store.contents.latest(feature.name)
     failed, absent = feature.records.at(latest.with_status(FAILED)), latest.with_status(ABSENT)
     partial = latest.stored[latest.column("partial")[latest.stored] != 0]
@@ -79,7 +82,7 @@ def _describe_feature(store: Store, feature: Feature, annotations: AnnotationCol
         "fields": fields,
         "bytes": feature.nbytes,
         "counts": {"ok": len(feature), "absent": len(absent), "partial": len(partial), "failed": len(failed)},
-        "splits": _count_splits(annotations, has_values),
+        "splits": {name: int(has_values[rows].sum()) for name, rows in splits.items()},
         "absent": dict(Counter(latest.take("reasons", absent).tolist())),
         "partial": sorted(latest.take("ids", partial).tolist()),
         "failures": {id: failed[id].reason for id in sorted(failed)},
