@@ -11,7 +11,7 @@ from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.keys import IdList
 from reelcache.cache_schema.container.tables import ANNOTATIONS
 from reelcache.cache_schema.footage import shared_footage
-from reelcache.cache_schema.identity import Items, tie
+from reelcache.cache_schema.identity import ItemFile, Items, tie
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, despite_compaction
 from reelcache.captions.ids import id_key
@@ -59,7 +59,7 @@ def _annotated_segments(store: Store) -> list[str]:
 def _tie_waiting(store: Store, arriving: Items, ids: IdList, is_new: np.ndarray) -> None:
     def before_and_after() -> tuple[dict[str, Annotation], dict[str, Annotation]]:
         annotations, stored, ledger = store.annotations(), store.item_sources(), store.contents.ledger
-        items = {id: stored[id] for id in stored if id not in arriving}
+        items: dict[str, ItemFile] = {id: stored[id] for id in stored if id not in arriving}
         items |= {id: file for id, file in arriving.items() if not ledger.is_withdrawn(id)}
         return annotations, tie(annotations, items, {})
 

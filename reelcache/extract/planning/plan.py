@@ -97,7 +97,7 @@ class _Stored:
 
     def has_size(self, size: int) -> bool:
         at = self._sizes.searchsorted(size)
-        return at < len(self._sizes) and self._sizes[at] == size
+        return bool(at < len(self._sizes) and self._sizes[at] == size)
 
     def holders(self, files: Sequence[Source]) -> dict[tuple, tuple[str, Source]]:
         """By content, the id and source of an item that was read whole from one of these files."""
