@@ -43,7 +43,7 @@ def annotate(
     shift: Annotated[int | None, Option(metavar="N", help="Add this to the number in each of the files' ids.")] = None,
     add: Annotated[bool, Option("--add", help="Keep the captions that the items have from other files.")] = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Drop the captions that they have from other files.")
+        bool, Option("--overwrite", help="Drop the captions that they have from other files or models.")
     ] = False,
     as_json: Json = False,
 ) -> None:
