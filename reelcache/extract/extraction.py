@@ -257,8 +257,8 @@ class Extraction:
         ids: IdList | None = None,
     ) -> None:
         store = self.existing
-        has_work = plan.jobs or plan.copies or self._replacing or len(self._media) < len(self.features)
-        has_work = has_work or self._fetch_due.deliveries
+        has_derived = len(self._media) < len(self.features)
+        has_work = plan.jobs or plan.copies or self._replacing or self._fetch_due.deliveries or has_derived
         if store is None or has_work or format not in (None, store.format):
             store = create_store(self._path, format=format)  # Long work needs one that outlasts a compaction.
         arriving = Clips(all_shards) if all_shards else _clips(items or ())

@@ -49,7 +49,7 @@ class _Session:
                     f"A worker's {feature.name} differs from this machine's. Give both the same reelcache and weights."
                 )
         self._settled: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        self._triage = assignment.rules and Triage(assignment.store, assignment.rules)
+        self._triage = Triage(assignment.store, assignment.rules) if assignment.rules else None
         with contextlib.ExitStack() as stack:
             store = stack.enter_context(open_store(assignment.store))
             self._writer = stack.enter_context(store.writer(segment_seconds=options.segment_seconds))

@@ -88,7 +88,7 @@ class _ListReader:
             item_id = cells[id_at].strip() if written and id_at is not None else ""
             path_hashes.append(hash(written or number))
             stem, extension = written[written.rfind("/") + 1 : (dot := written.rfind("."))], written[dot:]
-            is_file = stem and extension.lower() in MEDIA_EXTENSIONS
+            is_file = bool(stem) and extension.lower() in MEDIA_EXTENSIONS
             if item_id:
                 is_plain, extension = is_file or "://" in written, ""
             else:

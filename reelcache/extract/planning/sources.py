@@ -24,7 +24,7 @@ def find_sources(sources: Sequence[str | PathLike[str]], left_out: list[str] | N
     No archive is opened.
     """
     parts: list[Candidates] = []
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(source) for source in sources):
         if not any(found := _candidates(source, [] if left_out is None else left_out)):
             raise holds_no_media(File(source).shown)
         parts += found

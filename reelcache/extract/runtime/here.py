@@ -21,7 +21,8 @@ def extract_here(
     rules: Rules | None,
 ) -> BusyShares:
     """Whatever ends the run, the items that were finished are published. Deliveries need ``rules``."""
-    jobs, triage = sum(isinstance(one, Job) for one in work), rules and Triage(store.contents.address, rules)
+    jobs = sum(isinstance(one, Job) for one in work)
+    triage = Triage(store.contents.address, rules) if rules else None
     with (
         store.writer(segment_seconds=options.segment_seconds) as writer,
         Pipeline(features, writer, options, on_settled=on_settled, expected_jobs=jobs, triage=triage) as pipeline,
