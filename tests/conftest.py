@@ -9,6 +9,9 @@ import pytest
 from hypothesis import settings
 from s3_server import seaweed, sharing_clients, using_s3_at
 
+from reelcache.allocator import collect_garbage_rarely, keep_freed_memory
+from reelcache.devices import usable_cores
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # Teams of threads that share cores spin, and take many times as long.
     os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -18,6 +21,18 @@ os.environ["REELCACHE_CACHE"] = os.environ["XDG_STATE_HOME"] = _CACHE.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a server, a cluster or the disk, and one more worker uses that time."""
+    return usable_cores() + 1
+
+
+def pytest_collection_finish():
+    """As in the command. Otherwise page faults and searches for garbage take a good part of the tests' time."""
+    keep_freed_memory()
+    collect_garbage_rarely()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,14 @@
 """Runs the commands and snippets of the manual as a reader would type them."""
 
+import contextlib
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from commands import ENVIRONMENT
+from commands import ENVIRONMENT, reelcache_in_process
 from toy_store import make_toy_store
 
 from reelcache import open_store
@@ -28,8 +30,18 @@ def blocks(page, start):
     return found
 
 
-def follow(page, folder, start="", model=None):
-    """Installing and ``make`` are left out: they are how this test came to run. A named block is saved as a file."""
+def typed_in(folder, line):
+    program, *arguments = shlex.split(line, comments=True)
+    assert program == "reelcache"
+    with contextlib.chdir(folder):
+        return reelcache_in_process(*arguments).stdout
+
+
+def follow(page, folder, start="", model=None, in_process=False):
+    """Installing and ``make`` are left out: they are how this test came to run. A named block is saved as a file.
+
+    ``in_process`` spares each of a long row of commands its imports.
+    """
     environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"}
     printed = ""
     for language, code in blocks(page, start):
@@ -38,6 +50,9 @@ def follow(page, folder, start="", model=None):
         elif language in ("sh", "python"):
             code = re.sub(r"^(pip|make) .*\n", "", code, flags=re.MULTILINE)
             code = re.sub(r"hf:[^,\s]+", f"hf:{model}", code) if model else code
+            if in_process and language == "sh":
+                printed += "".join(typed_in(folder, line) for line in code.splitlines())
+                continue
             command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
             assert done.returncode == 0, code + done.stderr
@@ -54,7 +69,8 @@ def folder(tmp_path):
 
 @pytest.mark.slow
 def test_the_first_steps_end_in_a_caption(folder):
-    assert re.search(r"^new\.mp4\t(a|there) \w+", follow("docs/first-steps.md", folder), re.MULTILINE)
+    printed = follow("docs/first-steps.md", folder, in_process=True)
+    assert re.search(r"^new\.mp4\t(a|there) \w+", printed, re.MULTILINE)
 
 
 @pytest.mark.slow
@@ -66,7 +82,7 @@ def test_so_does_the_readme(folder, tiny):
 
     if tiny:
         save_tiny("siglip", folder / "tiny")
-    printed = follow("README.md", folder, model=tiny and folder / "tiny")
+    printed = follow("README.md", folder, model=tiny and folder / "tiny", in_process=tiny)
     assert re.search(r"^new\.mp4\t(a|there) \w+", printed, re.MULTILINE)
 
 

@@ -172,6 +172,7 @@ def test_a_preset_gives_every_member_from_one_opening_of_the_file(tmp_path, monk
     (tmp_path / "sitecustomize.py").write_text(COUNT_DECODING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("OPENS_LOG", str(log := tmp_path / "opens"))
+    monkeypatch.setattr("reelcache.extract.backends.probe._probe", lambda *_: False)  # It costs more than the clip.
     write_clip(tmp_path / "a.mp4", range(20), sound=tone(0.8))
     smaller = ["reltr,size=96"] * ("reltr" in PRESETS[preset])
     weights = {name: "random" for name in PRESETS[preset] if name != "mfcc"}
