@@ -34,18 +34,20 @@ _BUILT_IN = {
     "mfcc": "mfcc:Mfcc",
     "transcript": "hf.transcript:Transcript",
     "describe": "hf.describe:Describe",
+    "shots": "shots:Shots",
     "category": "category:Category",
     "reltr": "reltr:Reltr",
     "detr": "detr:Detr",
     "concepts": "concepts:Concepts",
 }
 
+LOOK = "look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1"
 PRESETS = {
     "cmg-msrvtt": ("irv2", "c3d", "mfcc", "resnet101", "reltr"),
     "cmg-msvd": ("resnext", "eco", "resnet101", "reltr"),
     "rescap": ("resnet50",),
     "modern": (
-        "look=hf:google/siglip2-base-patch16-224,pool=joint,fps=1",
+        LOOK,
         "motion=hf:microsoft/xclip-base-patch32,pool=joint,fps=4",
         "sound=hf:openai/whisper-base,fps=1",
         "transcript",
