@@ -225,6 +225,28 @@ class Feature:
         if moved and self._successor is not None:
             yield from self._successor.read_many(moved, fields)
 
+    @property
+    def vector_field(self) -> str | None:
+        """The field whose rows are vectors that describe the item: ``values``, or for maps ``pooled``."""
+        for name in ("pooled", "values"):
+            if name in self.fields and self.fields[name][0].kind in "biuf" and len(self.fields[name][1]) == 1:
+                return name
+        return None
+
+    def require_vector_field(self) -> str:
+        if self.vector_field is None:
+            raise ReelcacheError(f"{self.name!r} holds no vectors. Its fields are: {', '.join(self.fields) or 'none'}.")
+        return self.vector_field
+
+    def matrix(self) -> tuple[list[str], np.ndarray]:
+        """The sorted ids, and each item's mean row as one float32 array (N, D)."""
+        self.require_undamaged()
+        field, rows = self.require_vector_field(), {id: row for row, id in enumerate(self.ids)}
+        means = np.empty((len(rows), *self.fields[field][1]), np.float32)
+        for id, item in self.read_many(rows, [field]):
+            means[rows[id]] = item[field].mean(axis=0, dtype=np.float64)
+        return list(rows), means
+
     def require_undamaged(self, ids: Iterable[str] | None = None) -> None:
         """For results that must not pass over the items that `verify` has found damaged."""
         if not self._latest.has_marks:

@@ -11,6 +11,8 @@ from reelcache.captions.tables import require_size
 from reelcache.errors import ReelcacheError, import_extra
 
 MAX_VALUES = 50_000_000
+FIELD_MARK = b"reelcache_field"
+"""In a column's metadata: `export` wrote it from a feature, so its times are not those of captions."""
 _MAX_TIMES_BYTES = 200  # For each row.
 
 
@@ -38,7 +40,8 @@ def read_parquet_rows(file: Any, name: str, named: Mapping[str, str], ids: Seque
     if ids is not None and "id" not in reader.roles(names):
         names = (*names, "id")
     roles = {role: at for role, at in reader.require_header("its header", names).items() if role != "id" or ids is None}
-    unread = {index: names[index] for index in reader.unread(names) if _may_hold_times(file, index, arrow)}
+    others = [index for index in reader.unread(names) if index < len(stored) and not _is_field(file, index)]
+    unread = {index: names[index] for index in others if _may_hold_times(file, index, arrow)}
     wanted = set(unread.values()) | {
         f"{stored[index]}.path" if f"{stored[index]}.bytes" in leaves else stored[index] for index in roles.values()
     }
@@ -70,6 +73,10 @@ def _holder_of_captions(leaves: Iterable[str], named: Mapping[str, str]) -> str 
     depth = None if named.get("caption") else 2
     holders = {path[0] for path in paths if "caption" in find_roles(path[1:depth], named)[1]}
     return holders.pop() if len(holders) == 1 else None
+
+
+def _is_field(file: Any, index: int) -> bool:
+    return FIELD_MARK in (file.schema_arrow.field(index).metadata or {})
 
 
 def _may_hold_times(file: Any, index: int, arrow: ModuleType) -> bool:

@@ -19,7 +19,7 @@ def import_(
         list[str],
         Argument(
             metavar="PATH...",
-            help="Files or folders of .npy, .npz, .pt or .safetensors, HDF5 files, or custom_prediction.json.",
+            help="Files or folders of .npy, .npz, .pt or .safetensors, HDF5, Parquet, or custom_prediction.json.",
         ),
     ],
     feature: FeatureName,
@@ -74,10 +74,10 @@ def import_(
 def export(
     store: StoreArgument,
     feature: FeatureName,
-    out: Annotated[str, Option(metavar="PATH", help="A new folder, or a new .h5 file.")],
+    out: Annotated[str, Option(metavar="PATH", help="A new folder, or a new .h5 or .parquet file.")],
     layout: Annotated[
-        Literal["npy", "hdf5", "stacked"] | None,
-        Option(help="A file per item, a dataset per item, or one (N, T, D) array. By default it follows --out."),
+        Literal["npy", "hdf5", "stacked", "parquet"] | None,
+        Option(help="A file per item, a dataset per item, one (N, T, D) array, or a table. It follows --out."),
     ] = None,
     field: Annotated[str, Option(metavar="NAME", help="The field to write.")] = "values",
     id_map: IdMap = None,

@@ -1,4 +1,4 @@
-"""Opens a file of named arrays: NumPy's, PyTorch's, safetensors or HDF5. None of them can run code."""
+"""Opens a file of named arrays: NumPy's, PyTorch's, safetensors, Parquet or HDF5. None of them can run code."""
 
 import math
 import pickle
@@ -14,10 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from reelcache.cache_schema.exchange import parquet_table
 from reelcache.errors import ReelcacheError
 
 UNNAMED = "arr_0"
 """The name of the only array of a file that names none, as NumPy has it."""
+
+KEYS_ATTRIBUTE = "reelcache_keys"
+"""Set to "ids" on a file whose keys are item ids, so that the id "7" does not come back as "video7"."""
 
 PICKLES = (".pkl", ".pickle", ".p", ".joblib")
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -63,6 +67,8 @@ def open_arrays(path: Path, stack: ExitStack) -> ArrayFile:
     if path.suffix.lower() in PICKLES:
         raise ReelcacheError(f"{path} is a pickle, and reading one can run any code. {_CONVERT}")
     with _reading(path):
+        if path.suffix.lower() == parquet_table.SUFFIX:
+            return _parquet(path, stack)
         return READERS.get(path.suffix.lower(), _hdf5)(path, stack)
 
 
@@ -89,7 +95,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        kind = f"{path.suffix} file of numbers" if path.suffix.lower() in READERS else "HDF5 file"
+        kind = f"{path.suffix} file of numbers" if path.suffix.lower() in _NOT_HDF5 else "HDF5 file"
         why = f"it holds pickled objects. {_CONVERT}" if "allow_pickle" in str(error) else error
         raise ReelcacheError(f"{path} is not a whole {kind}: {why}") from error
 
@@ -164,6 +170,12 @@ def _to_numpy(tensor: Any) -> np.ndarray:
         raise ValueError(str(error)) from error
 
 
+def _parquet(path: Path, stack: ExitStack) -> ArrayFile:
+    columns, num_values = parquet_table.open_table(path, stack)
+    _require_plausible_size(path, 4 * num_values)
+    return ArrayFile(path, list(columns), columns.__getitem__, {KEYS_ATTRIBUTE: "ids"})
+
+
 def _hdf5(path: Path, stack: ExitStack) -> ArrayFile:
     import h5py
 
@@ -203,3 +215,4 @@ def _unwritten_rows(dataset: Any) -> Collection[int]:
 
 
 READERS = {".npy": _npy, ".npz": _npz, ".pt": _pt, ".pth": _pt, ".safetensors": _safetensors}
+_NOT_HDF5 = (*READERS, parquet_table.SUFFIX)

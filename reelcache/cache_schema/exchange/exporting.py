@@ -14,7 +14,9 @@ import numpy as np
 from reelcache.atomic import publishing
 from reelcache.cache_schema.container.arrays import to_utf8
 from reelcache.cache_schema.container.hdf5 import new_hdf5
-from reelcache.cache_schema.exchange.foreign import KEYS_ATTRIBUTE
+from reelcache.cache_schema.container.items import ItemArrays
+from reelcache.cache_schema.exchange import parquet_table
+from reelcache.cache_schema.exchange.array_files import KEYS_ATTRIBUTE
 from reelcache.cache_schema.feature import Feature
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import open_store
@@ -25,7 +27,7 @@ from reelcache.errors import ReelcacheError, UsageError, unknown
 from reelcache.outputs import OutputFile, checked_path, new_folder
 from reelcache.progress import Progress, silent
 
-ExportLayout = Literal["npy", "hdf5", "stacked"]
+ExportLayout = Literal["npy", "hdf5", "stacked", "parquet"]
 _CAPTIONS = "captions.json"
 _OTHER_FORMATS = (".h5", ".hdf5", ".parquet", ".csv", ".json", ".npy", ".npz", ".pt", ".safetensors", ".zarr", ".zip")
 
@@ -58,48 +60,53 @@ def export_features(
     """Write a feature to ``out``, which appears only when whole. Only ``overwrite`` replaces a file.
 
     The layouts are ``npy``, a folder of ``{id}{suffix}.npy``; ``hdf5``, a dataset for each item, which is the default
-    for a name ending in .h5; and ``stacked``, an (N, T, D) dataset ``feats`` beside ``ids``, in natural order.
+    for a name ending in .h5; ``stacked``, an (N, T, D) dataset ``feats`` beside ``ids``, in natural order; and
+    ``parquet``, a table with a row for each item, which also has the feature's other fields and the annotations.
     ``bare_numbers`` writes video7010 as "7010". ``splits`` keeps only their items. ``captions`` writes the items'
     captions, splits and categories too: as captions.json in the folder, or as NAME.captions.json beside NAME.h5.
     """
     layout = _layout(out, layout)
+    is_table = layout == "parquet"
+    captions = captions and not is_table  # A table has them in any case.
     target = (new_folder if layout == "npy" else checked_path)(out, [store, id_map]).absolute()
     beside = target / _CAPTIONS if layout == "npy" else target.with_suffix(f".{_CAPTIONS}")
     if layout != "npy":
         for path in [target, beside] if captions else [target]:
             OutputFile(path, command="export", inputs=[store, id_map], overwrite=overwrite)
     opened = open_store(store)
-    source, notes = opened[feature], opened.annotations() if splits or captions else {}
+    source, notes = opened[feature], opened.annotations() if splits or captions or is_table else {}
     if captions and not notes:
         raise ReelcacheError(f"{store} has no captions or splits. Add them with `reelcache annotate`.")
     wanted = _members(notes, splits) & source.records.keys() if splits else set(source.records)
     source.require_undamaged(wanted)
-    if field in source.fields and source.fields[field][0].kind == "T":
-        raise ReelcacheError(f"{field!r} is text, and these layouts hold numbers. Read it with reelcache.open_store.")
+    fields = _fields(source, field, is_table=is_table)
     if not (ids := [id for id in source.ids if id in wanted]):
         where = f" in {', '.join(splits)}" if splits else ""
         raise ReelcacheError(f"{feature!r} has no items to export{where}.")
     keys, unmatched = _keys(ids, id_map, bare_numbers, suffix)
 
-    def arrays() -> Iterator[tuple[str, np.ndarray]]:
-        for done, (id, item) in enumerate(source.read_many(keys, [field]), 1):
-            yield keys[id], item[field]
+    def items() -> Iterator[tuple[str, ItemArrays, Annotation | None]]:
+        for done, (id, item) in enumerate(source.read_many(keys, fields), 1):
+            yield keys[id], item, notes.get(id)
             progress("exporting", done, len(keys))
 
+    arrays = ((key, item[field]) for key, item, _ in items())
     target.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         # The captions appear after the features, and only with them.
         draft = stack.enter_context(publishing(beside)) if captions and layout != "npy" else None
         temporary = stack.enter_context(publishing(target))
-        if layout == "npy":
-            for key, array in arrays():
+        if is_table:
+            parquet_table.write_table(temporary, items(), timed=any(notes[id].spans for id in notes.keys() & keys))
+        elif layout == "npy":
+            for key, array in arrays:
                 (temporary / key).parent.mkdir(parents=True, exist_ok=True)
                 np.save(temporary / f"{key}.npy", array)
         else:
             with new_hdf5(temporary, libver="earliest") as (root, check_disk):
                 root.attrs[KEYS_ATTRIBUTE] = "numbers" if bare_numbers else "ids"
                 put = _stack(root, source, field, keys) if layout == "stacked" else root.__setitem__
-                for key, array in arrays():
+                for key, array in arrays:
                     put(key, array)
                     check_disk()
         if captions:
@@ -108,19 +115,33 @@ def export_features(
     return ExportSummary(len(keys), unmatched, sorted(wanted - keys.keys()), beside if captions else None)
 
 
+def _fields(source: Feature, field: str, *, is_table: bool) -> list[str]:
+    """A table has all fields or, where another than ``values`` is named, that one with its times."""
+    if is_table and field == "values":
+        return sorted(source.fields, key=lambda name: name != "values")
+    if is_table:
+        return list(dict.fromkeys([field, *(name for name in ("times", "end_times") if name in source.fields)]))
+    if field in source.fields and source.fields[field][0].kind == "T":
+        raise ReelcacheError(f"{field!r} is text, and this layout holds numbers. Export it to a .parquet file.")
+    return [field]
+
+
 def _layout(out: str | os.PathLike[str], layout: ExportLayout | None) -> ExportLayout:
     """A name that promises one format never gets another. A folder with a dot in its name needs ``layout``."""
     if layout not in (None, *get_args(ExportLayout)):
         raise UsageError(unknown("layout", str(layout), get_args(ExportLayout)))
     suffix = Path(out).suffix.lower()
-    if suffix in (".h5", ".hdf5") and layout != "npy":
+    if suffix == parquet_table.SUFFIX and layout in (None, "parquet"):
+        return "parquet"
+    if suffix in (".h5", ".hdf5") and layout not in ("npy", "parquet"):
         return layout or "hdf5"
     is_folder = not suffix or os.fspath(out).endswith("/") or Path(out).expanduser().is_dir()
     if layout is None and is_folder:
         return "npy"
     if layout is None or (suffix in _OTHER_FORMATS and not is_folder):
         raise UsageError(
-            f"Cannot export as {suffix}. Name an .h5 file, or a folder for .npy files (end its name with /)."
+            f"Cannot export as {suffix}{f' with --layout {layout}' if layout else ''}. "
+            "Name an .h5 or .parquet file, or a folder for .npy files (end its name with /)."
         )
     return layout
 

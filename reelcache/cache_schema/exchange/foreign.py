@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from reelcache.cache_schema.exchange import parquet_table
 from reelcache.cache_schema.exchange.array_files import (
     HDF5_SUFFIXES,
+    KEYS_ATTRIBUTE,
     PICKLES,
     READERS,
     UNNAMED,
@@ -28,9 +30,6 @@ from reelcache.cache_schema.exchange.row_times import (
 )
 from reelcache.captions.ids import match_ids, some
 from reelcache.errors import ReelcacheError, unknown
-
-KEYS_ATTRIBUTE = "reelcache_keys"
-"""Set to "ids" on an exported HDF5 file whose keys are item ids, so that the id "7" does not come back as "video7"."""
 
 # video_features writes {id}_{suffix}.npy, with the frame rate and the times in files beside it.
 _TOOL_SUFFIXES = ("_timm", "_resnet", "_clip", "_r21d", "_s3d", "_vggish", "_raft", "_rgb", "_flow")
@@ -75,6 +74,8 @@ def find_arrays(
         raise ReelcacheError(f"{path} does not exist.")
     if path.is_dir() or _is_of_one_video(path, known, dataset, ids):
         return _file_entries(path, suffix, known, dataset, times)
+    if path.suffix.lower() == parquet_table.SUFFIX and "values" in opened.get(path).names:
+        dataset = dataset or "values"
     return _entries_within(opened, path, dataset, ids, times), []
 
 
