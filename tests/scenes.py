@@ -54,3 +54,17 @@ def write_films(folder, count, seed):
         )
         (folder / f"{name}.srt").write_text("".join(cues))
     return films
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blotches(Extractor):
+    """A frame's coarse pattern. With ``weights`` it passes for a pretrained network."""
+
+    weights: str | None = None
+
+    def input(self):
+        return Frames(fps=2, size=(6, 6))
+
+    def prepare(self, frames):
+        rows = frames.reshape(len(frames), -1).astype(np.float32)
+        return {"values": rows - rows.mean(axis=1, keepdims=True)}

@@ -13,7 +13,7 @@ from reelcache.allocator import garbage_collection_paused
 from reelcache.cache_schema.caption_origins import origin_of, with_fresh_captions
 from reelcache.cache_schema.container.contents import NoStoreError
 from reelcache.cache_schema.container.keys import keys_of
-from reelcache.cache_schema.footage import shared_footage
+from reelcache.cache_schema.copies.splitting import split_draw
 from reelcache.cache_schema.identity import (
     Items,
     items_of_files,
@@ -176,11 +176,11 @@ def _annotate(
     usable = described if described <= featured else (described & featured) or described
     timed = {item: note for item, note in after.items() if note.spans and (item in fresh or item not in before)}
     require_spans_within(store, timed, outcome="Nothing was changed.")
-    stored_splits, fresh_splits = _splits_of(stored), _splits_of(fresh)
+    stored_splits, fresh_splits, draw = _splits_of(stored), _splits_of(fresh), split_draw(store, stored)
     del items, stored, fresh, written  # A million annotations need the room, here and for being written.
-    assigned, seeded = assign_splits(stored_splits, fresh_splits, listed, usable, shared_footage(store))
+    assigned, seeded = assign_splits(stored_splits, fresh_splits, listed, usable, draw)
     for item in [*after, *listed]:
-        after[item] = after.get(item, NO_ANNOTATION).in_split(assigned.get(item))
+        after[item] = after.get(item, NO_ANNOTATION).in_split(assigned.get(item), by_copy=item in draw.followers)
 
     if idle := sorted(usable.difference(assigned)):
         warnings.append(f"{len(idle):,} captioned items are in no split, and will not be used: {some(idle)}.")

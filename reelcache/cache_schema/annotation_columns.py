@@ -14,8 +14,8 @@ from reelcache.cache_schema.container.segments import Segment
 from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     KEYS,
-    MODEL_COLUMN,
     ORIGIN_COLUMN,
+    RARE_COLUMNS,
     SPAN_COLUMNS,
     annotation_checksum,
     annotation_table,
@@ -26,7 +26,7 @@ from reelcache.ngrams import expand
 
 _COUNTS = "caption_counts"
 _OF_CAPTIONS = {"captions": "", ORIGIN_COLUMN: np.uint64(0), **dict.fromkeys(SPAN_COLUMNS, np.nan)}
-_TEXTS = ("ids", "splits", "categories", "source_ids", MODEL_COLUMN)
+_TEXTS = ("ids", "splits", "categories", "source_ids", *RARE_COLUMNS)
 _OF_ITEMS = {**dict.fromkeys(_TEXTS, object), _COUNTS: np.int64}
 _ROWS_AT_ONCE = 16_384
 
@@ -44,7 +44,8 @@ class AnnotationColumns:
         columns = annotation_table(annotations, [0] * len(annotations)).columns
         columns |= {KEYS: keys_of(annotations), _COUNTS: np.diff(columns["captions_offsets"])}
         columns.setdefault(ORIGIN_COLUMN, np.zeros(len(columns["captions"]), np.uint64))
-        columns.setdefault(MODEL_COLUMN, np.full(len(annotations), "", object))
+        for name in RARE_COLUMNS:
+            columns.setdefault(name, np.full(len(annotations), "", object))
         return cls(columns.__getitem__, timed=SPAN_COLUMNS[0] in columns, keeps_order=True)
 
     @classmethod
@@ -135,17 +136,18 @@ class AnnotationColumns:
                 spans.get(row, ()),
                 shared(files),
                 model or None,
+                split_by or None,
             )
-            for row, captions, files, id, split, category, known, model in zip(
+            for row, captions, files, id, split, category, known, model, split_by in zip(
                 rows.tolist(), self.captions(rows), origins, *texts, strict=True
             )
         }
 
 
 def _column(segment: Segment, rows: np.ndarray, name: str) -> np.ndarray:
-    if name == MODEL_COLUMN and name not in segment.column_names(ANNOTATIONS):
+    if name in RARE_COLUMNS and name not in segment.column_names(ANNOTATIONS):
         return np.full(len(rows), "", object)
-    if name in ("splits", "categories", MODEL_COLUMN):  # A million rows share a few strings.
+    if name in ("splits", "categories", *RARE_COLUMNS):  # A million rows share a few strings.
         texts = segment.take(ANNOTATIONS, name, rows)
         return np.fromiter(map(sys.intern, texts), object, len(rows)) if any(texts) else texts
     if name != _COUNTS and name not in _OF_CAPTIONS:

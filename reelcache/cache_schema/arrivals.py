@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.keys import IdList
 from reelcache.cache_schema.container.tables import ANNOTATIONS
+from reelcache.cache_schema.copies.groups import telling_feature
+from reelcache.cache_schema.copies.splitting import split_draw
 from reelcache.cache_schema.footage import shared_footage
 from reelcache.cache_schema.identity import ItemFile, Items, tie
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, despite_compaction
 from reelcache.captions.ids import id_key
-from reelcache.captions.splits import is_seeded, seeded_split
 
 
 @contextmanager
@@ -42,14 +42,18 @@ def _draw_again(store: Store, ids: IdList, is_new: np.ndarray) -> None:
     new = set(store.stored_annotation_columns(ids.where(is_new)).column("ids").tolist())
     footage = shared_footage(store) if new else {}
     counts = Counter(one.content for one in footage.values())
-    if not any(footage[item].is_cut or counts[footage[item].content] > 1 for item in new & footage.keys()):
+    share_files = any(footage[item].is_cut or counts[footage[item].content] > 1 for item in new & footage.keys())
+    # Looking for near copies reads a whole feature, so of many shards only the last to finish does it.
+    is_last = bool(new and telling_feature(store) is not None and store.are_items(ids.index.keys).all())
+    if not (share_files or is_last):
         return
     with store.locked():
         before = store.annotations()
         splits = {item: note.split for item, note in before.items() if note.split}
-        if is_seeded(splits, footage):
-            drawn = seeded_split(splits, footage=footage, earlier={item: splits[item] for item in splits.keys() - new})
-            store.replace_annotations(before, {id: replace(note, split=drawn.get(id)) for id, note in before.items()})
+        if (draw := split_draw(store, before, near=is_last)).made(splits):
+            drawn = draw(splits, earlier={item: splits[item] for item in splits.keys() - new})
+            after = {id: note.in_split(drawn.get(id), by_copy=id in draw.followers) for id, note in before.items()}
+            store.replace_annotations(before, after)
 
 
 def _annotated_segments(store: Store) -> list[str]:

@@ -75,6 +75,7 @@ class Annotation:
     ``spans`` is empty, or has for each caption its start and end in seconds, or ``None`` if it is of the whole item.
     ``origins`` is empty, or has for each caption a digest of where its file lay, or 0 if that is not known.
     ``written_by`` names the model that wrote the captions, if they were made from a feature's text.
+    ``split_by`` is "copy" if the split was drawn for a near copy of the item, and not for the item itself.
     """
 
     captions: tuple[str, ...] = ()
@@ -84,6 +85,7 @@ class Annotation:
     spans: tuple[Span | None, ...] = ()
     origins: tuple[int, ...] = field(default=(), compare=False, repr=False)
     written_by: str | None = field(default=None, repr=False)
+    split_by: str | None = field(default=None, repr=False)
 
     def timed(self) -> list[tuple[str, Span | None]]:
         """Each caption with its span."""
@@ -94,14 +96,16 @@ class Annotation:
         said = newer if newer.captions else self
         source_id = self.source_id if newer.source_id is None else newer.source_id
         split, category = newer.split or self.split, newer.category or self.category
-        return Annotation(said.captions, split, category, source_id, said.spans, said.origins, said.written_by)
+        why = (newer if newer.split else self).split_by
+        return Annotation(said.captions, split, category, source_id, said.spans, said.origins, said.written_by, why)
 
-    def in_split(self, split: str | None) -> "Annotation":
+    def in_split(self, split: str | None, *, by_copy: bool = False) -> "Annotation":
         """As ``dataclasses.replace``, which takes several times as long."""
-        if split == self.split:
+        why = "copy" if split and by_copy else None
+        if split == self.split and why == self.split_by:
             return self
         return Annotation(
-            self.captions, split, self.category, self.source_id, self.spans, self.origins, self.written_by
+            self.captions, split, self.category, self.source_id, self.spans, self.origins, self.written_by, why
         )
 
     def digest(self) -> str:

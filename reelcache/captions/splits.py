@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -59,36 +59,82 @@ def is_seeded(splits: Mapping[str, str], footage: Mapping[str, Footage]) -> bool
     return splits == seeded_split(splits) or splits == seeded_split(splits, footage=footage, earlier=splits)
 
 
+class SplitDraw:
+    """The seeded split of one store, in which near copies stay together.
+
+    Of each group of copies only one video is drawn, and the others are its ``followers``. These are remembered, since
+    what counts as a near copy can change as a store grows. ``groups_among`` links the copies and cuts among some ids.
+    """
+
+    def __init__(
+        self,
+        footage: Mapping[str, Footage],
+        followers: Iterable[str],
+        groups_among: Callable[[Collection[str]], list[list[str]]],
+    ) -> None:
+        self.footage, self.followers, self.groups_among = footage, set(followers), groups_among
+
+    def made(self, splits: Mapping[str, str]) -> bool:
+        """Whether these splits were drawn rather than chosen."""
+        drawn = {item: splits[item] for item in splits.keys() - self.followers} if self.followers else splits
+        return is_seeded(drawn, self.footage)
+
+    def __call__(
+        self, ids: Collection[str], held_out: Sequence[str] = ("test", "val"), earlier: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """As ``seeded_split``. A new item follows a copy that has its split already, if there is one."""
+        earlier, leaders = earlier or {}, {}
+        kept = {item: earlier[item] for item in self.followers if item in earlier and item in ids}
+        for group in self.groups_among(ids) if any(item not in earlier for item in ids) else ():
+            leader = min(group, key=lambda item: (item not in earlier, item in kept, item))
+            for item in group:
+                if item not in earlier and (leader in kept or self._file(item) != self._file(leader)):
+                    leaders[item] = leader
+        self.followers = kept.keys() | leaders.keys()
+        others = [item for item in ids if item not in self.followers] if self.followers else ids
+        splits = seeded_split(others, held_out, self.footage, earlier) | kept
+        return splits | {item: splits[leader] for item, leader in leaders.items()}
+
+    def _file(self, item: str) -> str:
+        return self.footage[item].content if item in self.footage else item
+
+
 def assign_splits(
     stored: Mapping[str, str],
     from_files: Mapping[str, str],
     listed: Mapping[str, str],
     usable: Collection[str],
-    footage: Mapping[str, Footage],
+    draw: SplitDraw,
 ) -> tuple[dict[str, str], int]:
     """Each item's split, and how many of them were drawn by seed from the ``usable`` items.
 
     Lists win over files, and files over what is stored. A listed split holds the listed items and no others. A copy or
     a cut of a video that they hold out is drawn into no split.
     """
-    if (listed or not from_files) and is_seeded(stored, footage):
+    if (listed or not from_files) and draw.made(stored):
         if not listed:
             unchanged = stored.keys() == set(usable)
-            return dict(stored) if unchanged else seeded_split(usable, footage=footage, earlier=stored), len(usable)
+            return dict(stored) if unchanged else draw(usable, earlier=stored), len(usable)
         stored = {}
+    draw.followers = {
+        item for item in draw.followers if item in stored and item not in from_files and item not in listed
+    }
     claimed = {**stored, **from_files}
     named = set(listed.values())
     splits = {item: name for item, name in claimed.items() if name not in named} | dict(listed)
     present = set(splits.values())
     if "train" in present:
         return splits, 0
-    taken = {footage[item].content for item in splits if item in footage}
+    taken = {draw.footage[item].content for item in splits if item in draw.footage}
+    groups = draw.groups_among({*usable, *splits})
+    copies = {item for group in groups if not splits.keys().isdisjoint(group) for item in group}
     free = [
         item
         for item in usable
-        if item not in claimed and item not in listed and footage.get(item, Footage()).content not in taken
+        if not (item in claimed or item in listed or item in copies)
+        and draw.footage.get(item, Footage()).content not in taken
     ]
-    return splits | seeded_split(free, [name for name in ("test", "val") if name not in present], footage), len(free)
+    return splits | draw(free, [name for name in ("test", "val") if name not in present]), len(free)
 
 
 class _Video(NamedTuple):

@@ -111,10 +111,18 @@ class Overlap(NamedTuple):
     complete: bool
 
 
-def overlap(learnt: Learnt, scored: Sequence[ItemPrint], *, split: str, whole_files: bool = False) -> Overlap:
+def overlap(
+    learnt: Learnt,
+    scored: Sequence[ItemPrint],
+    *,
+    split: str,
+    whole_files: bool = False,
+    lookalikes: Mapping[str, Sequence[Footage]] | None = None,
+) -> Overlap:
     """The items that a run was trained on or, outside the validation split, by which its epoch was chosen.
 
-    A cut counts if it shares time with such an item, and with ``whole_files`` if it is of the same file.
+    A cut counts if it shares time with such an item, and with ``whole_files`` if it is of the same file. ``lookalikes``
+    has for a scored item what its near copies were made from.
     """
     uses = {"train": "The run was trained on", "val": "The run's epoch was chosen by"}
     seen, findings = set[str](), []
@@ -128,15 +136,19 @@ def overlap(learnt: Learnt, scored: Sequence[ItemPrint], *, split: str, whole_fi
         for item in (*learnt.get(role, ()), *learnt.get(f"earlier {role}", ())):
             by_id[item.id].append(item)
             by_content[item.content].append(item)
-        same, twins = {}, {}
+        same, twins, copies = {}, {}, {}
         for item in scored:
             of_file = by_content[item.content] if item.content else []
             of_footage = (one for one in of_file if whole_files or one.footage.shares_time_with(item.footage))
+            near = (lookalikes or {}).get(item.id, ())
+            of_copies = (one for part in near for one in by_content[part.content] if one.footage == part)
             if not all(_only_named_alike(item, other) for other in by_id[item.id]):
                 same[item.id] = item.id
             elif twin := next(of_footage, None):
                 twins[item.id] = f"{item.id} = {twin.id}"
-        for found, how in ((same, ""), (twins, " under other ids")):
+            elif twin := next(of_copies, None):
+                copies[item.id] = f"{item.id} = {twin.id}"
+        for found, how in ((same, ""), (twins, " under other ids"), (copies, " as near copies")):
             if found:
                 seen |= found.keys()
                 findings.append(

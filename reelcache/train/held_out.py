@@ -2,10 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
-from reelcache.cache_schema.footage import shared_footage
+from reelcache.cache_schema.container.tables import SPLIT_BY_COLUMN
+from reelcache.cache_schema.copies.groups import Items, joined_copies, near_copies, telling_feature
+from reelcache.cache_schema.footage import footage_of, shared_footage
 from reelcache.cache_schema.store import Store
-from reelcache.captions.splits import is_seeded
+from reelcache.captions.splits import Footage, is_seeded
 from reelcache.errors import ReelcacheError
 from reelcache.runs import old_formats
 from reelcache.runs.folder import ENSEMBLE
@@ -18,14 +21,33 @@ def seen_by(run: TrainedRun, store: Store, items: Sequence[str], split: str) -> 
     """Other cuts of a training video are held out only if someone has chosen to split that video."""
     scored = item_prints(store, run.features, items)
     whole_files = any(item.footage.is_cut for item in scored) and _has_seeded_splits(store)
-    return overlap(learnt_by(run, store), scored, split=split, whole_files=whole_files)
+    learnt = learnt_by(run, store)
+    lookalikes = _lookalikes(run, store, learnt)
+    return overlap(learnt, scored, split=split, whole_files=whole_files, lookalikes=lookalikes)
 
 
 def _has_seeded_splits(store: Store) -> bool:
     annotations = store.annotation_columns()
-    pairs = zip(annotations.column("ids").tolist(), annotations.column("splits").tolist(), strict=True)
-    splits = {item: split for item, split in pairs if split}
-    return is_seeded(splits, shared_footage(store))
+    rows = zip(*(annotations.column(name).tolist() for name in ("ids", "splits", SPLIT_BY_COLUMN)), strict=True)
+    return is_seeded({item: split for item, split, by_copy in rows if split and not by_copy}, shared_footage(store))
+
+
+def _lookalikes(run: TrainedRun, store: Store, learnt: Learnt) -> dict[str, list[Footage]]:
+    """For each item of the store, what its near copies were made from. They may also lie in the run's own store."""
+    if (feature := telling_feature(store)) is None:
+        return {}
+    parts = [Items(store, feature, feature.ids)]
+    here = set(footage_of(store, feature.ids).values())
+    elsewhere = sorted({item.id for items in learnt.values() for item in items if item.footage not in here})
+    for own in islice(_with_own_store(run, store), 1, None) if elsewhere else ():
+        if twins := [name for name in own if own[name].provenance.fingerprint == feature.provenance.fingerprint]:
+            ids = [item for item, part in footage_of(own, elsewhere).items() if part not in here]
+            parts.append(Items(own, own[twins[0]], [item for item in ids if item in own[twins[0]]]))
+    found: dict[str, list[Footage]] = {}
+    for group in joined_copies(near_copies(parts)):
+        made_from = [part for at, item in group for part in footage_of(parts[at].store, [item]).values()]
+        found |= {item: made_from for at, item in group if at == 0}
+    return found
 
 
 def learnt_by(run: TrainedRun, store: Store) -> Learnt:

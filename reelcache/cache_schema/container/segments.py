@@ -25,8 +25,8 @@ from reelcache.cache_schema.container.tables import (
     ANNOTATIONS,
     FORMAT_VERSION,
     LEDGER,
-    MODEL_COLUMN,
     ORIGIN_COLUMN,
+    RARE_COLUMNS,
     SEARCH_COLUMNS,
     SPAN_COLUMNS,
     FieldTypes,
@@ -243,8 +243,8 @@ class Segment:
         if group == ANNOTATIONS:
             spans = SPAN_COLUMNS if self.groups[group].get("timed") else ()
             origins = [ORIGIN_COLUMN] if self.groups[group].get("origins") else []
-            models = [MODEL_COLUMN] if self.groups[group].get("by_model") else []
-            return [*ANNOTATION_COLUMNS, *spans, *origins, *models]
+            rare = [name for name, attribute in RARE_COLUMNS.items() if self.groups[group].get(attribute)]
+            return [*ANNOTATION_COLUMNS, *spans, *origins, *rare]
         return ["ids", "generations"] if group == LEDGER else feature_columns(self.fields(group))
 
     def fields(self, group: str) -> FieldTypes:

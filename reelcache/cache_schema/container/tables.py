@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice, starmap
 from json.encoder import encode_basestring_ascii
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,9 @@ ANNOTATION_COLUMNS = (
 )
 SPAN_COLUMNS = ("caption_starts", "caption_ends")
 ORIGIN_COLUMN = "caption_origins"
-MODEL_COLUMN = "written_by"
+MODEL_COLUMN, SPLIT_BY_COLUMN = "written_by", "split_by"
+RARE_COLUMNS = {MODEL_COLUMN: "by_model", SPLIT_BY_COLUMN: "by_copy"}
+"""Texts of an annotation that most segments lack, each with the attribute that tells that it is there."""
 KEYS, SIZES, STAMPS, CONTENTS = "keys", "source_sizes", "source_stamps", "source_contents"
 SEARCH_COLUMNS = {KEYS: "ids", SIZES: "sources", STAMPS: "sources", CONTENTS: "sources"}
 """The columns that only an index file has, each with the one that it is computed from."""
@@ -243,9 +246,9 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
 
 
 def annotation_checksum(note: Annotation) -> int:
-    model = [note.written_by] if note.written_by else []
-    if model or note.spans or note.category is not None or note.source_id is not None:
-        text = json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans, *model])
+    rare = [text for text in (note.written_by, note.split_by) if text] if note.written_by or note.split_by else ()
+    if rare or note.spans or note.category is not None or note.source_id is not None:
+        text = json.dumps([note.captions, note.split, note.category, note.source_id, *note.spans, *rare])
     else:  # The same text, in a third of the time.
         split = "null" if note.split is None else encode_basestring_ascii(note.split)
         text = f"[[{', '.join(map(encode_basestring_ascii, note.captions))}], {split}, null, null]"
@@ -273,9 +276,10 @@ def annotation_table(annotations: Mapping[str, Annotation], generations: Sequenc
     if any(note.origins for note in notes):
         attributes["origins"] = 1
         columns[ORIGIN_COLUMN] = np.array([origin for note in notes for origin in _origins(note)], np.uint64)
-    if any(note.written_by for note in notes):
-        attributes["by_model"] = 1
-        columns[MODEL_COLUMN] = np.array([note.written_by or "" for note in notes], object)
+    for name, attribute in RARE_COLUMNS.items():
+        if any(map(attrgetter(name), notes)):
+            attributes[attribute] = 1
+            columns[name] = np.array([getattr(note, name) or "" for note in notes], object)
     return GroupData(attributes, columns)
 
 
