@@ -149,6 +149,7 @@ def caption(
     run: Annotated[str, Argument(metavar="RUN|hf:MODEL", help="The --out of `train`, or a vision-language model.")],
     files: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, images, folders, lists, or one store.")],
     every: Annotated[float | None, Option(metavar="SECONDS", help="Caption each piece of this length.")] = None,
+    shots: Annotated[bool, Option("--shots", help="Caption each shot, and join equal neighbours.")] = False,
     top: Annotated[int | None, Option(metavar="N", help="Give up to N captions of each, with their scores.")] = None,
     out: Annotated[str | None, Option(metavar="FILE", help="Write a .vtt, .srt, .csv or .json file.")] = None,
     beam: Beam = None,
@@ -176,6 +177,7 @@ def caption(
             run,
             files,
             every=every,
+            shots=shots,
             top=top,
             out=out,
             beam=beam,
@@ -188,7 +190,7 @@ def caption(
             progress=progress,
         )
     if as_json:
-        print_json(result.to_json() if every or top else result.captions)
+        print_json(result.to_json() if every or shots or top else result.captions)
     elif out is None and top:
         for name, ranked in result.top.items():
             for text, score in ranked:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress
 from reelcache.train.predict import ScoredCaption
-from reelcache.workflows.pieces import pieces_of
+from reelcache.workflows.pieces import SHOTS, pieces_of, shot_spans
 
 _FEATURE = "describe"
 
@@ -66,13 +67,11 @@ def describe_clips(
     spec: Spec, clips: Mapping[str, Clip], *, timed: bool, device: str, progress: Progress
 ) -> tuple[dict[Example, str], dict[str, str]]:
     """The caption of each clip or piece, which has a span if ``timed``, and why others have none."""
-    items = {
-        name: Item(str(number), clip, os.path.basename(clip.path)) for number, (name, clip) in enumerate(clips.items())
-    }
+    items = _numbered(clips)
     if len(items) == 1 and not spec.options["every"] and not any(clip.origin for clip in clips.values()):
         described, failures = _describe_alone(spec, items, device)
     else:
-        described, failures = _describe_in_batches(spec, items, device, progress)
+        described, failures = _extract_in_batches(spec, items, device, progress)
     captions: dict[Example, str] = {}
     spans: Sequence[Span | None]
     for name, fields in described.items():
@@ -82,6 +81,33 @@ def describe_clips(
             spans = pieces_of(clips[name], 0, None) if timed else [None]
         captions |= {Example(name, span): tidy(text) for span, text in zip(spans, fields["text"].tolist(), strict=True)}
     return captions, {name: failures.get(name, "it has no picture") for name in clips if name not in described}
+
+
+def describe_shots(
+    spec: Spec, clips: Mapping[str, Clip], *, device: str, progress: Progress
+) -> tuple[dict[Example, str], dict[str, str]]:
+    """The shots are found first, and then each is described as a cut of its file. A still picture is one shot."""
+    found, failures = _extract_in_batches(SHOTS, _numbered(clips), device, progress)
+    cuts: dict[Example, Clip] = {}
+    for name, clip in clips.items():
+        if name in found:
+            offset = clip.start_seconds or 0
+            for start, end in shot_spans(zip(found[name]["times"], found[name]["end_times"], strict=True)):
+                cuts[Example(name, (start, end))] = replace(
+                    clip, start_seconds=offset + start, end_seconds=offset + end
+                )
+        elif name not in failures:
+            cuts[Example(name, pieces_of(clip, 0, None)[0])] = clip
+    named = {shot.id: cut for shot, cut in cuts.items()}
+    captions, lacking = describe_clips(spec, named, timed=False, device=device, progress=progress) if cuts else ({}, {})
+    failures |= {shot.item: lacking[shot.id] for shot in cuts if shot.id in lacking}
+    return {shot: captions[Example(shot.id)] for shot in cuts if shot.item not in failures}, failures
+
+
+def _numbered(clips: Mapping[str, Clip]) -> dict[str, Item]:
+    return {
+        name: Item(str(number), clip, os.path.basename(clip.path)) for number, (name, clip) in enumerate(clips.items())
+    }
 
 
 def _describe_alone(spec: Spec, items: Mapping[str, Item], device: str) -> Described:
@@ -96,15 +122,15 @@ def _describe_alone(spec: Spec, items: Mapping[str, Item], device: str) -> Descr
         model.features.close()
 
 
-def _describe_in_batches(spec: Spec, items: Mapping[str, Item], device: str, progress: Progress) -> Described:
+def _extract_in_batches(spec: Spec, items: Mapping[str, Item], device: str, progress: Progress) -> Described:
     with tempfile.TemporaryDirectory(prefix="reelcache-") as folder:
         extraction, due = (
             Extraction(folder, [spec], PipelineOptions(device=device), progress=progress),
             [*items.values()],
         )
         extraction.run(extraction.plan(due, retry_failed=False), due, format=None, scheduler=None)
-        feature, failures = open_store(folder)[_FEATURE], extraction.summary.failures
+        feature, failures = open_store(folder)[spec.name], extraction.summary.failures
         return (
             {name: feature[item.id] for name, item in items.items() if item.id in feature},
-            {name: failures[item.id][_FEATURE] for name, item in items.items() if item.id in failures},
+            {name: failures[item.id][spec.name] for name, item in items.items() if item.id in failures},
         )

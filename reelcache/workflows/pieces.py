@@ -1,9 +1,11 @@
 """Cuts a long video into the spans that are captioned, and has its features sampled densely enough for them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 
+from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.provenance import Provenance
 from reelcache.captions.times import Span
 from reelcache.errors import ReelcacheError, UsageError
@@ -11,6 +13,9 @@ from reelcache.extract.inputs import MAX_FPS
 from reelcache.extract.media.events import Clip
 from reelcache.extract.media.read import probe
 from reelcache.extract.registry import Spec
+
+SHOTS = Spec("shots-to-caption", "shots")
+SHOT_SECONDS = 2.0  # For shots, features are sampled as for pieces of this length.
 
 _EVERY_SECONDS = (0.1, 86_400)
 _MAX_PIECES = 100_000
@@ -54,3 +59,17 @@ def pieces_of(clip: Clip, last_row_seconds: float, every: float | None) -> list[
         raise ReelcacheError(f"its {seconds:,.0f} s make more than {_MAX_PIECES:,} pieces. Raise --every")
     starts = [round(float(number * every), 3) for number in range(count)]
     return list(zip(starts, [*starts[1:], seconds], strict=True))
+
+
+def shot_spans(shots: Iterable[Span]) -> list[Span]:
+    """The shots in whole milliseconds. They are rounded down, so that each keeps its first frame."""
+    return [(math.floor(start * 1000 + 1e-6) / 1000, math.floor(end * 1000 + 1e-6) / 1000) for start, end in shots]
+
+
+def with_equal_neighbours_joined(captions: Mapping[Example, str]) -> dict[Example, str]:
+    """The spans of each item are in the order of time, and follow each other without a gap."""
+    joined = {}
+    for (item, text), run in groupby(captions, key=lambda example: (example.item, captions[example])):
+        spans = [example.span for example in run if example.span]
+        joined[Example(item, (spans[0][0], spans[-1][1]))] = text
+    return joined

@@ -85,6 +85,7 @@ def test_spans_cover_the_video_and_a_model_captions_files_without_a_store(videos
         (1, 2, pieces[1]),
         (2, 2.4, pieces[2]),
     ]
+    assert [tuple(cue.values()) for cue in caption(video, "--shots")] == [(0, 2.4, whole)]
     assert caption(video, "--out", tmp_path / "one.vtt") == whole
     assert f"00:00:00.000 --> 00:00:02.400\n{whole}" in (tmp_path / "one.vtt").read_text()
     with reelcache.load_captioner(f"hf:{model}", settings={"frames": 2, "prompt": PROMPT}) as captioner:

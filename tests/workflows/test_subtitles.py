@@ -59,6 +59,23 @@ def test_each_scene_of_a_new_video_is_named_at_its_time(folder, tmp_path, seed, 
     assert result.captions[f"{tmp_path}/new.mp4@78-79"] == sentence(colours[-1])
 
 
+@pytest.mark.parametrize("feature", ["rate", "spread"])
+def test_each_shot_gets_a_cue_and_equal_neighbours_are_joined(folder, tmp_path, feature):
+    def draw(number, width, height):
+        frame, colour = np.full((height, width, 3), 40, np.uint8), ["red", "blue", "blue", "green"][number // 30]
+        top, left = [(8, 0), (0, 40), (16, 0), (8, 40)][number // 30]
+        frame[top : top + 32, left : left + 40] = COLOURS[colour]
+        return frame
+
+    film = write_clip(tmp_path / "new.mp4", range(120), fps=10, draw=draw)
+    reelcache_in_process("caption", trained(folder, feature), film, "--shots", "--out", tmp_path / "new.srt")
+    assert read_back(tmp_path / "new.srt") == [
+        (0, 3, sentence("red")),
+        (3, 9, sentence("blue")),
+        (9, 12, sentence("green")),
+    ]
+
+
 @pytest.mark.full_size
 def test_the_manuals_walk_ends_in_subtitles_a_report_and_a_card(tmp_path):
     write_films(tmp_path / "videos", 20, seed=0)
