@@ -1,4 +1,5 @@
 from .cache_schema.annotate import annotate as annotate
+from .cache_schema.copies.groups import find_duplicates as find_duplicates
 from .cache_schema.dataset import StoreDataset as StoreDataset
 from .cache_schema.dataset import collate as collate
 from .cache_schema.exchange.exporting import export_features as export_features
@@ -27,7 +28,8 @@ from .extract.inputs import Frames as Frames
 from .extract.inputs import Stored as Stored
 from .extract.inputs import Windows as Windows
 from .extract.listing import list_kinds as list_kinds
-from .extract.search import search_store as search_store
+from .extract.search.ranking import search_store as search_store
+from .extract.search.recall import retrieval_recall as retrieval_recall
 from .models.captioner import Captioner as Captioner
 from .report.page import write_report as write_report
 from .runs.ensembles import ensemble_runs as ensemble_runs

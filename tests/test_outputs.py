@@ -34,6 +34,8 @@ REPLACED_ON_REQUEST = [
     ("evaluate run --no-meteor --per-item o.csv", "--per-item", "o.csv"),
     ("score run/predictions-test.json store --no-meteor --per-item o.csv", "--per-item", "o.csv"),
     ("report store --out o.html", "--out", "o.html"),
+    ("export store --feature f --out o.parquet", "--out", "o.parquet"),
+    ("search store --like v0 --out o.html", "--out", "o.html"),
 ]
 NEVER_REPLACED = [
     ("pack store --out o.zarr", "--out", "o.zarr/zarr.json"),
@@ -61,7 +63,7 @@ NO_OUTPUTS = """
 a b beam category citation classes columns dataset description device encoding epochs every feature field files format
 id_map ids images init inputs items layout licence model new old packed paths predictions preset reader references repo
 run runs scheduler seed segment_seconds settings shard shift sources split stall_seconds store stores suffix text times
-top from_feature videos weights workers zeros
+top from_feature like videos weights workers zeros
 """
 
 
@@ -192,7 +194,9 @@ def test_a_pack_with_a_users_file_in_it_is_not_deleted():
         run("pack store --out o.zarr --overwrite")
 
 
-@pytest.mark.parametrize("out", ["x.parquet", "x.npz", "x.parquet --layout npy", "x.h5 --layout npy", "x.unheard"])
+@pytest.mark.parametrize(
+    "out", ["x.h5 --layout parquet", "x.npz", "x.parquet --layout npy", "x.h5 --layout npy", "x.unheard"]
+)
 def test_export_writes_no_other_format_than_its_name_promises(out):
     with pytest.raises(ReelcacheError, match="Cannot export as"):
         run(f"export store --feature f --out {out}")

@@ -23,7 +23,8 @@ def extract(
         Argument(metavar="SOURCE...", help="Files, folders, archives, Parquet files or lists; also URLs."),
     ] = None,
     feature: Annotated[
-        list[str] | None, Option(metavar="SPEC", help="[NAME=]KIND[,key=value]...; `reelcache features` lists them.")
+        list[str] | None,
+        Option(metavar="SPEC", help="[NAME=]KIND[,key=value]...; by default the store's own, or look."),
     ] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="modern, cmg-msrvtt, cmg-msvd or rescap.")] = None,
     format: Annotated[Literal["hdf5", "zarr"] | None, Option(help="A new store's container; hdf5 by default.")] = None,

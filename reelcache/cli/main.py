@@ -30,6 +30,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "extract": extract.extract,
     "features": extract.features,
     "search": search.search,
+    "duplicates": search.duplicates,
     "annotate": captions.annotate,
     "info": store.info,
     "verify": store.verify,

@@ -16,9 +16,10 @@ from reelcache.extract.inputs import Annotations, InputRequest, MediaInput, Stor
 from reelcache.extract.kinds.hf.text import HfText
 from reelcache.extract.machine_cache import library_versions
 from reelcache.extract.media.read import READERS
-from reelcache.extract.registry import Spec, extractor_class
+from reelcache.extract.registry import Spec, extractor_class, kinds
 from reelcache.extract.weights import RANDOM, commit_of, digest_weights, locate_weights
 from reelcache.settings import option_names
+from reelcache.trust import is_remembered
 
 T = TypeVar("T")
 
@@ -79,6 +80,17 @@ def spec_of(name: str, provenance: Provenance, weights: str | None) -> Spec:
     former = former_values(extractor_class(provenance.kind)[0])
     options = former | provenance.settings | ({"weights": weights} if weights else {})
     return Spec(name, provenance.kind, options, begun=provenance)
+
+
+def stored_spec(name: str, provenance: Provenance, weights: str | None) -> Spec:
+    """As ``spec_of``, for a store that may be a stranger's: a module that this user has never named is not imported."""
+    module, colon, _ = provenance.kind.partition(":")
+    if colon and f"{module}:" not in kinds() and not is_remembered(module):
+        raise ReelcacheError(
+            f"{name!r} is computed by {provenance.kind}, which you have not used on this machine. If you trust that "
+            f"code, name it once yourself, in `reelcache extract --feature {name}={provenance.kind}`."
+        )
+    return spec_of(name, provenance, weights)
 
 
 def _all_or_every_error(inputs: Iterable[Any], make: Callable[[Any], T]) -> list[T]:

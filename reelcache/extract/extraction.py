@@ -19,6 +19,7 @@ from reelcache.cache_schema.store import Store, create_store, despite_compaction
 from reelcache.devices import check_device_name, visible_gpus
 from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.binding import BoundExtractor, bind_features
+from reelcache.extract.default_features import default_specs
 from reelcache.extract.edits import unedited
 from reelcache.extract.faults import reader_versions
 from reelcache.extract.fetching.delivery import Delivery
@@ -38,6 +39,7 @@ from reelcache.extract.runtime.derived import run_derived
 from reelcache.extract.runtime.here import extract_here
 from reelcache.extract.runtime.outcome import Job, Outcome
 from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.extract.source_memory import remember_sources
 from reelcache.extract.summary import ExtractionSummary
 from reelcache.progress import Progress, silent
 
@@ -71,7 +73,8 @@ def extract_features(
     """Add to ``store`` whichever of ``features`` it lacks for the media in ``sources``, decoding each file once.
 
     ``sources`` are files, folders, archives or lists, here or at URLs. There may be none if every feature is derived.
-    ``features`` are specs such as ``"r18=timm:resnet18.a1_in1k,fps=5"``. The other arguments are the command's options.
+    ``features`` are specs such as ``"r18=timm:resnet18.a1_in1k,fps=5"``. They default to the store's own, and for a new
+    store to ``look``. The other arguments are the command's options.
     A file that cannot be read does not raise: it is named in the summary's ``failures``. Another file under a
     stored item's id is refused, unless ``overwrite`` lets it take over the item.
     """
@@ -80,7 +83,10 @@ def extract_features(
     if (workers is not None and workers < 1) or not segment_seconds >= 0 or not 0 < stall_seconds < 1e6:
         raise UsageError("--workers and --stall-seconds must be above 0, and --segment-seconds not below it.")
     given = {name: os.fspath(path) for name, path in (weights or {}).items()}
-    specs = gather_specs([features] if isinstance(features, str) else features, preset, given)
+    if features or preset is not None:
+        specs = gather_specs([features] if isinstance(features, str) else features, preset, given)
+    else:
+        specs = default_specs(_open_if_there(os.fspath(store)), given)
     index, count = _parse_shard(shard)
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
     not_media: list[str] = []
@@ -112,6 +118,7 @@ def extract_features(
     admitted, plan = despite_compaction(existing, prepare)
     if not dry_run:
         extraction.run(plan, admitted, format=format, scheduler=scheduler, all_shards=found, ids=ids)
+        remember_sources(store, sources)
     # What lies in other jobs' archives is not known.
     if len(shipments) == len(found.shipments) and any(may_be_collection(os.fspath(source)) for source in sources):
         despite_compaction(existing, lambda: extraction.note_vanished(ids, plan))

@@ -39,7 +39,7 @@ def write_report(
     names = dict(zip(locations, wording.short_names(locations), strict=True))
     runs = [read_run(Path(place), names[place], list(stores.values())) for place in locations if is_run[place]]
     footage = Footage(_distinct(videos))
-    page = _template().render(
+    page = template("page.html").render(
         title=", ".join(names.values()),
         stores=[store_section(store, names[place], footage) for place, store in stores.items()],
         runs=runs_section(runs, footage) if runs else None,
@@ -60,7 +60,7 @@ def _open(place: str) -> Store:
     return open_store(place)
 
 
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -77,4 +77,4 @@ def _template() -> jinja2.Template:
         "pathless": without_paths,
         "setting": wording.setting,
     }
-    return environment.get_template("page.html")
+    return environment.get_template(name)
