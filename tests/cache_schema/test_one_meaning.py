@@ -12,7 +12,7 @@ from store_samples import add, add_items, both_formats, fill, item, source
 
 import reelcache
 from reelcache import ReelcacheError, annotate, compact_store, open_store, pack_stores, remove_items, restore_items
-from reelcache.cache_schema.container import live, tables
+from reelcache.cache_schema.container import tables
 from reelcache.cache_schema.records import Source
 from reelcache.cache_schema.store import create_store
 
@@ -195,13 +195,11 @@ def test_neither_a_running_job_nor_an_import_brings_a_withdrawn_item_back():
     assert "video1" not in open_store("s")["r18"] and "video1" in add(open_store("s"), "r18", [1])["r18"]
 
 
-def test_an_item_that_came_back_to_a_store_of_format_2_stays(monkeypatch):
+def test_an_item_that_came_back_to_a_store_of_format_2_stays():
     store = open_store(shutil.copytree(FIXTURES / "store-v2" / "live-hdf5", "s"))
-    with monkeypatch.context() as older:
-        older.setattr(live, "note_files", lambda root: None)
-        with store._writer(30) as writer:
-            writer.declare("r18", store["r18"].provenance)
-            writer.add("r18", "video1", item("r18", 1), source(1))
+    with store._writer(30) as writer:  # As the older release did, it leaves the format alone.
+        writer.declare("r18", store["r18"].provenance)
+        writer.add("r18", "video1", item("r18", 1), source(1))
     assert store.contents.version == 2 and "video1" in store["r18"]
     compact_store("s")
     assert open_store("s").contents.version == tables.FORMAT_VERSION and "video1" in open_store("s")["r18"]
