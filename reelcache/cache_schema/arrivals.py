@@ -43,14 +43,20 @@ def _draw_again(store: Store, ids: IdList, is_new: np.ndarray) -> None:
     footage = shared_footage(store) if new else {}
     counts = Counter(one.content for one in footage.values())
     share_files = any(footage[item].is_cut or counts[footage[item].content] > 1 for item in new & footage.keys())
-    # Looking for near copies reads a whole feature, so of many shards only the last to finish does it.
-    is_last = bool(new and telling_feature(store) is not None and store.are_items(ids.index.keys).all())
-    if not (share_files or is_last):
+
+    def is_last() -> bool:
+        """Looking for near copies reads a whole feature, so of many shards only the last to finish does it."""
+        if not new or telling_feature(store) is None:
+            return False
+        return all(map(store.contents.ledger.is_withdrawn, ids.where(~store.are_items(ids.index.keys))))
+
+    if not (share_files or is_last()):
         return
     with store.locked():
         before = store.annotations()
         splits = {item: note.split for item, note in before.items() if note.split}
-        if (draw := split_draw(store, before, near=is_last)).made(splits):
+        # The last shard may have finished during the wait, and its draw must not be undone.
+        if (draw := split_draw(store, before, near=is_last())).made(splits):
             drawn = draw(splits, earlier={item: splits[item] for item in splits.keys() - new})
             after = {id: note.in_split(drawn.get(id), by_copy=id in draw.followers) for id, note in before.items()}
             store.replace_annotations(before, after)

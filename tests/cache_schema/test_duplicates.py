@@ -11,8 +11,10 @@ from toy_store import SMALL
 
 import reelcache
 from reelcache import annotate, extract_features, find_duplicates, open_store
+from reelcache.cache_schema import arrivals
 from reelcache.cache_schema.copies import neighbours
 from reelcache.cache_schema.copies.likeness import copy_pairs
+from reelcache.cache_schema.maintenance.edit import remove_items
 from reelcache.captions.splits import seeded_split
 from reelcache.extract.trials import texture
 
@@ -44,8 +46,9 @@ def prepared(tmp_path_factory):
     return folder
 
 
-def extract(folder, source, store):
-    extract_features(folder / source, store, f"pattern=scenes:Blotches,weights={folder / 'weights'}", workers=1)
+def extract(folder, source, store, **options):
+    feature = f"pattern=scenes:Blotches,weights={folder / 'weights'}"
+    extract_features(folder / source, store, feature, workers=1, **options)
 
 
 def captioned(store, splits):
@@ -88,6 +91,41 @@ def test_the_seeded_split_keeps_copies_together_and_can_still_grow(prepared, tmp
 def table_of(ids, folder):
     (folder / "captions.csv").write_text("id,caption\n" + "".join(f"{item},a view of {item}\n" for item in ids))
     return folder / "captions.csv"
+
+
+def awaiting_copies(prepared, folder):
+    """A store that has the videos, and seeded splits for their copies too."""
+    annotate(store := folder / "store", table_of([*(f"v{number}" for number in range(COUNT)), *COPIES], folder))
+    extract(prepared, "videos", store)
+    return store
+
+
+def parted_copies(store):
+    splits = splits_of(store)
+    return [copy for copy, original in COPIES.items() if splits.get(copy, splits[original]) != splits[original]]
+
+
+def test_a_withdrawn_file_among_the_sources_does_not_keep_copies_apart(prepared, tmp_path):
+    remove_items(store := awaiting_copies(prepared, tmp_path), ["again0"])
+    assert parted_copies(store)
+    extract(prepared, "copies", store)
+    assert not parted_copies(store)
+
+
+def test_a_shard_that_waited_for_its_turn_does_not_part_the_copies_again(prepared, tmp_path, monkeypatch):
+    store, copies = awaiting_copies(prepared, tmp_path), shutil.copytree(prepared / "copies", tmp_path / "copies")
+    for name in ("x1", "x2"):  # With identical files in it, every shard takes a turn.
+        shutil.copy(copies / "again0.mp4", copies / f"{name}.mp4")
+    shared_footage = arrivals.shared_footage
+
+    def let_the_other_finish(opened):
+        monkeypatch.undo()
+        extract(prepared, copies, store, shard="1/2")
+        return shared_footage(opened)
+
+    monkeypatch.setattr(arrivals, "shared_footage", let_the_other_finish)
+    extract(prepared, copies, store, shard="0/2")
+    assert len(open_store(store)["pattern"]) == COUNT + len(COPIES) + 2 and not parted_copies(store)
 
 
 def test_a_copy_of_a_listed_test_video_is_not_drawn_into_training(prepared, tmp_path):
