@@ -275,6 +275,7 @@ class Extraction:
             self._copy(store, plan)
             if self._fetching is not None:
                 items = [*(items or ()), *self._fetch(store, self._fetching, plan.jobs, scheduler)]
+                self._fetching.require_own_ids(store, () if all_shards is None else all_shards.shipments)
                 self.summary.items = len(items) - len({item.id for item in items} & {*self.summary.withdrawn})
             elif plan.jobs:
                 self._decode(store, plan.jobs, Due(), scheduler)
@@ -354,9 +355,14 @@ class Extraction:
             from reelcache.extract.cluster.client import extract_on_cluster
 
             specs = [feature.spec for feature in features if feature.spec]
+            earlier = {one.name: set(store[one.name].records) for one in features if fetching and one.name in store}
             pace = extract_on_cluster(
                 store, specs, features, jobs, self._options, scheduler, on_settled, due.deliveries, fetching
             )
+            # A worker that was killed may have stored items of which it never told.
+            untold = {item.id for item in fetching.items()} - counted if fetching else set()
+            for name in (feature.name for feature in features if feature.name in store):
+                self.summary.due[name] += len(store[name].records.among(untold - earlier.get(name, set())))
         else:
             pace = extract_here(store, features, work, self._options, on_settled, fetching.rules if fetching else None)
         self.summary.pace = str(pace)

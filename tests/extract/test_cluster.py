@@ -189,7 +189,9 @@ def test_a_worker_is_never_idle_in_dasks_eyes_while_it_holds_an_item(cluster, tm
         assert not run.result(timeout=120).failures and not any(idle)
 
 
-def test_each_archive_goes_to_one_worker(cluster, tmp_path):
+def test_each_archive_goes_to_one_worker_and_all_that_is_stored_is_counted(cluster, tmp_path, monkeypatch):
+    from reelcache.extract.cluster.dispatch import Dispatcher
+
     class Counting(Ranged):
         def do_GET(self):
             fetched.append(self.path)
@@ -202,6 +204,12 @@ def test_each_archive_goes_to_one_worker(cluster, tmp_path):
         clips = {f"{at}.mp4": write_clip(tmp_path / "clip.mp4", [at] * 5).read_bytes() for at in (shard, shard + 4)}
         write_tar(tmp_path / f"shards/{shard}.tar.gz", clips)
     fetched, spec = [], "n=own_extractors:Numbers"
+
+    def forgetful(client, name, settle, local):
+        """As if a worker was killed between storing an item and telling of it."""
+        return Dispatcher(client, name, lambda outcome: outcome.item_id == "3" or settle(outcome), local)
+
+    monkeypatch.setattr("reelcache.extract.cluster.client.Dispatcher", forgetful)
     with serving(tmp_path, Counting) as (url, _):
         assert extract_features(f"{url}/shards", tmp_path / "s", spec, scheduler=address).due == {"n": 8}
         assert extract_features(f"{url}/shards", tmp_path / "s", spec, scheduler=address).due == {"n": 0}

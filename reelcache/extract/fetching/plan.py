@@ -12,7 +12,7 @@ from reelcache.captions.ids import without_extension
 from reelcache.errors import ReelcacheError
 from reelcache.extract.fetching.delivery import Delivery, stamp_number
 from reelcache.extract.fetching.triage import Rules, is_withdrawn
-from reelcache.extract.planning.items import Catalogue, Item, Shipment
+from reelcache.extract.planning.items import Catalogue, Item, Shipment, require_one_clip
 from reelcache.extract.planning.sources import holds_no_media, looked_at, media_names, shipped_items
 from reelcache.extract.runtime.outcome import Job, Outcome
 from reelcache.seals import digest
@@ -66,6 +66,9 @@ class FetchPlan:
             self._shipped = len(self._names), shipped_items(list(self._names.items()), self._beside)
         return self._shipped[1]
 
+    def items(self) -> list[Item]:
+        return [*self._named, *self.shipped()]
+
     def read_names(self, *, local_only: bool) -> None:
         """Go through the unlisted archives for their names alone, where nothing is to be extracted from them."""
         for shipment in self._shipments:
@@ -82,8 +85,22 @@ class FetchPlan:
         if self._shipments and self.knows_all_names and not any(self._names.values()) and not self._beside:
             raise holds_no_media(self._shipments[0].archive.shown)
 
+    def require_own_ids(self, store: Store, all_shards: Sequence[Shipment]) -> None:
+        """Refuse an id that another job's archive has too. Each job saves its listings first, so the last sees all."""
+        own = {(one.archive.shown, one.prefix) for one in self._shipments}
+        if not (others := [one for one in all_shards if (one.archive.shown, one.prefix) not in own]):
+            return
+        items = {item.id: item for item in self.shipped()}
+
+        def compare(shipment: Shipment) -> None:
+            for label in read_listing(store.contents, _listing_key(_looked_at_if_there(shipment))) or ():
+                if item := items.get(without_extension(label)) or items.get(label):
+                    require_one_clip(item, shipment.item(label.removeprefix(shipment.prefix)))
+
+        side_by_side(compare, others if items else ())
+
     def due(self, store: Store | None) -> Due:
-        items = [item for item in (*self._named, *self.shipped()) if item.id not in self._given_up]
+        items = [item for item in self.items() if item.id not in self._given_up]
         records: dict[str, dict[str, Record]] = defaultdict(dict)
         for name in self.rules.features:
             if store is not None and name in store:
