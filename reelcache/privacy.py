@@ -20,6 +20,11 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0] if url.startswith("http") else url, count=1)
 
 
+def shown_place(place: str) -> str:
+    """A path as it is, or a URL without its secrets. Unlike one within a sentence, it may hold spaces and quotes."""
+    return without_secrets(place) if _URL.match(place) else place
+
+
 def without_secrets_in(text: str) -> str:
     return _URL.sub(lambda url: without_secrets(url[0]), text)
 

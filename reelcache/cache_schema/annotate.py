@@ -36,6 +36,7 @@ from reelcache.captions.sidecars import without_repeats
 from reelcache.captions.splits import assign_splits
 from reelcache.captions.tables import read_id_map
 from reelcache.errors import ReelcacheError, UsageError
+from reelcache.privacy import shown_place
 from reelcache.sources.shard_captions import read_files
 
 
@@ -230,11 +231,13 @@ def _read_inputs(
 ) -> tuple[list[CaptionFile], list[tuple[str, str, list[str]]]]:
     """The caption files, and each split list's split, file name and ids."""
     try:
-        lists = [(split_name(name), str(path), read_id_list(path, encoding)) for name, path in splits.items()]
+        lists = [
+            (split_name(name), shown_place(str(path)), read_id_list(path, encoding)) for name, path in splits.items()
+        ]
     except ValueError as error:
         raise UsageError(f"--split: {error}") from None
     caption_files, named_lists = read_files(list(map(str, files)), columns, encoding, media)
-    lists += [(split, path, read_id_list(path, encoding)) for path, split in named_lists.items()]
+    lists += [(split, shown_place(path), read_id_list(path, encoding)) for path, split in named_lists.items()]
     return caption_files, lists
 
 

@@ -26,7 +26,7 @@ from reelcache.captions.tables import (
 )
 from reelcache.captions.whisper import is_whisper_table, read_whisper_table
 from reelcache.errors import ReelcacheError
-from reelcache.privacy import without_secrets_in
+from reelcache.privacy import shown_place
 
 
 def read_captions(
@@ -52,7 +52,7 @@ def read_caption_text(text: str, name: str, named: Mapping[str, str]) -> Caption
 
 def read_id_list(path: str | PathLike[str], encoding: str | None = None) -> list[str]:
     """The ids of a split list: one on each line, the id column of a table with a header, or a JSON list."""
-    name, text = without_secrets_in(str(path)), read_text(path, encoding)
+    name, text = shown_place(str(path)), read_text(path, encoding)
     if _is_json(text, name):
         data = parse_json(text, name)
         if isinstance(data, list) and all(type(item) in (str, int) for item in data):
@@ -92,7 +92,7 @@ def _entries(text: str, name: str, delimiters: str) -> list[Row]:
 
 def holds_only_ids(path: str | PathLike[str], encoding: str | None = None) -> bool:
     """Whether a file is a one-column list, such as Flickr_8k.trainImages.txt."""
-    if not (name := without_secrets_in(str(path))).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
+    if not (name := shown_place(str(path))).lower().endswith((".txt", ".csv", ".tsv", ".lst")):
         return False
     text = read_text(path, encoding)
     if _is_json(text, name):

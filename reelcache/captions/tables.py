@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from reelcache.captions.ids import match_ids
 from reelcache.errors import ReelcacheError, UsageError
-from reelcache.privacy import without_secrets
+from reelcache.privacy import shown_place, without_secrets
 from reelcache.urls import is_url
 
 DELIMITERS = "\t,;|"
@@ -102,7 +102,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
 
 def read_text(path: str | PathLike[str], encoding: str | None = None) -> str:
     """The text of a file, as ``decode`` gives it."""
-    name = without_secrets(str(path)) if is_url(str(path)) else str(path)
+    name = shown_place(str(path))
     if name.lower().endswith(_WORKBOOKS):
         raise ReelcacheError(f"{name} is a spreadsheet's own file. Save it as CSV (UTF-8), and name that file.")
     return decode(read_bytes(str(path)), name, encoding)
@@ -294,9 +294,10 @@ def read_id_map(
     The items' column is the one headed ``item``, else the one that holds more of ``item_ids``, else the one that holds
     fewer of ``file_ids``, else the first, as in MSVD's youtube_mapping.txt.
     """
+    name = shown_place(str(path))
     text, roles = read_text(path, encoding), {"item": ("item", "itemid"), "alias": ("alias",)}
-    headed = parse_table(text, str(path), roles, ["item"], could_be_data=lambda row, _: len(row.cells) == 2)
-    table = headed or table_without_header(text, str(path))
+    headed = parse_table(text, name, roles, ["item"], could_be_data=lambda row, _: len(row.cells) == 2)
+    table = headed or table_without_header(text, name)
     if "alias" in table.columns:  # Both columns are named, so there may be others.
         pairs = [[row.cell(table.columns[role]) for role in roles] for row in table.rows]
         rows = [
@@ -306,7 +307,7 @@ def read_id_map(
     rows = [row if len(row.cells) > 1 else row._replace(cells=row.cells[0].split()) for row in table.rows]
     start = next((index for index, row in enumerate(rows) if len(row.cells) == 2), None)
     if start is None:
-        raise ReelcacheError(f"{path} is not an id map: no line has two ids, such as 'my_clip vid1'.")
+        raise ReelcacheError(f"{name} is not an id map: no line has two ids, such as 'my_clip vid1'.")
     rows = rows[start:]
     for row in rows:
         if len(row.cells) != 2 or not row.cells[0]:
@@ -314,7 +315,7 @@ def read_id_map(
     first, second = ([row.cells[index] for row in rows] for index in (0, 1))
     item = table.columns.get("item")
     if item is None:
-        item = _column_of_items(str(path), first, second, file_ids, item_ids)
+        item = _column_of_items(name, first, second, file_ids, item_ids)
     mapping: dict[str, str] = {}
     for row in rows:
         alias, target = row.cells[1 - item], row.cells[item]

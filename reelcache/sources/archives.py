@@ -30,6 +30,11 @@ def is_archive(name: str) -> bool:
     return bool(_WHOLE.fullmatch(name) or _part_of(name))
 
 
+def may_be_a_folder(name: str) -> bool:
+    """Of an archive's name. With no extension in it, as in ``train_part_0``, folders are called so too."""
+    return re.search(_EXTENSION, name, re.IGNORECASE) is None
+
+
 def may_name_an_archive(text: str) -> bool:
     """A quick look at much text."""
     lower = text.lower()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 from urllib.parse import unquote
 
-from reelcache.sources.archives import Archive, is_archive, may_name_an_archive
+from reelcache.sources.archives import Archive, is_archive, may_be_a_folder, may_name_an_archive
 from reelcache.sources.entries import Entry, unpacked_name
 from reelcache.sources.files import File
 from reelcache.sources.parquet import parquet_entries
@@ -39,6 +39,8 @@ def member_at(place: str) -> Member | None:
     path, query = split_query(place)
     parts = path.split("/") if may_name_an_archive(path) else []
     for count in range(4 if is_url(place) else 1, len(parts)):
+        if is_url(place) and may_be_a_folder(parts[count - 1]):
+            continue
         if is_archive(parts[count - 1]) and not os.path.isdir(above := "/".join(parts[:count])):
             name = "/".join(parts[count:])
             return Member(Archive((File(above + query),)), unpacked_name(unquote(name) if is_web(place) else name))

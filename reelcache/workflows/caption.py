@@ -21,7 +21,7 @@ from reelcache.extract.media.events import Clip
 from reelcache.extract.planning.sources import Item, clip_at, find_items, is_collection, is_list, once_for_each_archive
 from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
-from reelcache.privacy import without_secrets_in
+from reelcache.privacy import shown_place
 from reelcache.progress import Progress, silent
 from reelcache.runs.settings import SearchSettings, resolve_search
 from reelcache.train.data.corpus import usable_ids
@@ -150,7 +150,7 @@ def _named_clips(sources: Sequence[str]) -> dict[str, Clip]:
 def _clips_in(source: str) -> dict[str, Clip]:
     """An entry of a list goes by its id, and any other file by the way to it from what was given."""
     if not is_collection(source):
-        return {without_secrets_in(source): clip_at(source)}
+        return {shown_place(source): clip_at(source)}
     items = find_items([source])
     if os.path.isdir(source):
         return {os.path.join(source, item.label): item.clip for item in items}

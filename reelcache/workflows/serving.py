@@ -18,7 +18,7 @@ from reelcache.extract.loaded import Extracted, ItemFailure, LoadedFeatures
 from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.events import Clip
 from reelcache.extract.planning.sources import Item, clip_at
-from reelcache.privacy import without_secrets_in
+from reelcache.privacy import shown_place
 from reelcache.runs.settings import resolve_search
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
@@ -152,7 +152,7 @@ def load_captioner(
 def _as_file(media: Media) -> Iterator[tuple[str, str]]:
     """A path that a reader can open, and what to call it in a message."""
     if isinstance(media, str | os.PathLike):
-        clip, name = clip_at(os.fspath(media)), without_secrets_in(os.fspath(media))
+        clip, name = clip_at(os.fspath(media)), shown_place(os.fspath(media))
     elif isinstance(media, bytes | bytearray | memoryview):
         clip, name = Clip.of(bytes(media)), "the bytes"
     else:

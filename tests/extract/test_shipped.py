@@ -22,7 +22,7 @@ from reelcache.cache_schema.maintenance.edit import remove_items, restore_items
 from reelcache.extract.fetching import staging
 from reelcache.extract.media.copies import local_copies, local_copy
 from reelcache.extract.media.events import Clip
-from reelcache.extract.planning.sources import find_items, find_sources
+from reelcache.extract.planning.sources import clip_at, find_items, find_sources, once_for_each_archive
 from reelcache.remote import reading, retries
 from reelcache.report.footage import Footage, source_of
 from reelcache.sources import entries
@@ -229,6 +229,36 @@ def test_an_id_never_passes_to_another_file(clips, tmp_path):
     assert first_frames(tmp_path / "s") == {"a": 0}
     extract(first, tmp_path / "s", overwrite=True)
     assert first_frames(tmp_path / "s") == {"a": 20}
+
+
+def test_jobs_that_run_at_once_see_that_their_archives_share_an_id(clips, tmp_path, monkeypatch):
+    shards = [write_tar(tmp_path / f"{at}.tar.gz", {"a.mp4": clips[at]}) for at in range(2)]
+    extract(shards, tmp_path / "s", shard="0/2")
+    monkeypatch.setattr("reelcache.extract.fetching.triage._from_media", lambda store: [])  # As it was at the start.
+    with pytest.raises(ReelcacheError, match=r"0.tar.gz/a.mp4 and .*1.tar.gz/a.mp4 would both have the id 'a'"):
+        extract(shards, tmp_path / "s", shard="1/2")
+
+
+def test_a_folder_may_be_called_like_a_part_of_an_archive(clips, tmp_path):
+    for at in range(2):
+        (tmp_path / f"train_part_{at}").mkdir()
+        (tmp_path / f"train_part_{at}/{at}.mp4").write_bytes(clips[at])
+    cut_into_parts(write_zip(tmp_path / "v", {"a.mp4": clips[0], "b.mp4": clips[1]}), ["_partaa", "_partab"])
+    with serving(tmp_path, Ranged) as (url, _):
+        for root in (tmp_path, url):
+            folders = [f"{root}/train_part_{at}" for at in range(2)]
+            assert once_for_each_archive(folders) == folders
+            assert bytes_in(folders[1]) == {"1": clips[1]}
+            with local_copy(clip_at(f"{folders[0]}/0.mp4")) as copy:
+                assert Path(copy.path).read_bytes() == clips[0]
+            (part,) = once_for_each_archive([f"{root}/v_partaa", f"{root}/v_partab"])
+            assert bytes_in(part) == {"a": clips[0], "b": clips[1]}
+
+
+def test_a_split_list_at_a_signed_url_is_named_without_the_signature(data, tmp_path):
+    (tmp_path / "my ids.txt").write_text("nobody\n")
+    with serving(tmp_path, Ranged) as (url, _), pytest.raises(ReelcacheError, match=r"my ids.txt: none of its ids"):
+        annotate(tmp_path / "s", [data / "loose"], splits={"test": f"{url}/my ids.txt?key=secret"})
 
 
 def test_a_stream_stays_within_its_bound_and_twins_keep_their_extensions(clips, tmp_path, monkeypatch):

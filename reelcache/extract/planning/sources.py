@@ -10,7 +10,7 @@ from reelcache.extract.media.events import Clip
 from reelcache.extract.planning import lists
 from reelcache.extract.planning.folders import local_folder, remote_folder
 from reelcache.extract.planning.items import Candidates, Catalogue, Item, Shipment, require_one_clip
-from reelcache.sources.archives import Archive, archives_among, is_archive
+from reelcache.sources.archives import Archive, archives_among, is_archive, may_be_a_folder
 from reelcache.sources.files import File, file_at, files_at_url, missing, side_by_side
 from reelcache.sources.members import entries_of, member_at
 from reelcache.urls import is_url
@@ -44,7 +44,9 @@ def find_items(sources: Sequence[str | PathLike[str]], left_out: list[str] | Non
 
 def is_collection(source: str) -> bool:
     """Whether it is a folder, an archive or a list, rather than one media file."""
-    return files_at_url(source) is not None if _may_be_remote_folder(source) else may_be_collection(source)
+    if _may_be_remote_folder(source) and not is_archive(File(source).name):
+        return files_at_url(source) is not None
+    return may_be_collection(source)
 
 
 def may_be_collection(source: str) -> bool:
@@ -58,7 +60,7 @@ def is_list(source: str) -> bool:
 
 def once_for_each_archive(sources: Sequence[str]) -> list[str]:
     """Any one part of an archive stands for all of it."""
-    keys = [Archive((File(source),)).shown if is_archive(File(source).name) else source for source in sources]
+    keys = [Archive((File(source),)).shown if _is_an_archive(source) else source for source in sources]
     return list(dict(zip(keys, sources, strict=True)).values())
 
 
@@ -111,9 +113,16 @@ def _candidates(source: str, left_out: list[str]) -> list[Candidates]:
     return [Candidates(built=[Item(stem, clip_at(source), file.name, extension)])]
 
 
+def _is_an_archive(source: str) -> bool:
+    """A folder may have the name of one."""
+    if not is_archive(File(source).name) or os.path.isdir(source):
+        return False
+    return not _may_be_remote_folder(source) or files_at_url(source) is None
+
+
 def _may_be_remote_folder(source: str) -> bool:
     name = File(source).name
-    is_a_files_name = extension_of(name) or is_archive(name) or is_list(source)
+    is_a_files_name = extension_of(name) or (is_archive(name) and not may_be_a_folder(name)) or is_list(source)
     return is_url(source) and ("*" in name or not is_a_files_name)
 
 
