@@ -12,6 +12,7 @@ from reelcache.extract.search.moments import Moment
 from reelcache.extract.search.ranking import Match
 from reelcache.extract.source_memory import remembered_sources
 from reelcache.outputs import Location, OutputFile
+from reelcache.privacy import last_part
 from reelcache.report.footage import Footage, Shots, source_of
 from reelcache.report.page import template
 
@@ -38,7 +39,7 @@ class HitsPage:
     def write(self, results: Sequence[Match | Moment], *, text: str | None, like: str | None) -> None:
         footages, notes = [Footage([source]) for source in self._videos], self._store.annotations()
         hits = [_hit(self._store, result, notes.get(result.id, Annotation()), footages) for result in results]
-        query = text if text is not None else f"Like {like if like in notes else os.path.basename(like or '')}"
+        query = text if text is not None else f"Like {like if like in notes else last_part(like or '')}"
         page = template("hits.html").render(query=query, hits=hits, has_videos=bool(self._videos))
         self._output.write(page.encode(errors="backslashreplace"), holds=())
 

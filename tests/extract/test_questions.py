@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from clips import write_clip
 from commands import reelcache_in_process
+from range_server import Ranged, serving
 
 import reelcache
 from reelcache import ReelcacheError, open_store, search_store
+from reelcache.cache_schema.records import Annotation
 from reelcache.extract.default_features import default_specs
 from reelcache.extract.registry import PRESETS, Spec
 from reelcache.extract.trials import texture
@@ -55,6 +57,31 @@ def test_moments_are_scenes_on_the_files_own_clock(folder, store, slack):
     assert "film" not in {one.id for one in found}
     of_the_cut = sorted((one.start, one.end) for one in found if one.id == "part")
     np.testing.assert_allclose(of_the_cut, [(4, 6), (6, 8)], atol=slack + 1e-9)
+
+
+def test_a_derived_features_moments_are_on_the_files_clock_too(folder, tmp_path):
+    store = shutil.copytree(folder / "with-shots", tmp_path / "store")
+    specs = ["n=scenes:Blotches", "derived=own_extractors:Doubled"]
+    reelcache.extract_features(folder / "videos" / "list.csv", store, specs, workers=1)
+    found = search_store(store, like="film", feature="derived", moments=True, top=100)
+    assert sorted((one.start, one.end) for one in found if one.id == "part") == [(4, 6), (6, 8)]
+
+
+def test_a_signed_example_leaves_its_signature_out_of_the_page_and_of_messages(folder, tmp_path):
+    with serving(folder, Ranged) as (url, _):
+        like, page = f"{url}/new.mp4?key=my/secret", tmp_path / "hits.html"
+        reelcache_in_process("search", folder / "store", "--like", like, "--feature=pattern", "--top=1", "--out", page)
+        assert "Like new.mp4<" in page.read_text() and "secret" not in page.read_text()
+        with pytest.raises(ReelcacheError, match=r"gone.mp4 cannot be read"):
+            search_store(folder / "store", like=f"{url}/gone.mp4?key=secret", feature="pattern")
+
+
+def test_recall_says_when_a_model_wrote_the_captions(folder, tmp_path, caplog):
+    store = shutil.copytree(folder / "store", tmp_path / "store")
+    with open_store(store).writer() as writer:
+        writer.annotate("v5", Annotation(("a dog",), written_by="talker"))
+    reelcache.retrieval_recall(store)
+    assert "written by a model, 'talker'" in caplog.text
 
 
 def test_many_texts_give_what_each_gives_alone(folder):

@@ -12,6 +12,7 @@ from reelcache.extract.binding import stored_spec
 from reelcache.extract.extraction import Extraction
 from reelcache.extract.planning.sources import find_items
 from reelcache.extract.runtime.pipeline import PipelineOptions
+from reelcache.privacy import shown_place
 from reelcache.progress import silent
 
 
@@ -34,7 +35,7 @@ def _extract_one(feature: Feature, file: str, folder: str, weights: str | None) 
     if made.reader is None:
         raise ReelcacheError(f"{name!r} is not read from media, so --like takes only the id of a stored item.")
     if len(items := find_items([file])) != 1:
-        raise UsageError(f"--like takes one video or image, and {file} holds {len(items):,}.")
+        raise UsageError(f"--like takes one video or image, and {shown_place(file)} holds {len(items):,}.")
     options = PipelineOptions(reader=made.reader, workers=1)
     extraction = Extraction(folder, [stored_spec(name, made, weights)], options, progress=silent)
     if differences := made.differences(extraction.features[0].provenance):
@@ -44,5 +45,5 @@ def _extract_one(feature: Feature, file: str, folder: str, weights: str | None) 
         )
     extraction.run(extraction.plan(items, retry_failed=False), items, format=None, scheduler=None)
     if failures := extraction.summary.failures:
-        raise ReelcacheError(f"{file} cannot be read: {failures[items[0].id][name]}")
+        raise ReelcacheError(f"{shown_place(file)} cannot be read: {failures[items[0].id][name]}")
     return items[0].id

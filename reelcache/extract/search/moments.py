@@ -31,7 +31,9 @@ def moments_of(
     store: Store, feature: Feature, item: str, arrays: Mapping[str, np.ndarray], cosines: np.ndarray, top: int
 ) -> list[Moment]:
     """The ``top`` moments of an item whose rows, in ``arrays``, have these ``cosines`` with the query."""
-    times, source = arrays["times"], feature.records[item].source
+    # A derived feature's record does not tell where in its file the item lies.
+    holder = next((store[name] for name in store if store[name].provenance.reader and item in store[name]), feature)
+    times, source = arrays["times"], holder.records[item].source
     stretches: Iterator[tuple[int, Span]]
     if "end_times" in arrays:  # Lines of speech.
         stretches = ((row, (times[row], arrays["end_times"][row])) for row in np.argsort(-cosines, kind="stable"))

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from reelcache.cache_schema.store import Store, despite_compaction, open_store
+from reelcache.cache_schema.written_captions import model_warnings
 from reelcache.errors import ReelcacheError, unknown
 from reelcache.eval.inputs import canonical_split
 from reelcache.extract.search.features import best_cosines, feature_to_search, unit_rows
@@ -46,6 +47,8 @@ def retrieval_recall(
         raise ReelcacheError(f"No item has both captions and {chosen.name!r}. Add captions with `reelcache annotate`.")
     logger.info("Searching %s items of %s for %s captions", f"{len(items):,}", chosen.name, f"{len(pairs):,}")
     owners, texts = zip(*pairs, strict=True)
+    for warning in model_warnings(store, set(owners)):
+        logger.warning("%s", warning)
     queries = unit_rows(embed_texts(store, chosen.name, texts, weights=weights, device=device))
     ranks = despite_compaction([store], partial(_ranks, store, chosen.name, items, queries, owners))
     return {f"R@{rank}": float(np.mean(ranks <= rank)) for rank in _RANKS}
