@@ -37,7 +37,7 @@ def read_captions(
     if name.lower().endswith(".parquet"):
         return read_caption_parquet(name, named)
     text = _zipped_json(name, encoding) if name.lower().endswith(".zip") else read_text(path, encoding)
-    return read_caption_text(text, name, named)
+    return read_caption_text(text, shown_place(name), named)
 
 
 def read_caption_text(text: str, name: str, named: Mapping[str, str]) -> CaptionFile:

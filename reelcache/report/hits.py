@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store, open_store
 from reelcache.captions.times import Span
-from reelcache.errors import UsageError
+from reelcache.errors import ReelcacheError, UsageError
 from reelcache.extract.search.moments import Moment
 from reelcache.extract.search.ranking import Match
 from reelcache.extract.source_memory import remembered_sources
@@ -33,14 +34,18 @@ class HitsPage:
     def __init__(self, store: Location, out: Location, *, videos: Sequence[str], overwrite: bool) -> None:
         if not os.fspath(out).lower().endswith((".html", ".htm")):
             raise UsageError(f"--out names the page to write and must end in .html, which {out} does not.")
-        self._store, self._videos = open_store(store), list(videos) or remembered_sources(store)
+        self._store = open_store(store)
         self._output = OutputFile(out, command="search", inputs=[store], overwrite=overwrite)
+        self._footages = [Footage([source]) for source in videos]
+        for source in () if videos else remembered_sources(store):
+            with suppress(ReelcacheError, OSError):  # The folder may have been emptied since.
+                self._footages.append(Footage([source]))
 
     def write(self, results: Sequence[Match | Moment], *, text: str | None, like: str | None) -> None:
-        footages, notes = [Footage([source]) for source in self._videos], self._store.annotations()
+        footages, notes = self._footages, self._store.annotations()
         hits = [_hit(self._store, result, notes.get(result.id, Annotation()), footages) for result in results]
         query = text if text is not None else f"Like {like if like in notes else last_part(like or '')}"
-        page = template("hits.html").render(query=query, hits=hits, has_videos=bool(self._videos))
+        page = template("hits.html").render(query=query, hits=hits, has_videos=bool(footages))
         self._output.write(page.encode(errors="backslashreplace"), holds=())
 
 

@@ -15,6 +15,7 @@ from reelcache import ReelcacheError, open_store, search_store
 from reelcache.cache_schema.records import Annotation
 from reelcache.extract.default_features import default_specs
 from reelcache.extract.registry import PRESETS, Spec
+from reelcache.extract.source_memory import remember_sources
 from reelcache.extract.trials import texture
 
 pytest.importorskip("transformers")
@@ -119,6 +120,14 @@ def test_the_page_has_frames_and_keeps_text_as_text(folder, tmp_path):
     assert len(results) == 19 and all(one["start"] <= one["seconds"] < one["end"] for one in results)
     assert "<img src=x" not in text and f">{markup}<" in html.unescape(text) and f">{markup}!<" in html.unescape(text)
     assert text.count('src="data:image/jpeg') >= 2 * len(results) and str(folder) not in text
+
+
+def test_the_page_is_written_when_the_extracted_videos_have_been_deleted(folder, tmp_path):
+    store, page = shutil.copytree(folder / "store", tmp_path / "store"), tmp_path / "hits.html"
+    (tmp_path / "emptied").mkdir()
+    remember_sources(store, [tmp_path / "emptied"])
+    reelcache_in_process("search", store, "--like=film", "--feature=pattern", "--out", page)
+    assert "The source videos are not at hand" in page.read_text()
 
 
 def test_extract_without_features_takes_the_stores_own_or_look(folder, tmp_path):

@@ -239,6 +239,14 @@ def test_jobs_that_run_at_once_see_that_their_archives_share_an_id(clips, tmp_pa
         extract(shards, tmp_path / "s", shard="1/2")
 
 
+def test_each_job_gets_its_share_of_tars_that_have_tables_beside_them(tmp_path):
+    for name in ("0.parquet", "0.tar", "1.parquet", "1.tar"):
+        (tmp_path / name).touch()
+    shares = [find_sources([tmp_path]).shard(index, 2)[1] for index in range(2)]
+    names = [[one.archive.parts[0].name for one in share] for share in shares]
+    assert names == [["0.parquet", "0.tar"], ["1.parquet", "1.tar"]]
+
+
 def test_a_folder_may_be_called_like_a_part_of_an_archive(clips, tmp_path):
     for at in range(2):
         (tmp_path / f"train_part_{at}").mkdir()

@@ -105,7 +105,9 @@ class Catalogue(Sequence[Item]):
             for position, item in enumerate(self._built, self._starts[-1])
             if isinstance(item.clip.origin, Member)
         }
-        own = set(sorted({*in_archives.values(), *(one.archive.shown for one in self.shipments)})[index::shards])
+        places = {*in_archives.values(), *(one.archive.shown for one in self.shipments)}
+        # Where a table without media lies beside each tar, every second job would get only tables.
+        own = set(sorted(places, key=lambda place: (place.endswith(".parquet"), place))[index::shards])
         loose = self._positions[~np.isin(self._positions, list(in_archives))][index::shards]
         members = self._positions[np.isin(self._positions, [at for at, place in in_archives.items() if place in own])]
         items = [self._item(position) for position in chain(loose.tolist(), members.tolist())]
