@@ -15,6 +15,9 @@ from reelcache.cache_schema import arrivals
 from reelcache.cache_schema.copies import neighbours
 from reelcache.cache_schema.copies.likeness import copy_pairs
 from reelcache.cache_schema.maintenance.edit import remove_items
+from reelcache.cache_schema.provenance import Provenance
+from reelcache.cache_schema.records import Source
+from reelcache.cache_schema.store import create_store
 from reelcache.captions.splits import seeded_split
 from reelcache.extract.trials import texture
 
@@ -126,6 +129,24 @@ def test_a_shard_that_waited_for_its_turn_does_not_part_the_copies_again(prepare
     monkeypatch.setattr(arrivals, "shared_footage", let_the_other_finish)
     extract(prepared, copies, store, shard="0/2")
     assert len(open_store(store)["pattern"]) == COUNT + len(COPIES) + 2 and not parted_copies(store)
+
+
+def test_the_split_stays_seeded_when_the_file_that_drew_it_is_withdrawn(tmp_path):
+    store = create_store(tmp_path / "store")
+
+    def add(contents):
+        with store.writer() as writer:
+            writer.declare("f", Provenance(kind="imported", type="vectors", settings={}, identity={}))
+            for item, content in contents.items():
+                writer.add("f", item, {"values": np.ones((1, 2))}, Source(hash=content))
+        return captioned(tmp_path / "store", dict.fromkeys(store["f"].ids))
+
+    originals = {f"v{number}": str(number) for number in range(100)}
+    before = add(originals | {f"a{number}": str(number) for number in range(20)})
+    assert {item: before[item] for item in originals} != seeded_split(originals)
+    remove_items(tmp_path / "store", before.keys() - originals)
+    after = add({f"w{content}": content for content in originals.values()} | {"other": "other"})
+    assert after["other"] and all(after[f"w{content}"] == after[v] == before[v] for v, content in originals.items())
 
 
 def test_a_copy_of_a_listed_test_video_is_not_drawn_into_training(prepared, tmp_path):

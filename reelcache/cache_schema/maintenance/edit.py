@@ -11,6 +11,7 @@ from reelcache.cache_schema.container.latest import LatestRecords
 from reelcache.cache_schema.container.ledger import restoration_rows, withdrawal_rows
 from reelcache.cache_schema.container.publish import claim_name, publish_segment
 from reelcache.cache_schema.container.tables import ANNOTATIONS, LEDGER, WEIGHTS_SUFFIX
+from reelcache.cache_schema.copies.splitting import keeping_the_draw
 from reelcache.cache_schema.identity import items_to_withdraw
 from reelcache.cache_schema.listings import erase_withdrawn_names
 from reelcache.cache_schema.maintenance.merge import merged_feature
@@ -77,8 +78,9 @@ def remove_items(location: PathLike, items: PathLike | Iterable[str]) -> Removal
                 rows |= withdrawal_rows(id, [] if alias is None else [str(alias)], files, generation)
             return {LEDGER: tables.ledger_table(rows)}
 
-        publish_segment(store.contents, ledger_in)
-        erase_withdrawn_names(store.contents.reopened())
+        with keeping_the_draw(store, annotations, removed):
+            publish_segment(store.contents, ledger_in)
+            erase_withdrawn_names(store.contents.reopened())
     return Removal(sorted(removed), unknown)
 
 
