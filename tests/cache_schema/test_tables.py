@@ -44,7 +44,7 @@ def test_a_table_comes_back_with_its_values_times_and_annotations(store, tmp_pat
     monkeypatch.setattr("reelcache.cache_schema.exchange.parquet_table._GROUP_BYTES", 60)
     export_features(store.location, "f", table := tmp_path / "f.parquet")
     rows = {row["id"]: row for row in parquet.read_table(table).to_pylist()}
-    assert rows["7"]["captions"] == ["a dog", "=1+1"] and rows["z"]["split"] is None
+    assert rows["7"]["captions"] == ["a dog", "=1+1"] and rows["z"]["split"] is rows["7"]["written_by"] is None
     import_features(tmp_path / "back", table, "f")
     annotate(tmp_path / "back", table)
     back = open_store(tmp_path / "back")

@@ -132,3 +132,9 @@ def test_items_are_in_the_order_of_their_ids_however_those_begin(tmp_path, stems
     for sources in ([tmp_path], [tmp_path, tmp_path]):
         items = find_items(sources)
         assert [item.id for item in items] == sorted(ids) == [item.label[:-4] for item in items]
+
+
+def test_two_archives_that_differ_only_in_their_query_are_not_taken_for_one():
+    with pytest.raises(ReelcacheError, match="two different queries") as refusal:
+        find_items([f"http://127.0.0.1:9/shard.tar?n=secret{number}" for number in range(2)])
+    assert "secret" not in str(refusal.value)

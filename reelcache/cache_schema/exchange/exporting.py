@@ -158,7 +158,8 @@ def _record(key: str, note: Annotation) -> str:
     """A line that ``annotate`` reads back."""
     record = {"id": key, "split": note.split, "category": note.category, "captions": note.captions}
     timed = {"timestamps": [span or (None, None) for span in note.spans]} if note.spans else {}
-    return json.dumps(record | timed, ensure_ascii=False)
+    marked = {"written_by": note.written_by} if note.written_by else {}
+    return json.dumps(record | timed | marked, ensure_ascii=False)
 
 
 def _keys(

@@ -16,7 +16,7 @@ from reelcache.errors import ReelcacheError, import_extra
 SUFFIX = ".parquet"
 _GROUP_BYTES = 64 << 20
 _ID_COLUMNS = ("id", "video_id")
-_NOTE_COLUMNS = ("id", "split", "category", "captions", "timestamps")
+_NOTE_COLUMNS = ("id", "split", "category", "captions", "written_by", "timestamps")
 
 
 def write_table(path: Path, items: Iterable[tuple[str, ItemArrays, Annotation | None]], *, timed: bool) -> None:
@@ -34,6 +34,7 @@ def write_table(path: Path, items: Iterable[tuple[str, ItemArrays, Annotation | 
             columns["split"] = arrow.array([note.split for note in notes], arrow.string())
             columns["category"] = arrow.array([note.category for note in notes], arrow.string())
             columns["captions"] = arrow.array([note.captions for note in notes], arrow.list_(arrow.string()))
+            columns["written_by"] = arrow.array([note.written_by for note in notes], arrow.string())
             if timed:
                 spans = [[span or (None, None) for _, span in note.timed()] for note in notes]
                 columns["timestamps"] = arrow.array(spans, arrow.list_(arrow.list_(arrow.float64())))

@@ -128,6 +128,12 @@ def _may_be_remote_folder(source: str) -> bool:
 
 def _joined(parts: Sequence[Candidates]) -> list[Shipment]:
     """The parts of an archive that were named one by one, as a shell's ``*`` does, are one archive."""
-    files = {file.shown: file for part in parts for one in part.shipments for file in one.archive.parts}
+    files: dict[str, File] = {}
+    for file in (file for part in parts for one in part.shipments for file in one.archive.parts):
+        if files.setdefault(file.shown, file).place != file.place and is_url(file.place):
+            raise ReelcacheError(
+                f"{file.shown} is given with two different queries, and an archive is known by its address without "
+                "one. Name it once or, if these are different archives, download them."
+            )
     whole = {archive.shown: archive for archive in archives_among(files).values()}
     return [Shipment(whole[one.archive.shown], one.prefix) for part in parts for one in part.shipments]
