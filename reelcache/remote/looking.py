@@ -13,7 +13,8 @@ from fsspec.asyn import sync
 
 from reelcache.errors import ReelcacheError
 from reelcache.privacy import without_secrets
-from reelcache.remote.server import Server, server_of
+from reelcache.remote.choice import server_of
+from reelcache.remote.server import Server
 from reelcache.urls import is_web, split_query
 
 _MAX_FOLDER_DEPTH = 16

@@ -138,11 +138,3 @@ class Server:
     def size(self, path: str) -> int | None:
         """None if the server does not tell."""
         return self.request(path, lambda system, url, **options: system.info(url, **options)["size"])
-
-
-def server_of(location: str) -> Server:
-    if location.startswith("hf://"):
-        from reelcache.remote.hub import Hub
-
-        return Hub()
-    return Server(location)

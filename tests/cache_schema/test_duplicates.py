@@ -176,6 +176,7 @@ def test_other_clips_of_a_fixed_camera_are_no_copies():
     sketches = np.repeat(random.normal(size=(10, 1, 128)), 20, axis=0) + 0.05 * random.normal(size=(200, 4, 128))
     sketches[1] = sketches[0] + 0.02 * random.normal(size=(4, 128))
     assert set(copy_pairs(sketches)) == {(0, 1), (1, 0)}
+    assert copy_pairs(np.tile(random.normal(size=128), (20, 4, 1))) == []
 
 
 def test_random_trees_find_the_close_pairs_that_comparing_all_finds(monkeypatch):

@@ -126,8 +126,8 @@ def test_quick_digests_are_those_of_plain_json(tmp_path):
 
 
 def test_updating_an_annotation_keeps_every_part():
-    note = Annotation(*(f"part {number}" for number in range(len(fields(Annotation)))))
-    for same in (note.in_split("other").in_split(note.split), Annotation().updated_by(note)):
+    note = Annotation(*(f"part {number}" for number in range(len(fields(Annotation)) - 1)), split_by="copy")
+    for same in (note.in_split("other").in_split(note.split, by_copy=True), Annotation().updated_by(note)):
         assert astuple(same) == astuple(note)
 
 

@@ -23,6 +23,7 @@ from reelcache.extract.backends.step import SPOT_CHECK_EVERY_BATCHES, BatchStep
 from reelcache.extract.binding import BoundExtractor, bind_features
 from reelcache.extract.extractor import Extractor
 from reelcache.extract.inputs import Frames, Windows
+from reelcache.extract.networks.hf.text import TextNetwork
 from reelcache.extract.registry import Spec
 
 
@@ -90,6 +91,18 @@ def test_the_fast_form_is_used_and_equals_float32(spec, device):
     for key, values in plain.items():
         cosines = torch.cosine_similarity(*(torch.from_numpy(side).flatten(1).double() for side in (fast[key], values)))
         assert cosines.min() >= 0.999, key
+
+
+def test_a_text_of_as_many_tokens_as_a_head_is_wide_gets_a_fast_form(tmp_path):
+    """SigLIP's text side is of this kind."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.SiglipTextConfig(**sizes, vocab_size=50, max_position_embeddings=16)
+    network = TextNetwork(transformers.SiglipTextModel(config).eval(), pooling="joint", unit=False, layer=None)
+    batch, plain = {"input_ids": torch.arange(32).view(2, 16)}, Form("eager", "float32", network.requires_grad_(False))
+    OpenVinoBuilder(network, 1).build(plain, batch, tmp_path)
+    fast = OpenVinoBuilder(network, 1).load(plain, batch, tmp_path)
+    torch.testing.assert_close(fast(batch)["values"], plain(batch)["values"], atol=1e-4, rtol=1e-4)
 
 
 class Pooled(nn.Sequential):

@@ -221,7 +221,7 @@ def test_the_command_names_a_bad_video_and_exits_with_1(videos, store):
     assert "failed: bad [red] (n): " in done.stderr
     assert "extracting: 4/4" in done.stderr
     assert numbers(store) == EXPECTED
-    reelcache_command("extract", videos, "--store", store, status=2)
+    reelcache_command("extract", videos, "--store", store, "--feature", "unheard", status=2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])

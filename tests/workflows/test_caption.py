@@ -41,7 +41,8 @@ def folder(tmp_path_factory):
     reelcache.extract_features([], store, "concepts,threshold=0.01", weights={"concepts": folder / "concepts"})
     settings = SMALL | {"epochs": 8, "frame_graph": False, "video_graph": False}
     reelcache.train_captioner(store, folder / "run", model="cmg", settings=settings)
-    assert reelcache.evaluate_run(folder / "run", meteor=False).captions == {"10": "a cow calls", "11": "a bird calls"}
+    result = reelcache.evaluate_run(folder / "run", meteor=False, include_seen=True)  # The clips share most frames.
+    assert result.captions == {"10": "a cow calls", "11": "a bird calls"}
     shutil.rmtree(store)
     shutil.rmtree(folder / "concepts")
     return folder

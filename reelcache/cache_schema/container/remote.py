@@ -11,7 +11,8 @@ from fsspec.spec import AbstractBufferedFile
 
 from reelcache.cache_schema.records import DamageError
 from reelcache.errors import ReelcacheError
-from reelcache.remote.server import CutShortError, server_of
+from reelcache.remote.choice import server_of
+from reelcache.remote.server import CutShortError
 
 _BLOCK_BYTES = 16 * 1024
 _hdf5_lock = threading.Lock()

@@ -12,6 +12,7 @@ _NEIGHBOURS = 8
 _PAIRS_AT_ONCE = 8192
 # The most that two copies are apart, as a share of the distance from either to the last of its neighbours:
 _IF_CHANGING_ALIKE, _IF_STILL, _IN_ANY_CASE = 0.5, 0.35, 0.2
+_ROUNDING = 1e-4  # Many items that show one still picture, such as a cover, tell nothing of each other.
 _ALIKE_CORRELATION = 0.3
 _SHARE_OF_CHANGE = 0.35  # Two clips of one fixed camera are at 1 or more.
 
@@ -24,13 +25,13 @@ def copy_pairs(sketches: np.ndarray) -> list[tuple[int, int]]:
     rows, distances = nearest_neighbours(sketches.reshape(len(sketches), -1), count)
     reach = distances[:, -1]
     changes = np.concatenate([np.square(_changes(block)).sum(axis=(1, 2)) for block in _blocks(sketches)])
-    one, other, apart = np.repeat(np.arange(len(rows)), count), rows.ravel(), distances.ravel()
+    one, other, apart = np.repeat(np.arange(len(rows)), count), rows.ravel(), distances.ravel() + _ROUNDING
     others, change = np.minimum(reach[one], reach[other]), changes[one] + changes[other]
     limits = np.where(apart > 2 * change, _IF_STILL, _IN_ANY_CASE)
-    is_copy = (apart <= limits * others) | (apart < _SHARE_OF_CHANGE * change)
+    is_copy = (apart < limits * others) | (apart < _SHARE_OF_CHANGE * change)
     for some in _blocks(np.flatnonzero(~is_copy & (apart <= _IF_CHANGING_ALIKE * others))):
         together = (_changes(sketches[one[some]]) * _changes(sketches[other[some]])).sum(axis=(1, 2))
-        is_copy[some] = together > _ALIKE_CORRELATION * np.sqrt(changes[one[some]] * changes[other[some]]) + 1e-6
+        is_copy[some] = together > _ALIKE_CORRELATION * np.sqrt(changes[one[some]] * changes[other[some]]) + _ROUNDING
     return list(zip(one[is_copy].tolist(), other[is_copy].tolist(), strict=True))
 
 

@@ -47,6 +47,7 @@ class OpenVinoBuilder:
         free_rows = [{0: torch.export.Dim.DYNAMIC}] * len(inputs)
         with _silenced():
             program = torch.export.export(_Flat(self._network, batch), (inputs,), dynamic_shapes=(free_rows,))
+            _spell_out_sizes(program.graph)
             model = openvino.convert_model(program)
         model.reshape({at: [-1, *part.shape[1:]] for at, part in enumerate(inputs)})
         model.set_rt_info("\n".join(program.call_spec.out_spec.context), "fields")
@@ -107,6 +108,14 @@ class _Flat(nn.Module):
     def forward(self, inputs: list[Tensor]) -> dict[str, Tensor]:
         batch = dict(zip(self.names, inputs, strict=True)) if self.names else inputs[0]
         return self.network(each(batch, lambda part: part.movedim(-1, 1) if part.dim() > 2 else part))
+
+
+def _spell_out_sizes(graph: torch.fx.Graph) -> None:
+    """Replace each reshape's -1 with its size. OpenVINO infers a wrong one for as many tokens as a head is wide."""
+    for node in graph.nodes:
+        if node.target in (torch.ops.aten.reshape.default, torch.ops.aten.view.default):
+            pairs = zip(node.args[1], node.meta["val"].shape, strict=True)
+            node.update_arg(1, [size if asked == -1 and isinstance(size, int) else asked for asked, size in pairs])
 
 
 def _as_stored(batch: Any) -> list[Tensor]:

@@ -23,15 +23,25 @@ Transition = tuple[int, int]
 """Its first and last frame. Those of a cut are both the first frame of the new shot."""
 
 
+def _spectrum(pictures: np.ndarray) -> np.ndarray:
+    return np.fft.rfft2(pictures, _PADDED)
+
+
+_PADDED = (SIZE[0] * 3 // 2, SIZE[1] * 3 // 2)
+_WHOLE = _spectrum(np.ones((SIZE[0] - 1, SIZE[1] - 1), np.float32))
+_ENOUGH_OVERLAP = np.fft.irfft2(_WHOLE * _WHOLE.conj(), _PADDED) > 0.55 * _WHOLE[0, 0].real
+"""The shifts at which two frames still share over half of their area."""
+
+
 class _Video:
     def __init__(self, thumbnails: np.ndarray, times: np.ndarray) -> None:
         self.times, self.pixels = times, thumbnails.reshape(len(times), -1).astype(np.int16)
-        self.grey = thumbnails.astype(np.float32) @ np.array([0.3, 0.59, 0.11], np.float32)
+        self.grey = np.einsum("nhwc,c->nhw", thumbnails, np.array([0.3, 0.59, 0.11], np.float32))
         self.brightness = np.sqrt(np.square(self.grey).mean(axis=(1, 2)))
         # Sorted levels tell the colours of each quarter of the picture, wherever things are within it.
         quarters = thumbnails.reshape(len(times), 2, SIZE[0] // 2, 2, SIZE[1] // 2, 3).transpose(0, 1, 3, 5, 2, 4)
-        ranked = np.sort(quarters.reshape(len(times), 12, -1).astype(np.int16))
-        self.colours = ranked[..., 6::12].reshape(len(times), -1)
+        ranked = np.sort(quarters.reshape(len(times), 12, -1), kind="stable")  # For bytes that is a radix sort.
+        self.colours = ranked[..., 6::12].reshape(len(times), -1).astype(np.int16)
 
     def at(self, seconds: np.ndarray | float) -> np.ndarray:
         """The frames that are on show."""
@@ -51,25 +61,26 @@ class _Video:
 
     def likeness(self, before: int, after: int) -> float:
         """The correlation of two frames' edges at the shift that suits best. It is blind to brightness and to a pan."""
-        shape = (SIZE[0] * 3 // 2, SIZE[1] * 3 // 2)
         one, other = np.tanh(self.edges[[before, after]] / 24)  # A logo or a border must not outweigh the scene.
-        whole = np.ones_like(one)
-
-        def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return np.fft.irfft2((np.fft.rfft2(a, shape) * np.fft.rfft2(b, shape).conj()).sum(axis=0), shape)
-
-        norms = np.sqrt((overlaps(one**2, whole) * overlaps(whole, other**2)).clip(1e-3))
-        return float((overlaps(one, other) / norms)[overlaps(whole, whole) > 0.55 * whole.size].max())
+        together = np.fft.irfft2((_spectrum(one) * _spectrum(other).conj()).sum(axis=0), _PADDED)
+        of_one = np.fft.irfft2(_spectrum(np.square(one).sum(axis=0)) * _WHOLE.conj(), _PADDED)
+        of_other = np.fft.irfft2(_WHOLE * _spectrum(np.square(other).sum(axis=0)).conj(), _PADDED)
+        return float((together / np.sqrt((of_one * of_other).clip(1e-3)))[_ENOUGH_OVERLAP].max())
 
 
 def find_boundaries(thumbnails: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The first frame of each shot but the first, for uint8 RGB ``thumbnails`` (N, *SIZE, 3) and their seconds."""
     video = _Video(thumbnails, times)
     taken, starts = [(times[0], times[0]), (times[-1], times[-1])], []
-    to_black, to_plain = (_fades(video, levels) for levels in (video.brightness, video.grey.std(axis=(1, 2))))
-    for first, last in [*to_black, *to_plain, *_cuts(video), *_dissolves(video)]:
+
+    def is_free(first: int, last: int) -> bool:
         begin, end = times[first] - _SHORTEST_SHOT_SECONDS, times[last] + _SHORTEST_SHOT_SECONDS
-        if all(end <= start or stop <= begin for start, stop in taken):
+        return all(end <= start or stop <= begin for start, stop in taken)
+
+    fades = [*_fades(video, video.brightness), *_fades(video, video.grey.std(axis=(1, 2)))]
+    for first, last in [*fades, *_cuts(video), *_dissolves(video)]:
+        before = first - 1 if first == last else first
+        if is_free(first, last) and ((first, last) in fades or video.likeness(before, last) < _SAME_VIEW):
             taken.append((times[first], times[last]))
             starts.append((first + last + 1) // 2)
     return np.array(sorted(starts), np.int64)
@@ -103,9 +114,7 @@ def _cuts(video: _Video) -> Iterator[Transition]:
         usual = (3 * calmer + min(busier, steps[frame])) / 4  # The busier side may only hold the next cut.
         if steps[frame] < _STANDS_OUT * usual:
             continue
-        if min(video.change(earlier, frame), video.change(frame - 1, later)) < steps[frame] / 2:
-            continue
-        if video.likeness(frame - 1, frame) < _SAME_VIEW:
+        if min(video.change(earlier, frame), video.change(frame - 1, later)) >= steps[frame] / 2:
             yield frame, frame
 
 
@@ -120,4 +129,4 @@ def _dissolves(video: _Video) -> Iterator[Transition]:
             error = np.abs(between - (before + after) / 2).mean() / np.abs(after - before).mean()
             if error < _BLEND_ERROR:
                 found.append((error, int(first[middle]), int(last[middle])))
-    return ((first, last) for _, first, last in sorted(found) if video.likeness(first, last) < _SAME_VIEW)
+    return ((first, last) for _, first, last in sorted(found))
