@@ -4,7 +4,7 @@ python -m benchmarks.accuracy.shots LIST FOLDER KNOWN.json
 
 LIST names clips, one a line, which are joined into a film in FOLDER. They may have cuts of their own, so false cuts are
 counted on other files: KNOWN.json gives for each all of its joins, as [{"start": seconds, "end": seconds}, ...]. The
-CPU time is that of the whole command on the film. PySceneDetect runs in this process, so its start does not count.
+CPU time is that of a whole process on the film, for each of them.
 """
 
 import argparse
@@ -17,13 +17,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import scenedetect
-
 import reelcache
 from benchmarks.accuracy.film import listed_clips, make_film
 
 SLACK = 0.1  # Seconds.
 DETECTORS = ("AdaptiveDetector", "ContentDetector", "HashDetector", "HistogramDetector", "ThresholdDetector")
+PEER = """
+import sys, scenedetect
+for video in sys.argv[2:]:
+    print([start.seconds for start, _ in scenedetect.detect(video, getattr(scenedetect, sys.argv[1])())[1:]])
+"""
 Detect = Callable[[list[Path]], list[list[float]]]
 
 
@@ -36,8 +39,8 @@ def by_reelcache(videos: list[Path]) -> list[list[float]]:
 
 
 def by_peer(name: str, videos: list[Path]) -> list[list[float]]:
-    scenes = (scenedetect.detect(str(video), getattr(scenedetect, name)()) for video in videos)
-    return [[start.seconds for start, _ in found[1:]] for found in scenes]
+    printed = subprocess.run([sys.executable, "-c", PEER, name, *videos], check=True, capture_output=True).stdout
+    return [json.loads(line) for line in printed.splitlines()]
 
 
 def found_joins(joins: list[dict], cuts: list[float]) -> list[dict]:
@@ -45,7 +48,7 @@ def found_joins(joins: list[dict], cuts: list[float]) -> list[dict]:
 
 
 def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def main() -> None:
