@@ -18,7 +18,7 @@ _DISSOLVE_SECONDS = (0.3, 0.6, 1.2)
 _BLEND_ERROR = 0.45  # As a share of the difference between the ends.
 _BLEND_DETAIL = 0.75  # An even blend of two pictures has half of their detail.
 
-Frames = int | slice | np.ndarray
+_Indices = int | slice | np.ndarray
 Transition = tuple[int, int]
 """Its first and last frame. Those of a cut are both the first frame of the new shot."""
 
@@ -47,7 +47,7 @@ class _Video:
         """The frames that are on show."""
         return (self.times.searchsorted(seconds + 1e-6) - 1).clip(0)
 
-    def change(self, before: Frames, after: Frames) -> np.ndarray:
+    def change(self, before: _Indices, after: _Indices) -> np.ndarray:
         """Motion moves pixels and keeps colours. Another scene changes both."""
         pixels, colours = (
             np.abs(one[after] - one[before]).mean(axis=-1, dtype=np.float32) for one in (self.pixels, self.colours)
