@@ -125,6 +125,11 @@ class DocumentFrequencies:
         order = joined.argsort()
         return cls(documents, joined[order], np.concatenate(counts)[order].astype(np.int32))
 
+    def only(self, keys: np.ndarray) -> Self:
+        """Without the n-grams that are not among ``keys``, which then weigh like those that were never seen."""
+        kept = np.isin(self.keys, keys)
+        return type(self)(self.documents, self.keys[kept], self.counts[kept])
+
     def idf(self, keys: np.ndarray) -> np.ndarray:
         """The inverse document frequency of each of ``keys``."""
         at = lookup(self.keys, keys)

@@ -12,7 +12,7 @@ from reelcache.cli.progress import shown_progress
 from reelcache.settings import split_pairs
 
 RunArgument = Annotated[str, Argument(metavar="RUN", help="The --out of `reelcache train`.")]
-Beam = Annotated[int | None, Option(metavar="N", help="Beam width; 1 is greedy. By default the run's, which is 5.")]
+Beam = Annotated[int | None, Option(metavar="N", help="Search with a beam of this width; 1 is greedy.")]
 Search = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change the search: beam, length_penalty or candidates."),
@@ -62,12 +62,15 @@ def train(
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. An interrupted run resumes.")],
     model: Annotated[str, Option(metavar="NAME", help="A captioner such as lstm or cmg, or module:Class.")] = "lstm",
     feature: Annotated[list[str] | None, Option(metavar="NAME", help="Read these; by default all that suit.")] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="At most this many; 50 by default.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="At most this many; by default as suits the data.")] = None,
     seed: Seed = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
+    sentences: Annotated[
+        str | None, Option(metavar="FILE", help="Also learn from this text, with one sentence on each line.")
+    ] = None,
     settings: Settings = None,
     weights: Annotated[
-        list[str] | None, Option(metavar="NAME=PATH", help="The folder of a feature's model, for the word prior.")
+        list[str] | None, Option(metavar="NAME=PATH", help="The folder of a feature's model, for its text side.")
     ] = None,
     device: Device = "auto",
     trust_code: TrustCode = False,
@@ -83,14 +86,16 @@ def train(
             model=model,
             features=feature or (),
             init=init,
+            sentences=sentences,
             settings=chosen,
             weights=split_pairs(weights or [], what="--weights"),
             device=device,
             trust_code=trust_code,
             progress=progress,
         )
-    score = f" (validation CIDEr {100 * summary.best['val_CIDEr']:.1f})" if "val_CIDEr" in summary.best else ""
-    print(f"Kept epoch {summary.best['epoch']} of {summary.epochs}{score} in {out}.")
+    print(f"Kept epoch {summary.best['epoch']} of {summary.epochs} in {out}.")
+    if summary.baseline is not None:
+        print(summary.baseline.describe())
 
 
 def evaluate(

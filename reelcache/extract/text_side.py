@@ -2,13 +2,13 @@
 
 import functools
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device, float32_as
-from reelcache.errors import ReelcacheError
+from reelcache.errors import ReelcacheError, import_extra
 from reelcache.extract.backends.probe import probed_step
 from reelcache.extract.binding import bind_features, spec_of
 from reelcache.extract.registry import Spec
@@ -56,24 +56,28 @@ def embed_texts(
     return np.concatenate(list(_text_side_of(store, name, weights, device, bfloat16).batches(texts)))
 
 
-def embed_words(
-    store: Store,
-    name: str,
-    words: Sequence[str],
-    *,
-    weights: str | os.PathLike[str] | None,
-    device: str,
-    bfloat16: bool,
-) -> Generator[np.ndarray, None, None]:
-    """The words' rows, a batch at a time. A joint model has learnt from sentences, so each word is put into one."""
-    provenance = store[name].provenance
-    if provenance.has_random_weights:
-        raise ReelcacheError(f"{name!r} has random weights, so a word prior would mean nothing.")
-    prompt = _PROMPTS.get((provenance.media_input or {}).get("type", ""), _USUAL_PROMPT)
-    try:
-        yield from _text_side_of(store, name, weights, device, bfloat16).batches(list(map(prompt.format, words)))
-    finally:
-        _text_side.cache_clear()
+class StoredTextSides:
+    """Embeds what a training needs. ``weights`` has the folder of each feature's model that came from one."""
+
+    def __init__(self, weights: Mapping[str, str | os.PathLike[str]], device: str, bfloat16: bool) -> None:
+        self._weights, self._device, self._bfloat16 = weights, device, bfloat16
+
+    def load(self, store: Store, name: str) -> _TextSide:
+        if store[name].provenance.has_random_weights:
+            raise ReelcacheError(f"{name!r} has random weights, so its text side would mean nothing.")
+        import_extra("transformers", extra="hf")  # Before its weights are downloaded.
+        return _text_side_of(store, name, self._weights.get(name), self._device, self._bfloat16)
+
+    def sentences(self, store: Store, name: str, texts: Sequence[str]) -> Generator[np.ndarray, None, None]:
+        try:
+            yield from self.load(store, name).batches(texts)
+        finally:
+            _text_side.cache_clear()
+
+    def words(self, store: Store, name: str, texts: Sequence[str]) -> Generator[np.ndarray, None, None]:
+        """A joint model has learnt from sentences, so each word is put into one."""
+        prompt = _PROMPTS.get((store[name].provenance.media_input or {}).get("type", ""), _USUAL_PROMPT)
+        return self.sentences(store, name, list(map(prompt.format, texts)))
 
 
 def _text_side_of(

@@ -1,8 +1,7 @@
-"""Turns a captioner's steps into captions: beam search, and sampling for self-critical training and a consensus."""
+"""Turns a captioner's steps into captions: beam search, and sampling for self-critical training."""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Context, select_rows
 from reelcache.models.vocabulary import Specials
@@ -92,36 +91,3 @@ def roll_out(model: Captioner, context: Context, greedy: Tensor, *, steps: int, 
         if not words.is_cuda and not running.any():
             break
     return torch.stack(history, dim=1)
-
-
-@torch.no_grad()
-def draw_captions(
-    model: Captioner, context: Context, *, count: int, max_tokens: int, temperature: float, floor: float
-) -> Tensor:
-    """``count`` samples (count, max_tokens) for the one video of ``context``, of words likelier than ``floor``.
-
-    Samples that begin alike share their steps, and finished ones drop out, so many cost far less than in ``roll_out``.
-    """
-    end, start, _ = model.specials
-    device = next(iter(context.values())).device
-    captions = torch.full((count, max_tokens), end, device=device)
-    running, beginnings = torch.arange(count, device=device), torch.zeros(count, dtype=torch.long, device=device)
-    words, state = torch.full((1,), start, device=device), None
-    for step in range(max_tokens):
-        repeated = {key: value.expand(len(words), *value.shape[1:]) for key, value in context.items()}
-        logits, state = model.step(repeated, state, words)
-        shares = (forbid_specials(logits.float(), model.specials) / temperature).softmax(dim=1)
-        # One running sum serves every beginning. In whole numbers, no rounding can give a forbidden word a chance.
-        tickets = (shares * 2**30).int() * (shares >= shares.amax(dim=1, keepdim=True).clamp(max=floor))
-        bounds = tickets.flatten().cumsum(dim=0)
-        highs = bounds.view_as(tickets)[:, -1]
-        lows = functional.pad(highs, (1, -1))
-        draws = torch.randint(2**62, running.shape, device=device) % (highs - lows)[beginnings] + lows[beginnings]
-        chosen = torch.searchsorted(bounds, draws, right=True)
-        captions[running, step] = chosen % tickets.shape[1]
-        goes_on = chosen % tickets.shape[1] != end
-        running, (distinct, beginnings) = running[goes_on], chosen[goes_on].unique(return_inverse=True)
-        if not len(running):
-            break
-        words, state = distinct % tickets.shape[1], model.select_state(state, distinct // tickets.shape[1])
-    return captions

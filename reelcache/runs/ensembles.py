@@ -55,6 +55,8 @@ def ensemble_runs(runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike
         provenances={name: made for member in members for name, made in member.provenances.items()},
         data=digest([member.data for member in members]),
         key=key,
+        has_first_consensus=first.has_first_consensus,
+        suited=first.suited,
     )
     run.stores = _seen_from(folder, first, first.stores)
     claim_run_folder(folder, runs)

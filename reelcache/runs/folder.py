@@ -24,7 +24,7 @@ from reelcache.outputs import Location, checked_path, claim_folder
 from reelcache.privacy import without_places
 from reelcache.runs import old_formats, places
 from reelcache.runs.learnt import Learnt, parse_learnt
-from reelcache.runs.settings import SearchSettings
+from reelcache.runs.settings import SearchSettings, names_a_beam, resolve_search
 from reelcache.runs.tensor_files import TensorFile
 from reelcache.seals import digest, sealed
 from reelcache.settings import option_names
@@ -34,6 +34,7 @@ DESCRIPTION, VOCABULARY, WEIGHTS, FEATURE_WEIGHTS = "run.json", "vocabulary.json
 CHECKPOINT, METRICS, ITEMS, MODEL_SOURCE = "checkpoint.safetensors", "metrics.jsonl", "items.json", "model.py.txt"
 ENSEMBLE, MEMBERS, NGRAMS, PROBE = "ensemble", "members", "ngrams.safetensors", "probe.json"
 WORDS = "words"
+_OPTIONAL_KEYS = ("model_commit", "has_first_consensus", "suited", "phrase_length", "sentences")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,11 +65,6 @@ def claim_run_folder(folder: Path, inputs: Iterable[Location]) -> None:
     claim_folder(folder, "run", names, recognised=recognised)
 
 
-def epoch_rank(metrics: dict[str, float]) -> tuple[float, float]:
-    """The epoch of highest rank is kept. The loss decides where CIDEr is not measured, or is 0 on a single item."""
-    return metrics.get("val_CIDEr", 0), -metrics.get("val_loss", 0)
-
-
 def frequencies_file(frequencies: DocumentFrequencies) -> bytes:
     """The content of ``NGRAMS``."""
     documents = np.array([frequencies.documents])
@@ -96,7 +92,11 @@ class Run:
 
     ``validation`` is the search that the run began with. All its epochs are validated by that, so that they can be
     ranked even if the run's own ``search`` is changed later. ``tokens_are_spaced`` puts a space between any two
-    tokens of a caption, even in a script that has none.
+    tokens of a caption, even in a script that has none. ``has_first_consensus`` is true of a run that began in format
+    1 or 2, which samples as those did and counts every phrase that recurs.
+
+    ``suited`` has the defaults that were chosen for its data. With a ``phrase_length``, its consensus says only such
+    runs of so many tokens as its training captions have. ``sentences`` is a digest of those of ``--sentences``.
     """
 
     folder: Path
@@ -113,6 +113,10 @@ class Run:
     key: str = ""
     files: dict[str, str] = field(default_factory=dict)
     tokens_are_spaced: bool = False
+    has_first_consensus: bool = False
+    suited: dict[str, Any] = field(default_factory=dict)
+    phrase_length: int = 0
+    sentences: str = ""
     format: int = RUN_FORMAT
 
     @classmethod
@@ -143,6 +147,10 @@ class Run:
                 model_places=list(map(str, saved["model_places"])),
                 model_commit=str(saved.get("model_commit", "")),
                 tokens_are_spaced=saved.get("tokens_are_spaced", False),
+                has_first_consensus=saved.get("has_first_consensus", False),
+                suited=dict(saved.get("suited", {})),
+                phrase_length=int(saved.get("phrase_length", 0)),
+                sentences=saved.get("sentences", ""),
                 **{key: saved[key] for key in ("start", "key", "files", "format")},
             )
             for name in [*run.provenances, *(part for file in run.files for part in file.split("/"))]:
@@ -150,6 +158,8 @@ class Run:
                     raise ValueError(f"{name!r} cannot name a feature or a file")
             if not run.features or not run.provenances.keys() >= set(run.features):
                 raise ValueError("it does not say how its features were made")
+            if run.phrase_length not in (0, *range(2, 9)):
+                raise ValueError(f"its phrase_length is {run.phrase_length}")
         if not run.model_places:
             run.name_model(run.model)
         return run
@@ -185,7 +195,7 @@ class Run:
             },
             "stores": list(map(places.hidden, self.stores)),
             **{key: getattr(self, key) for key in ("model_places", "data", "start", "key", "files")},
-            **({"model_commit": self.model_commit} if self.model_commit else {}),
+            **{key: getattr(self, key) for key in _OPTIONAL_KEYS if getattr(self, key)},
         }
         return json.dumps(sealed(description), indent=1).encode()
 
@@ -223,13 +233,20 @@ class Run:
             keys = option_names(SearchSettings)
             return SearchSettings(**{key: value for key, value in self.saved_settings.items() if key in keys})
 
+    def search_with(self, given: Mapping[str, Any] | None, beam: int | None = None) -> SearchSettings:
+        """Its search as the user changes it. A beam that is named takes the place of a default consensus."""
+        own = self.search
+        if self.suited.get("candidates") and (beam is not None or names_a_beam(given or {})):
+            own = dataclasses.replace(own, candidates=0)
+        return resolve_search(own, given, beam)
+
     @property
     def private_contents(self) -> list[str]:
         """What it holds of its training captions beyond their words, for the user to know before sharing it."""
         contents = []
         if self.saved_settings.get("retrieve"):
             contents.append("every training caption, for retrieve")
-        if NGRAMS in self.files or old_formats.PHRASES in self.files:
+        if self.has_first_consensus and self.files.keys() & {NGRAMS, old_formats.PHRASES}:
             contents.append("the phrases that recur in the training captions, for candidates")
         return contents
 
@@ -260,11 +277,18 @@ class Run:
                 for line in epochs
             ]
 
+    def epoch_rank(self, metrics: dict[str, float]) -> tuple[float, ...]:
+        """The epoch of highest rank is kept. The loss decides a tie, as when CIDEr is 0 on a single item."""
+        # A consensus gains from truer probabilities, even in epochs where the likeliest caption scores less.
+        if self.validation.candidates and self.saved_settings.get("objective") != "self-critical":
+            return (-metrics.get("val_loss", 0),)
+        return metrics.get("val_CIDEr", 0), -metrics.get("val_loss", 0)
+
     @property
     def kept(self) -> dict[str, float]:
         """The epoch whose weights the run holds."""
         validated = [epoch for epoch in self.history if epoch.keys() & {"val_CIDEr", "val_loss"}]
-        return max(validated, key=epoch_rank, default=self.history[-1] if self.history else {})
+        return max(validated, key=self.epoch_rank, default=self.history[-1] if self.history else {})
 
     @property
     def random_weights(self) -> list[str]:

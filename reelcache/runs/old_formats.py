@@ -5,7 +5,7 @@
 | 1 | 0.1 | no checksums, key, ``items.json`` or origins of results; every model saved CMG's settings |
 | 2 | 0.2 | ``recipes`` for ``provenances``; one search for everything; phrases in ``ngrams.json``, with a consensus |
 
-Both name their stores by plain paths and URLs, and keep the references among their results.
+Both name their stores by plain paths and URLs, keep the references among their results, and have the first consensus.
 
 The values here are what those releases did. They stay as they are when a default changes.
 """
@@ -61,7 +61,7 @@ def _from_format_1(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(saved: Mapping[str, Any]) -> dict[str, Any]:
-    content = {"start": "", "files": {}, "model_places": [], **saved}
+    content = {"start": "", "files": {}, "model_places": [], "has_first_consensus": True, **saved}
     content["provenances"] = content.pop("recipes")
     content["settings"] = settings = _ADDED_SETTINGS | content["settings"]
     content["validation"] = {key: settings[key] for key in _SEARCH_SETTINGS if key in settings}

@@ -208,14 +208,20 @@ def setting_classes(model_class: type[ModelSettings]) -> list[type]:
     return [*_SHARED_PARTS.values(), model_class]
 
 
-def resolve(captioner: type[Configurable], given: Mapping[str, Any], start: RunSettings | None = None) -> RunSettings:
+def resolve(
+    captioner: type[Configurable],
+    given: Mapping[str, Any],
+    start: RunSettings | None = None,
+    suited: Mapping[str, Any] | None = None,
+) -> RunSettings:
     """The settings of a new run. Of these sources, a later one wins:
 
     1. the defaults of the classes above, and of the captioner's ``Settings`` class
     2. the captioner's ``default_settings``, and no CUDA graphs unless it is ``capturable``
     3. the objective's defaults
     4. the model and search settings of ``start``, the run that ``--init`` names
-    5. what the user has ``given``
+    5. the defaults that are ``suited`` to the data
+    6. what the user has ``given``
     """
     _require_known(given, captioner.Settings)
     values = dict(captioner.default_settings)
@@ -224,11 +230,15 @@ def resolve(captioner: type[Configurable], given: Mapping[str, Any], start: RunS
     values |= _OBJECTIVE_DEFAULTS.get(str(given.get("objective")), {})
     if start is not None:
         values |= start.model_values() | dataclasses.asdict(start.search)
-    values |= given
+    values |= {**(suited or {}), **given}
     settings = RunSettings(**_parts(captioner.Settings, values, partial(build, what="--set")))
     if start is not None:
         _require_same_shape(settings, start)
     return settings
+
+
+def names_a_beam(given: Mapping[str, Any]) -> bool:
+    return "beam" in given or "length_penalty" in given
 
 
 def resolve_search(own: SearchSettings, given: Mapping[str, Any] | None, beam: int | None = None) -> SearchSettings:

@@ -11,11 +11,13 @@ from reelcache.cache_schema.store import Store
 from reelcache.eval.metrics import References
 from reelcache.models.captioner import Captioner
 from reelcache.models.hints.hinted import Hinted
-from reelcache.runs.folder import WEIGHTS, epoch_rank
+from reelcache.runs.folder import WEIGHTS
 from reelcache.runs.settings import default_batch_videos
 from reelcache.train.data.caption_table import CaptionTable, in_batches
 from reelcache.train.data.corpus import Corpus
+from reelcache.train.data.imagined import ImaginedVideos
 from reelcache.train.data.maps import to_device
+from reelcache.train.data.training_data import TrainingData
 from reelcache.train.data.videos import Statistics, VideoTable
 from reelcache.train.hints import begin_with_words, fill_priors, fill_retrieval, keep_neighbours
 from reelcache.train.loop.checkpoint import save_tensors
@@ -33,12 +35,15 @@ def captioning_task(
     store: Store,
     model: Captioner,
     statistics: Statistics | None,
-    train: Corpus,
-    val: Corpus,
+    data: TrainingData,
     words: WordEmbeddings,
+    imagined: ImaginedVideos | None = None,
 ) -> Task:
     settings, device = run.settings, next(model.parameters()).device
-    videos = VideoTable(store, run.inputs, train.examples, settings.model, device)
+    train, val = data.learnt, data.val
+    videos = VideoTable(store, run.inputs, data.train.examples, settings.model, device)
+    if imagined is not None:
+        videos.add_sentences(imagined.feature, imagined.draw(np.random.default_rng(0)))
     if statistics is None:
         statistics = videos.statistics() if settings.model.standardise else {}
     videos.standardise(statistics)
@@ -53,6 +58,12 @@ def captioning_task(
     objective = _objective(run, model, train, captions)
 
     def batches(random: np.random.Generator) -> Iterator[Batch]:
+        if imagined is not None:
+            vectors = imagined.draw(random)
+            if imagined.feature in statistics:
+                mean, spread = statistics[imagined.feature].cpu()
+                vectors = (vectors - mean) / spread
+            videos.tensors[imagined.feature]["vector"][-len(vectors) :] = vectors.to(device)
         keep_neighbours(model, videos)  # Not sooner, as a resumed run first loads its own tables.
         parts = in_batches(random.permutation(len(train.ids)), size)
         for rows, batch in zip(parts, videos.batches(parts), strict=True):
@@ -69,7 +80,7 @@ def captioning_task(
         steps_per_epoch=math.ceil(len(train.ids) / size),
         batches=batches,
         validate=_Validation(run, store, model, statistics, val, size) if val.ids else None,
-        rank=epoch_rank,
+        rank=run.epoch_rank,
         key=run.key,
         keep=lambda weights, record: save_tensors(
             run.folder / WEIGHTS, {"model": weights, "statistics": statistics}, record
@@ -118,10 +129,6 @@ class _Validation:
             text = self._captions.batch(rows, videos.device, steady_shapes=False)
             total += cross_entropy(self._model, {"videos": batch, **text})[0] * len(text["targets"])
         metrics = {"val_loss": total.item() / int(self._captions.lengths.sum())}
-        search = self._run.validation
-        # A consensus gains from truer probabilities, even in epochs where the likeliest caption scores less.
-        if search.candidates and not self._run.settings.objective.self_critical:
-            return metrics
-        found = search_table(self._run, self._model, videos, search)
+        found = search_table(self._run, self._model, videos, self._run.validation)
         scores = self._references.score(dict(zip(videos.ids, found, strict=True))).corpus
         return metrics | {f"val_{key}": float(value) for key, value in scores.items()}

@@ -86,6 +86,8 @@ def _differences(earlier: TrainedRun, run: TrainedRun, learnt: Learnt, same_capt
     fingerprints = [{name: each.provenances[name].fingerprint for name in each.features} for each in (earlier, run)]
     if fingerprints[0] != fingerprints[1] or earlier.inputs != run.inputs:
         differences.append("the features changed")
+    elif earlier.sentences != run.sentences:
+        differences.append("the sentences changed")
     elif not same_captions:
         differences.append("the captions, splits or starting run changed")
     elif earlier.learnt is not None:

@@ -19,7 +19,7 @@ from reelcache.outputs import checked_path
 from reelcache.runs.learnt import Overlap
 from reelcache.runs.places import remember_location
 from reelcache.runs.results import EVERYTHING, Results, ResultsOrigin, split_digest, split_members
-from reelcache.runs.settings import SearchSettings, resolve_search
+from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.data.roles import made_from_captions
 from reelcache.train.held_out import seen_by
@@ -72,7 +72,7 @@ def evaluate_run(
     """
     trained = TrainedRun.open(run, trust_code=trust_code)
     trained.require_code()
-    search, split = resolve_search(trained.search, settings, beam), canonical_split(split)
+    search, split = trained.search_with(settings, beam), canonical_split(split)
     source = trained.open_store(store)
     annotations = source.annotations()
     splits = {entry.split for entry in annotations.values() if entry.split}

@@ -33,7 +33,7 @@ def fill_priors(
     counts = torch.tensor([seen[word] for word in tokens])
     for name, prior in zip(model.joint, model.priors, strict=True):
         fields = videos.tensors[name]
-        rows = words.of(name, list(tokens), device=str(videos.device), bfloat16=run.settings.fit.bfloat16)
+        rows = words.of(name, list(tokens))
         embeddings = torch.from_numpy(rows).float()
         spread = statistics[name][1] if name in statistics else 1.0
         vectors = fields["vector"][fields["present"]].cpu()

@@ -1,10 +1,7 @@
 """Captions a store's items with a trained run."""
 
-import contextlib
-import logging
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,32 +11,21 @@ from reelcache.cache_schema.examples import Example
 from reelcache.cache_schema.store import Store
 from reelcache.captions.tokenizer import join_tokens
 from reelcache.devices import choose_device
-from reelcache.errors import ReelcacheError
-from reelcache.eval.consensus import rank_by_consensus
 from reelcache.eval.detokenizer import detokenize
-from reelcache.models.captioner import Captioner, Context
+from reelcache.models.captioner import Captioner
 from reelcache.models.ensemble import Ensemble
-from reelcache.models.search import beam_search, draw_captions, ranked_beams
-from reelcache.ngrams import DocumentFrequencies
+from reelcache.models.search import beam_search, ranked_beams
 from reelcache.runs.settings import SearchSettings
+from reelcache.train.consensus_search import ConsensusSearch, Ranking
 from reelcache.train.data.caption_table import in_batches
-from reelcache.train.data.corpus import read_corpus
 from reelcache.train.data.videos import VideoTable
 from reelcache.train.loop.fit import training_on
 from reelcache.train.trained import TrainedRun
-
-logger = logging.getLogger(__name__)
 
 _HYPOTHESES_AT_ONCE = {"cpu": 320, "cuda": 5120}
 _LOGITS_AT_ONCE = 2**25  # 128 MB in float32.
 # A training step scores at least about this many words for each of its videos.
 _HYPOTHESES_PER_BATCH_VIDEO = 32
-# Samples at the model's own temperature stand in for the references. Cooler ones are the likelier winners.
-_COOL_TEMPERATURE, _COOL_SHARE = 0.6, 3
-_LEAST_PROBABILITY = 1e-3
-
-Ranking = list[tuple[list[str], float]]
-"""The words and the score of each of an item's captions, best first."""
 
 
 class ScoredCaption(NamedTuple):
@@ -116,7 +102,7 @@ class Predictor:
             self._members = [(member, *member.load(self._device)) for member in run.members]
         models = [model for _, model, _ in self._members]
         self._model = models[0] if len(models) == 1 else Ensemble(models)
-        self._frequencies: DocumentFrequencies | None = None
+        self._consensus: ConsensusSearch | None = None
 
     def ranked(
         self, store: Store, examples: Sequence[Example], search: SearchSettings, count: int = 1
@@ -126,10 +112,12 @@ class Predictor:
             table = self._table(store, examples)
             rankings = _beams(self._run, self._model, table, search)
             if search.candidates:
-                if self._frequencies is None:
-                    self._frequencies = _frequencies(self._run, store)
-                searched = [ranking[0][0] for ranking in rankings]
-                rankings = _by_consensus(self._run, self._model, table, searched, search.candidates, self._frequencies)
+                self._consensus = self._consensus or ConsensusSearch(self._run, self._model, store, self._device)
+                videos = table.batches(in_batches(np.arange(len(examples)), 1))
+                rankings = [
+                    self._consensus.ranked(video, beams[0][0], search.candidates)
+                    for video, beams in zip(videos, rankings, strict=True)
+                ]
         return {example: self._as_text(ranking, count) for example, ranking in zip(examples, rankings, strict=True)}
 
     def _table(self, store: Store, examples: Sequence[Example]) -> "VideoTable | _Tables":
@@ -153,44 +141,3 @@ def predict(
 ) -> dict[Example, str]:
     ranked = Predictor(run, device=device).ranked(store, examples, search)
     return {example: captions[0].caption for example, captions in ranked.items()}
-
-
-def _frequencies(run: TrainedRun, store: Store) -> DocumentFrequencies:
-    """How common each n-gram is in training. For a run that did not keep that, it is counted in a store."""
-    if (kept := run.members[0].read_frequencies()) is not None:
-        return kept
-    places: list[Path | Store] = [*run.local_paths(run.stores), store]
-    for place in places:
-        with contextlib.suppress(ReelcacheError):
-            source = place if isinstance(place, Store) else run.open_store(place)
-            if captions := read_corpus(source, run.features, "train").captions:
-                return DocumentFrequencies.of_documents(captions)
-    logger.warning("The training captions of %s are not at hand, so the consensus weighs all n-grams alike", run.folder)
-    return DocumentFrequencies.of_phrases(documents=2, counts={})
-
-
-@torch.no_grad()
-def _by_consensus(
-    run: TrainedRun,
-    model: Captioner,
-    table: "VideoTable | _Tables",
-    searched: list[list[str]],
-    count: int,
-    frequencies: DocumentFrequencies,
-) -> list[Ranking]:
-    """Each item draws from the same seed, so that its caption does not depend on which others are captioned."""
-
-    def draw(context: Context, count: int, temperature: float) -> list[list[str]]:
-        drawn = draw_captions(
-            model, context, count=count, max_tokens=run.max_tokens, temperature=temperature, floor=_LEAST_PROBABILITY
-        )
-        return list(filter(None, map(run.vocabulary.decode, drawn.tolist())))
-
-    chosen = []
-    for best, video in zip(searched, table.batches(in_batches(np.arange(len(searched)), 1)), strict=True):
-        with training_on(table.device, seed=0):
-            context = model.encode(video)
-            samples = draw(context, count, 1.0)
-            candidates = [best, *draw(context, math.ceil(count / _COOL_SHARE), _COOL_TEMPERATURE), *samples]
-        chosen.append(rank_by_consensus(candidates, samples or [best], frequencies))
-    return chosen

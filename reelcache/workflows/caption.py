@@ -23,7 +23,7 @@ from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.privacy import shown_place
 from reelcache.progress import Progress, silent
-from reelcache.runs.settings import SearchSettings, resolve_search
+from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.corpus import usable_ids
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
@@ -106,7 +106,7 @@ def caption_files(
         trained = TrainedRun.open(run, trust_code=trust_code)
         trained.require_code()
         count = 1 if top is None else top
-        search = wide_enough(resolve_search(trained.search, settings, beam), count)
+        search = wide_enough(trained.search_with(settings, beam), count)
         common: dict[str, Any] = {"count": count, "device": device, "progress": progress}
         if store is not None:
             ranked, failures = caption_items(trained, store, list(clips), search, **common)

@@ -24,7 +24,7 @@ from reelcache.models.registry import captioner_class
 from reelcache.progress import Progress, silent
 from reelcache.runs.folder import DESCRIPTION, WEIGHTS, Run
 from reelcache.runs.results import split_digest
-from reelcache.runs.settings import resolve, resolve_search
+from reelcache.runs.settings import resolve
 from reelcache.seals import digest, sealed, unsealed
 from reelcache.train.concepts.stages import train_concepts
 from reelcache.train.evaluate import evaluate_run
@@ -85,6 +85,7 @@ def run_recipe(
                     model=variant.model,
                     features=variant.features,
                     init=None if variant.init is None else _run_folder(steps, variant.init, seed),
+                    sentences=variant.sentences,
                     settings=variant.settings | {"seed": seed},
                     weights={spec.name: spec.options["weights"] for spec in _specs(steps) if "weights" in spec.options},
                     **common,
@@ -92,7 +93,7 @@ def run_recipe(
             result.runs.append(run)
             trained = Run.read(run)
             for beam, scored in _scores(steps, trained, device).items():
-                search = resolve_search(trained.search, None, beam).describe()
+                search = trained.search_with(None, beam if steps.evaluate.beams else None).describe()
                 row = rows.setdefault(beam, RecipeRow(name, beam, search, scored["items"], scored["split_items"]))
                 for metric in METRIC_LABELS:
                     if metric in scored:
@@ -173,7 +174,8 @@ def _require_unchanged(steps: Steps, variant: Variant, folder: Path) -> None:
     """Refuse a run that ``train`` would go on with, but that the recipe as it is now would not have given."""
     if not (folder / WEIGHTS).exists() or not (folder / DESCRIPTION).exists():
         return
-    run, fit = Run.read(folder), resolve(captioner_class(variant.model), variant.settings).fit
+    run = Run.read(folder)
+    fit = resolve(captioner_class(variant.model), variant.settings, suited=run.suited).fit
     before = run.saved_settings
     changed = {
         # A cosine schedule is spread over all the epochs, so more of them change the early ones too.
@@ -203,7 +205,7 @@ def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
     inputs = digest([asdict(wanted), asdict(run.search), run.weights.digest, data])
     if kept.get("inputs") != inputs:
         kept = {"inputs": inputs, "extracted": _extracted_names(steps), "beams": {}}
-        for number, beam in enumerate(wanted.beams or [run.search.beam]):
+        for number, beam in enumerate(wanted.beams or [None]):
             # The first beam's files lie in the run itself, where `report` and `compare` look.
             out = run.folder / f"beam{beam}" if number else run.folder
             asked: dict[str, Any] = {"store": steps.store, "split": wanted.split, "meteor": wanted.meteor}
@@ -211,7 +213,7 @@ def _scores(steps: Steps, run: Run, device: str) -> dict[int, dict[str, Any]]:
                 run.folder, beam=beam, out=out, device=device, include_seen=wanted.include_seen, **asked
             )
             counts = {"items": len(found.captions), "split_items": found.split_items, "warnings": []}
-            kept["beams"][str(beam)] = found.scores.to_json() if found.scores else counts
+            kept["beams"][str(found.search.beam)] = found.scores.to_json() if found.scores else counts
         replace_json(run.folder / _SCORED, sealed(kept))
     for warning in dict.fromkeys(warning for scored in kept["beams"].values() for warning in scored["warnings"]):
         logger.warning("%s", warning)

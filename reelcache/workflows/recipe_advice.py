@@ -18,7 +18,7 @@ _KEYS = {
         **{name: name for name in ("columns", "encoding", "shift", "add", "overwrite")},
     },
     "concepts": {"set": "settings", "feature": "feature", "classes": "classes"},
-    "train": {"set": "settings", "feature": "features", "model": "model", "init": "init"},
+    "train": {"set": "settings", "feature": "features", "model": "model", "init": "init", "sentences": "sentences"},
     "evaluate": {"split": "split", "include-seen": "include_seen"},
 }
 # A whole command that the error quotes is still the way to go on, and keeps its options.

@@ -68,6 +68,7 @@ class Variant:
     model: str = "lstm"
     features: list[str] = field(default_factory=list)
     init: str | None = None
+    sentences: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ def data_paths(steps: Steps) -> list[str]:
         paths += [*labels.files, *labels.splits.values(), labels.id_map]
     if steps.concepts is not None:
         paths.append(steps.concepts.classes)
+    paths += [variant.sentences for variant in steps.variants.values()]
     return list(filter(None, paths))
 
 

@@ -19,7 +19,6 @@ from reelcache.extract.media.copies import local_copy
 from reelcache.extract.media.events import Clip
 from reelcache.extract.planning.sources import Item, clip_at
 from reelcache.privacy import shown_place
-from reelcache.runs.settings import resolve_search
 from reelcache.train.predict import Predictor, ScoredCaption
 from reelcache.train.trained import TrainedRun
 from reelcache.workflows.caption_described import ModelCaptions, describer_spec, names_a_model
@@ -48,7 +47,7 @@ class _RunCaptions:
     ) -> None:
         run.require_code()
         self._run, self._annotation = run, Annotation(category=category)
-        self._search = resolve_search(run.search, settings, beam)
+        self._search = run.search_with(settings, beam)
         features: list[BoundExtractor] = []
         for reader, specs in specs_by_reader(run, weights, category).items():
             features += bind_features(specs, reader=reader, stored={one.name: one.provenance for one in features})

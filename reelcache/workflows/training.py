@@ -1,15 +1,14 @@
-"""``train_captioner``: the trainer, with a text side at hand for the words that a store has not yet cached."""
+"""``train_captioner``: the trainer, with a text side at hand for the words and sentences that are not yet cached."""
 
 import os
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from reelcache.cache_schema.store import Store, open_store
+from reelcache.cache_schema.store import open_store
 from reelcache.errors import UsageError, unknown
 from reelcache.progress import Progress, silent
 from reelcache.train.captioner import TrainingSummary, train_from_store
+from reelcache.train.text_sides import TextSides
 
 
 def train_captioner(
@@ -19,6 +18,7 @@ def train_captioner(
     model: str = "lstm",
     features: Sequence[str] = (),
     init: str | os.PathLike[str] | None = None,
+    sentences: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     weights: Mapping[str, str | os.PathLike[str]] | None = None,
     device: str = "auto",
@@ -26,24 +26,23 @@ def train_captioner(
     progress: Progress = silent,
     on_epoch: Callable[[dict[str, float]], None] | None = None,
 ) -> TrainingSummary:
-    """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch of best validation CIDEr.
+    """Train ``model`` on the store's train split into the folder ``out``, keeping the epoch that validates best.
 
     ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
     ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
-    that run. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
+    that run. ``sentences`` is a text file with one on each line, to learn from beside the store's captions or without
+    any. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
     ``on_epoch`` is called with each new line of ``metrics.jsonl``. ``weights`` locates a feature's model for the word
-    prior, if that came from a folder.
+    prior and the sentences, if that came from a folder.
     """
     located = weights or {}
     if located and (strangers := located.keys() - (names := open_store(store).features)):
         raise UsageError("--weights: " + unknown("feature", min(strangers), names))
 
-    def embed(
-        source: Store, name: str, words: Sequence[str], device: str, bfloat16: bool
-    ) -> Generator[np.ndarray, None, None]:
-        from reelcache.extract.text_side import embed_words
+    def text_sides(device: str, bfloat16: bool) -> TextSides:
+        from reelcache.extract.text_side import StoredTextSides
 
-        return embed_words(source, name, words, weights=located.get(name), device=device, bfloat16=bfloat16)
+        return StoredTextSides(located, device, bfloat16)
 
     return train_from_store(
         store,
@@ -51,10 +50,11 @@ def train_captioner(
         model=model,
         features=features,
         init=init,
+        sentences=sentences,
         settings=settings or {},
         device=device,
         trust_code=trust_code,
         progress=progress,
         on_epoch=on_epoch,
-        embed_words=embed,
+        text_sides=text_sides,
     )

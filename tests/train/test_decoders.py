@@ -15,11 +15,12 @@ from reelcache.cache_schema.examples import whole_items
 from reelcache.cache_schema.records import Annotation
 from reelcache.eval.consensus import agreements
 from reelcache.eval.metrics import References
+from reelcache.models import first_sampling, sampling
 from reelcache.models.captioner import Captioner, Captions, select_rows
 from reelcache.models.decoders.transformer import DecoderLayer
 from reelcache.models.ensemble import Ensemble
 from reelcache.models.registry import captioner_class
-from reelcache.models.search import beam_search, draw_captions, forbid_specials
+from reelcache.models.search import beam_search, forbid_specials
 from reelcache.ngrams import DocumentFrequencies
 from reelcache.runs.settings import SearchSettings
 from reelcache.train.data.caption_table import CaptionTable
@@ -230,24 +231,53 @@ def test_agreement_is_the_scorers_cider():
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+class Chain(Captioner):
+    """Each word depends on the one before the last, which only the state knows."""
+
+    def __init__(self, logits):
+        super().__init__()
+        self.logits = logits
+
+    def step(self, context, state, words):
+        return self.logits[words if state is None else state].clone(), words
+
+
 @pytest.mark.parametrize(("temperature", "floor"), [(1, 0), (0.5, 0), (1, 0.25), (1, 1)])
-def test_drawn_captions_are_as_common_as_the_model_makes_them(temperature, floor):
-    class Chain(Captioner):
-        """Each word depends on the one before the last, which only the state knows."""
-
-        def step(self, context, state, words):
-            return logits[words if state is None else state].clone(), words
-
+def test_a_released_runs_samples_are_as_common_as_the_model_makes_them(temperature, floor, monkeypatch):
+    monkeypatch.setattr(first_sampling, "_LEAST_PROBABILITY", floor)
     torch.manual_seed(0)
     logits = torch.randn(6, 6)
     shares = (forbid_specials(logits.clone(), Chain.specials) / temperature).softmax(dim=1)
     shares *= (shares >= floor) | (shares == shares.amax(dim=1, keepdim=True))
     shares /= shares.sum(dim=1, keepdim=True)
-    options = {"count": 40_000, "max_tokens": 3, "temperature": temperature, "floor": floor}
-    found = Counter(map(tuple, draw_captions(Chain(), {"any": torch.zeros(1)}, **options).tolist()))
+    (drawn,) = first_sampling.draw_captions(Chain(logits), {"any": torch.zeros(1)}, {temperature: 40_000}, max_tokens=3)
+    found = Counter(map(tuple, drawn))
     for a, b, c in product(range(6), repeat=3):
         expected = shares[1, a] * (shares[1, b] if a else b == 0) * (shares[a, c] if a and b else c == 0)
         assert found[a, b, c] / 40_000 == pytest.approx(expected.item(), abs=0.008 if expected else 0)
+
+
+@pytest.mark.parametrize("min_p", [1e-9, 0.4, 1])
+def test_each_whole_caption_is_drawn_as_often_as_expected_up_to_rounding(min_p, monkeypatch, device):
+    monkeypatch.setattr(sampling, "MIN_P", min_p)
+    torch.manual_seed(0)
+    logits, counts = torch.randn(6, 6), {1.0: 40_000, 0.5: 10_000}
+    logits[3:, 0] = logits[3:].amax(dim=1) + 0.1
+    context = {"any": torch.zeros(1, device=device)}
+    drawn = sampling.draw_captions(Chain(logits.to(device)), context, counts, max_tokens=2)
+
+    def shares(before, temperature, words=(0, 3, 4, 5)):
+        odds = {word: (logits[before, word] / temperature).exp().item() for word in words}
+        odds = {word: odd * (odd >= min_p * max(odds.values())) for word, odd in odds.items()}
+        return {word: odd / sum(odds.values()) for word, odd in odds.items()}
+
+    for (temperature, count), samples in zip(counts.items(), drawn, strict=True):
+        first, second = shares(1, temperature, (3, 4, 5)), shares(1, temperature)
+        expected = {(a,): first[a] * second[0] for a in first}
+        expected |= {(a, b): first[a] * second[b] * shares(a, temperature)[0] for a in first for b in first}
+        found = Counter(map(tuple, samples))
+        assert found and all(expected[caption] for caption in found)
+        assert all(abs(found[caption] - count * share) < 3 for caption, share in expected.items())
 
 
 def test_a_run_that_chooses_by_consensus_keeps_its_epoch_of_lowest_loss(toy_store, tmp_path):
@@ -255,9 +285,8 @@ def test_a_run_that_chooses_by_consensus_keeps_its_epoch_of_lowest_loss(toy_stor
     summary = train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu")
     run = TrainedRun.read(tmp_path)
     assert run.kept == summary.best == min(run.history, key=lambda epoch: epoch["val_loss"])
-    assert (
-        "val_CIDEr" not in run.kept and "Validation loss" in write_report([tmp_path], tmp_path / "r.html").read_text()
-    )
+    assert run.kept != max(run.history, key=lambda epoch: epoch["val_CIDEr"])
+    assert "Validation loss" in write_report([tmp_path], tmp_path / "r.html").read_text()
 
 
 def test_a_caption_chosen_by_consensus_does_not_depend_on_the_other_items(toy_store, tmp_path, device):

@@ -94,7 +94,7 @@ def test_an_ensemble_of_released_runs_drops_their_places_and_phrases(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "said"), [({}, ""), ({"retrieve": 2}, "every training caption"), ({"candidates": 2}, "the phrases")]
+    ("settings", "said"), [({}, ""), ({"retrieve": 2}, "every training caption"), ({"candidates": 2}, "")]
 )
 def test_a_run_holds_training_captions_only_when_asked_and_says_so(toy_store, tmp_path, caplog, settings, said):
     run = train(toy_store, tmp_path / "run", **settings)

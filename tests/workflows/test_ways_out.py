@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,7 +98,7 @@ def test_embedding_words_shows_progress_and_an_interruption_loses_none(tmp_path,
         reelcache.pack_stores([store], store := tmp_path / "packed.h5")
     asked, shown = [], []
 
-    def embed(_store, _name, words, _device, _bfloat16):
+    def embed(_store, _name, words):
         asked.append(list(words))
         yield np.eye(12)[: min(3, len(words))]
         if len(asked) == 1:
@@ -105,8 +106,15 @@ def test_embedding_words_shows_progress_and_an_interruption_loses_none(tmp_path,
 
     def train():
         settings = {"hidden": 8, "epochs": 1, "word_prior": True}
-        fixed = {"model": "lstm", "init": None, "device": "cpu", "trust_code": False, "on_epoch": None}
-        reports = {"progress": lambda *step: shown.append(step), "embed_words": embed}
+        fixed = {
+            "model": "lstm",
+            "init": None,
+            "sentences": None,
+            "device": "cpu",
+            "trust_code": False,
+            "on_epoch": None,
+        }
+        reports = {"progress": lambda *step: shown.append(step), "text_sides": lambda *_: SimpleNamespace(words=embed)}
         train_from_store(store, tmp_path / "run", features=["joint"], settings=settings, **fixed, **reports)
 
     with pytest.raises(KeyboardInterrupt):

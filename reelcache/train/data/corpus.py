@@ -119,14 +119,14 @@ def read_corpus(store: Store, names: Sequence[str], split: str, annotations: Ann
     return Corpus(list(compress(examples, usable)), list(compress(captions, usable)))
 
 
-def training_corpora(store: Store, names: Sequence[str]) -> tuple[Corpus, Corpus]:
+def training_corpora(store: Store, names: Sequence[str], *, need_captions: bool = True) -> tuple[Corpus, Corpus]:
     """The training and validation examples. There may be none of the second."""
     annotations = store.annotation_columns()
     with garbage_collection_paused():
         train, val = (read_corpus(store, names, split, annotations) for split in ("train", "val"))
-    if not len(annotations):
+    if need_captions and not len(annotations):
         raise ReelcacheError(f"{store.location} has no captions. Add them with `reelcache annotate`.")
-    if not train.ids:
+    if need_captions and not train.ids:
         splits = Counter(split or None for split in annotations.column("splits"))
         raise ReelcacheError(
             f"No item of the train split has captions and {', '.join(names)}. Items by split: {dict(splits)}. "

@@ -11,6 +11,7 @@ from reelcache.models.registry import captioner_class
 from reelcache.runs.folder import ModelInput
 from reelcache.runs.settings import ModelSettings
 
+_JOINT_FEATURE = "hf:google/siglip2-base-patch16-224,pool=joint"
 _HOW_TO_GET = {
     "vectors": "Extract one, such as --feature timm:resnet50.a1_in1k,frames=6.",
     "maps": "Extract one, such as --feature resnet101.",
@@ -62,9 +63,7 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
         context = [the_one(context, f"the vector that {model} reads")]
     inputs = [_context(store[name], settings) for name in context]
     if settings.word_prior and not any(entry.joint for entry in inputs):
-        raise ReelcacheError(
-            "word_prior=true needs a feature with a text side, such as hf:google/siglip2-base-patch16-224,pool=joint."
-        )
+        raise ReelcacheError(f"word_prior=true needs a feature with a text side, such as {_JOINT_FEATURE}.")
     by_default = captioner_class(model).Settings.attention
     if settings.attention and not by_default and not any(entry.attention_width for entry in inputs):
         raise ReelcacheError("attention=true needs a feature with several frames, or one with output=maps.")
@@ -82,6 +81,26 @@ def choose_inputs(store: Store, model: str, named: Sequence[str], settings: Mode
             ModelInput(name=feature.name, role="scene_graph", labels=len(labels["objects"] + labels["predicates"]))
         )
     return inputs
+
+
+def sentence_feature(store: Store, names: Sequence[str]) -> str:
+    """The feature whose text side reads the sentences: the first of ``names`` that has one."""
+    for name in names:
+        if has_text_side(store[name].provenance):
+            return name
+    raise ReelcacheError(f"--sentences needs a feature with a text side, such as {_JOINT_FEATURE}.")
+
+
+def require_imaginable(store: Store, inputs: Sequence[ModelInput], *, alone: bool) -> None:
+    """Only a vector can be made up for a sentence. If sentences are ``alone``, nothing else is ever learnt."""
+    for entry in inputs:
+        if alone and entry.attention_width:
+            raise ReelcacheError("A sentence has no frames to attend to. Use --set attention=false.")
+        if entry.role != "context" or (entry.attention_width and store[entry.name].provenance.type == "maps"):
+            raise ReelcacheError(
+                f"A sentence has no {store[entry.name].provenance.type}, so --sentences cannot go with {entry.name!r}. "
+                "Train an lstm on vector features."
+            )
 
 
 def _row_shape(feature: Feature, field: str) -> tuple[int, ...]:

@@ -61,6 +61,17 @@ class VideoTable:
             contexts = [entry.name for entry in inputs if entry.role == "context"]
             self.tensors[contexts[0]]["source"] = torch.from_numpy(_source_keys(store, contexts, examples)).to(device)
 
+    def add_sentences(self, name: str, vectors: Tensor) -> None:
+        """Put a row after the examples for each of the ``vectors`` (S, D) of ``name``. All else is absent in those."""
+        for owner, fields in self.tensors.items():
+            for key, rows in fields.items():
+                added = rows.new_zeros(len(vectors), *rows.shape[1:])
+                if key == "source":
+                    added = -1 - torch.arange(len(vectors), device=self.device)
+                elif owner == name and key in ("vector", "present"):
+                    added = vectors.to(self.device) if key == "vector" else ~added
+                fields[key] = torch.cat([rows, added])
+
     def statistics(self) -> Statistics:
         found = {}
         for name, fields in self.tensors.items():

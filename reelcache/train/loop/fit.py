@@ -89,6 +89,7 @@ class Fit:
         self._average = [parameter.clone() for parameter in self._parameters] if settings.average_epochs else []
         self._best: Weights = {}
         self.history: list[Metrics] = []
+        self.was_finished = False
         self._board = None
         if settings.tensorboard:
             board = import_extra("torch.utils.tensorboard", extra="tensorboard")
@@ -103,7 +104,8 @@ class Fit:
         self._folder.mkdir(parents=True, exist_ok=True)
         if (self._folder / CHECKPOINT).exists():
             self._restore()
-            state = "is finished" if self._is_done() else "resumes"
+            self.was_finished = self._is_done()
+            state = "is finished" if self.was_finished else "resumes"
             logger.info("%s %s after epoch %d", self._task.name, state, len(self.history))
         save_after = 0.0
         while not self._is_done():
