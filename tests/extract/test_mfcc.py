@@ -94,7 +94,7 @@ def test_bad_options_are_named(option):
 def test_sound_that_waits_on_disk_gives_the_same_values(tmp_path, monkeypatch):
     write_clip(clip := tmp_path / "a.mp4", sound=tone(2) * np.linspace(0, 1, 32_000, dtype="f4") ** 8)
     extract_features(clip, tmp_path / "memory", "mfcc,output=frames")
-    monkeypatch.setattr("reelcache.extract.runtime.assembly._SPOOL_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("reelcache.extract.spool._SPOOL_MEMORY_BYTES", 1000)
     monkeypatch.setattr("reelcache.extract.kinds.mfcc._BLOCK_ROWS", 64)
     extract_features(clip, tmp_path / "disk", "mfcc,output=frames")
     found, expected = (open_store(tmp_path / name)["mfcc"]["a"]["values"] for name in ("disk", "memory"))

@@ -7,7 +7,7 @@ from PIL import Image
 
 from reelcache import extract_features, open_store
 from reelcache.extract.kinds import shots
-from reelcache.extract.kinds.shot_boundaries import SIZE, find_boundaries
+from reelcache.extract.media.frames.shot_boundaries import SIZE, find_boundaries
 from reelcache.extract.trials import texture
 
 
@@ -64,7 +64,7 @@ def test_blocks_change_nothing(monkeypatch):
     frames = np.concatenate([scene(seed, 20 + 7 * seed) for seed in range(12)]).astype(np.uint8)
     fields = {"thumbnails": frames, "times": np.arange(len(frames)) / 10}
     whole = shots.Shots().finish(fields)
-    monkeypatch.setattr(shots, "_BLOCK_FRAMES", 47)
+    monkeypatch.setattr("reelcache.extract.media.frames.shot_boundaries._BLOCK_FRAMES", 47)
     assert len(whole["times"]) == 12
     np.testing.assert_array_equal(shots.Shots().finish(fields)["times"], whole["times"])
 

@@ -1,6 +1,5 @@
 """Gathers one item's rows of one feature as they come back from different batches, and finishes them."""
 
-import tempfile
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,30 +9,9 @@ import numpy as np
 from reelcache.cache_schema.records import Source
 from reelcache.extract.binding import BoundExtractor
 from reelcache.extract.media.events import Done
+from reelcache.extract.spool import Spool
 
 ItemFields = dict[str, Any]
-
-_SPOOL_MEMORY_BYTES = 8 << 20
-
-
-class Spool:
-    """Rows that move to a temporary file once they are many. They are written in order, then read by slices."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115 (it closes with the item)
-        self._row = np.empty(0)
-
-    def append(self, rows: np.ndarray) -> None:
-        self._row = rows[:1].copy()
-        self._file.write(rows.tobytes())
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        self._file.seek(rows.start * self._row.nbytes)
-        content = self._file.read((rows.stop - rows.start) * self._row.nbytes)
-        return np.frombuffer(content, self._row.dtype).reshape(-1, *self._row.shape[1:])
-
-    def __del__(self) -> None:
-        self._file.close()
 
 
 class Assembly:

@@ -1,12 +1,19 @@
 """Finds the boundaries between shots in a video's thumbnails. Levels are those of 8-bit pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 
-SIZE = (32, 48)
+from reelcache.extract.inputs import Windows
+from reelcache.extract.spool import Spool
 
+VERSION = 1  # Raise it when the boundaries change. Each feature that follows shots then gets another fingerprint.
+SIZE = (32, 48)
+THUMBNAILS = Windows(length=1, stride=1, size=SIZE, interpolation="fast_bilinear")
+
+_BLOCK_FRAMES = 4096
+_MARGIN_SECONDS = 5.0  # Further frames than these have no say in a boundary.
 _SHORTEST_SHOT_SECONDS = 0.25
 _AROUND_SECONDS = 0.4  # Longer than a flash, and than the time for which an animation holds a picture.
 _LEAST_CHANGE = 8.0
@@ -66,6 +73,24 @@ class _Video:
         of_one = np.fft.irfft2(_spectrum(np.square(one).sum(axis=0)) * _WHOLE.conj(), _PADDED)
         of_other = np.fft.irfft2(_WHOLE * _spectrum(np.square(other).sum(axis=0)).conj(), _PADDED)
         return float((together / np.sqrt((of_one * of_other).clip(1e-3)))[_ENOUGH_OVERLAP].max())
+
+
+def shot_edges(
+    thumbnails: np.ndarray | Spool, times: np.ndarray, heartbeat: Callable[[], None] = lambda: None
+) -> np.ndarray:
+    """The second at which each shot starts, and then that at which the last ends, for two frames or more.
+
+    A long video is looked at block by block, and ``heartbeat`` is called for each.
+    """
+    starts = [0]
+    for start in range(0, len(times), _BLOCK_FRAMES):
+        heartbeat()
+        stop = min(start + _BLOCK_FRAMES, len(times))
+        first, last = times.searchsorted([times[start] - _MARGIN_SECONDS, times[stop - 1] + _MARGIN_SECONDS])
+        seen = slice(max(0, int(first) - 1), min(int(last) + 1, len(times)))
+        found = seen.start + find_boundaries(thumbnails[seen], times[seen])
+        starts += found[(start <= found) & (found < stop)].tolist()
+    return np.append(times[starts], 2 * times[-1] - times[-2])
 
 
 def find_boundaries(thumbnails: np.ndarray, times: np.ndarray) -> np.ndarray:
