@@ -10,7 +10,9 @@ import numpy as np
 
 from reelcache.extract.inputs import Frames, Windows
 from reelcache.extract.media.events import Again, Clip, Done
+from reelcache.extract.media.frames.shot_boundaries import SIZE
 from reelcache.extract.media.read import read_clip
+from reelcache.extract.trials import texture
 
 BITS = 10
 
@@ -60,6 +62,14 @@ def write_fractal(path):
     """Three seconds with the detail and the colours that a real network responds to."""
     ffmpeg(f"-f lavfi -i mandelbrot=size=400x300:rate=10 -t 3 -pix_fmt yuv420p {path}")
     return path
+
+
+def scene(seed, count=50, speeds=0.2):
+    """Thumbnails of a camera that pans along a wall, by ``speeds`` pixels a frame."""
+    wall = np.hstack([texture(SIZE[0], SIZE[1], 100 * seed + part) for part in range(5)])
+    wall = wall * np.random.default_rng(seed).uniform(0.4, 1, 3)
+    lefts = np.cumsum(np.broadcast_to(speeds, count)).astype(int)
+    return np.stack([wall[:, left : left + SIZE[1]] for left in lefts])
 
 
 def write_clip(

@@ -106,6 +106,16 @@ class Windows(Geometry):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShotWindows(Windows):
+    """A window for each shot, with ``length`` frames spread over it. The shots are those of the feature ``shots``.
+
+    A window's time is its shot's start, and ``finish`` also gets their ``end_times``. A still image is one shot.
+    """
+
+    stride: None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Audio:
     """Mono float32 sound in rows of ``window_samples``. An item without sound is recorded as absent.
 

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from reelcache.extract.registry import Spec
 from reelcache.extract.runtime.pipeline import PipelineOptions
 from reelcache.progress import Progress
 from reelcache.train.predict import ScoredCaption
-from reelcache.workflows.pieces import SHOTS, pieces_of, shot_spans
+from reelcache.workflows.pieces import pieces_of, shot_spans
 
 _FEATURE = "describe"
 
@@ -43,8 +43,10 @@ def describer_spec(
         raise UsageError(f"--{given[0]} is for a trained run, and not for hf:MODEL. Leave it out.")
     if not (model := os.fspath(run).removeprefix("hf:")):
         raise UsageError("'hf:' needs a model's name after the colon.")
-    if fixed := {"model", "every"}.intersection(settings or {}):
-        raise UsageError(f"--set cannot change {min(fixed)}. Name the model as hf:MODEL, and the spans with --every.")
+    if fixed := {"model", "every", "shots"}.intersection(settings or {}):
+        raise UsageError(
+            f"--set cannot change {min(fixed)}. Name the model as hf:MODEL, and the spans with --every or --shots."
+        )
     return Spec(_FEATURE, "describe", {**(settings or {}), "model": model, "every": every})
 
 
@@ -79,29 +81,29 @@ def describe_clips(
             spans = list(zip(fields["times"].tolist(), fields["end_times"].tolist(), strict=True))
         else:
             spans = pieces_of(clips[name], 0, None) if timed else [None]
-        captions |= {Example(name, span): tidy(text) for span, text in zip(spans, fields["text"].tolist(), strict=True)}
-    return captions, {name: failures.get(name, "it has no picture") for name in clips if name not in described}
+        captions |= _captions(name, spans, fields)
+    return captions, _lacking(clips, described, failures)
 
 
 def describe_shots(
     spec: Spec, clips: Mapping[str, Clip], *, device: str, progress: Progress
 ) -> tuple[dict[Example, str], dict[str, str]]:
-    """The shots are found first, and then each is described as a cut of its file. A still picture is one shot."""
-    found, failures = _extract_in_batches(SHOTS, _numbered(clips), device, progress)
-    cuts: dict[Example, Clip] = {}
-    for name, clip in clips.items():
-        if name in found:
-            offset = clip.start_seconds or 0
-            for start, end in shot_spans(zip(found[name]["times"], found[name]["end_times"], strict=True)):
-                cuts[Example(name, (start, end))] = replace(
-                    clip, start_seconds=offset + start, end_seconds=offset + end
-                )
-        elif name not in failures:
-            cuts[Example(name, pieces_of(clip, 0, None)[0])] = clip
-    named = {shot.id: cut for shot, cut in cuts.items()}
-    captions, lacking = describe_clips(spec, named, timed=False, device=device, progress=progress) if cuts else ({}, {})
-    failures |= {shot.item: lacking[shot.id] for shot in cuts if shot.id in lacking}
-    return {shot: captions[Example(shot.id)] for shot in cuts if shot.item not in failures}, failures
+    """The caption of each shot, and why some clips have none. A still picture is one shot."""
+    by_shot = replace(spec, options={**spec.options, "shots": True})
+    described, failures = _extract_in_batches(by_shot, _numbered(clips), device, progress)
+    captions: dict[Example, str] = {}
+    for name, fields in described.items():
+        spans = shot_spans(zip(fields["times"], fields["end_times"], strict=True))
+        captions |= _captions(name, spans, fields)
+    return captions, _lacking(clips, described, failures)
+
+
+def _captions(name: str, spans: Sequence[Span | None], fields: Mapping[str, np.ndarray]) -> dict[Example, str]:
+    return {Example(name, span): tidy(text) for span, text in zip(spans, fields["text"].tolist(), strict=True)}
+
+
+def _lacking(clips: Mapping[str, Clip], described: Container[str], failures: Mapping[str, str]) -> dict[str, str]:
+    return {name: failures.get(name, "it has no picture") for name in clips if name not in described}
 
 
 def _numbered(clips: Mapping[str, Clip]) -> dict[str, Item]:

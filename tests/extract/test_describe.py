@@ -7,13 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from clips import frame_numbers, read_one, write_clip
+from clips import assert_same, frame_numbers, read_all, read_one, scene, write_clip
 from commands import reelcache_in_process
+from PIL import Image
 
 import reelcache
 from reelcache import ReelcacheError, Windows
+from reelcache.cache_schema.shots import stored_shots
 from reelcache.extract.backends.probe import probed_step
 from reelcache.extract.binding import bind_features
+from reelcache.extract.inputs import ShotWindows
 from reelcache.extract.kinds.hf.describe import Describe, whole_sentences
 from reelcache.extract.networks.hf.describer import DescriberNetwork
 from reelcache.extract.registry import Spec
@@ -110,6 +113,62 @@ def test_tiled_windows_reach_the_end_of_a_video_or_a_cut(tmp_path, cut, numbers,
     found = read_one(video, Windows(length=3, stride=3, fps=2, tiled=True), *cut, sparse=sparse)
     assert list(map(frame_numbers, found.data)) == numbers
     assert found.times.tolist() == [0, 1.5][: len(numbers)] and found.done.end_seconds == pytest.approx(end)
+
+
+@pytest.fixture(scope="module")
+def film(tmp_path_factory):
+    """Three shots at ten frames a second, which start at 0, 1.2 and 3 seconds and end at 4."""
+    frames = np.concatenate([scene(1, 12, 1), scene(2, 18, 1), scene(3, 10, 1)]).astype(np.uint8)
+    path = tmp_path_factory.mktemp("film") / "film.mp4"
+    return write_clip(path, range(40), fps=10, size=(48, 32), draw=lambda number, *_: frames[number])
+
+
+@pytest.mark.parametrize(
+    ("cut", "edges", "numbers"),
+    [((None, None), [0, 1.2, 3, 4], [[3, 9], [16, 25], [32, 37]]), ((2, 3.6), [0, 1, 1.6], [[22, 27], [31, 34]])],
+)
+def test_frames_are_spread_over_each_shot_whatever_else_is_read(film, cut, edges, numbers):
+    wants = {"shots": ShotWindows(length=2), "other": reelcache.Frames(frames=3)}
+    found = read_one(film, wants["shots"], *cut)
+    np.testing.assert_allclose([*found.times, found.done.end_seconds], edges)
+    np.testing.assert_array_equal(found.data, read_one(film, reelcache.Frames(fps=10)).data[numbers])
+    for key, together in read_all(film, wants, *cut, sparse=False).items():
+        assert_same(together, read_all(film, {key: wants[key]}, *cut)[key])
+
+
+def test_a_still_is_one_shot_and_a_damaged_film_fails_or_is_partial(film, tmp_path):
+    want = ShotWindows(length=2)
+    Image.fromarray(texture(32, 48, 0)).save(tmp_path / "still.png")
+    still = read_one(tmp_path / "still.png", want)
+    assert (still.data.shape, still.times.tolist(), still.done.end_seconds) == ((1, 2, 32, 48, 3), [0], 1)
+    whole = write_clip(tmp_path / "whole.mkv", range(100)).read_bytes()
+    (damaged := tmp_path / "damaged.mkv").write_bytes(whole[: len(whole) * 3 // 4])
+    assert read_one(damaged, want).done.status == "failed"
+    kept = read_one(damaged, want, accept_partial=True).done
+    assert kept.partial and 0 < kept.end_seconds < 4
+
+
+@pytest.mark.gpu
+def test_each_shot_is_described_once_on_a_gpu_and_becomes_a_timed_caption(film, model, tmp_path):
+    specs = [f"said=describe,model={model},prompt={PROMPT},frames=2,shots=true", "shots"]
+    assert not reelcache.extract_features(film, tmp_path, specs, device="cuda", workers=1).failures
+    assert not any(reelcache.extract_features(film, tmp_path, specs, dry_run=True).due.values())
+    reelcache.annotate(tmp_path, from_feature="said")
+    store = reelcache.open_store(tmp_path)
+    texts = expected(model, read_one(film, ShotWindows(length=2)).data)
+    assert store.annotations()["film"].timed() == list(zip(texts, stored_shots(store, "film"), strict=True))
+
+
+def test_shots_count_in_the_fingerprint_and_do_not_go_with_every(model, monkeypatch):
+    def fingerprint(options):
+        (feature,) = bind_features([Spec.parse(f"describe,model={model},{options}")], reader="pyav", stored={})
+        return feature.provenance.fingerprint
+
+    whole, by_shot = fingerprint("shots=false"), fingerprint("shots=true")
+    monkeypatch.setattr("reelcache.extract.media.frames.shot_boundaries.VERSION", 2)
+    assert fingerprint("shots=false") == whole != by_shot != fingerprint("shots=true")
+    with pytest.raises(ReelcacheError, match=r"every=5 and shots=true .* Leave out one"):
+        fingerprint("shots=true,every=5")
 
 
 def test_a_sliver_at_the_end_joins_the_span_before_it(model):

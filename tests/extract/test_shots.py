@@ -2,21 +2,12 @@
 
 import numpy as np
 import pytest
-from clips import write_clip
+from clips import scene, write_clip
 from PIL import Image
 
 from reelcache import extract_features, open_store
 from reelcache.extract.kinds import shots
 from reelcache.extract.media.frames.shot_boundaries import SIZE, find_boundaries
-from reelcache.extract.trials import texture
-
-
-def scene(seed, count=50, speeds=0.2):
-    """Thumbnails of a camera that pans along a wall, by ``speeds`` pixels a frame."""
-    wall = np.hstack([texture(SIZE[0], SIZE[1], 100 * seed + part) for part in range(5)])
-    wall = wall * np.random.default_rng(seed).uniform(0.4, 1, 3)
-    lefts = np.cumsum(np.broadcast_to(speeds, count)).astype(int)
-    return np.stack([wall[:, left : left + SIZE[1]] for left in lefts])
 
 
 def starts(*parts):

@@ -55,7 +55,7 @@ class Rows:
 class Done:
     """The last event for ``key``. Earlier rows count only with ``ok``; ``partial`` marks an accepted damaged file.
 
-    ``end_seconds`` is where the clip's picture ends, and is given for tiled windows.
+    ``end_seconds`` is where the clip's picture ends, and is given for tiled windows and those of shots.
     """
 
     key: str

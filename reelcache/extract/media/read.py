@@ -22,6 +22,7 @@ from reelcache.extract.media.frames.sampler_set import SamplerSet, VideoWants
 from reelcache.extract.media.frames.sampling import Timebase
 from reelcache.extract.media.packets.container import MediaFile
 from reelcache.extract.media.passes import read_streams
+from reelcache.extract.media.shot_passes import read_with_shots
 from reelcache.extract.media.verdicts import describe, failed
 
 READERS = ("pyav", "decord")
@@ -57,25 +58,29 @@ def read_clip(
 
     A bad file raises nothing: the reason is in ``Done``. A key's rows and status never depend on the other requests.
     ``heartbeat`` is called for every packet, and ``threads`` is the number that decode the video.
-    ``sparse=False`` decodes every frame, as the plain twin to check against.
+    ``sparse=False`` decodes every frame, as the plain twin to check against. ``ShotWindows`` take a second pass.
     """
     if reader not in READERS:
         raise UsageError(unknown("video reader", reader, READERS))
     if reader == "decord":
         import_extra("decord", extra="decord")
-    sound = {key: want for key, want in wants.items() if isinstance(want, Audio)}
-    video = {key: want for key, want in wants.items() if not isinstance(want, Audio)}
-    events = _read(
-        clip,
-        video,
-        sound,
-        reader=reader,
-        sparse=sparse,
-        accept_partial=accept_partial,
-        threads=threads,
-        heartbeat=heartbeat,
-    )
-    return _each_ended_once(wants, events)
+
+    def read(asked: Mapping[str, MediaInput]) -> Iterator[Event]:
+        sound = {key: want for key, want in asked.items() if isinstance(want, Audio)}
+        video = {key: want for key, want in asked.items() if not isinstance(want, Audio)}
+        events = _read(
+            clip,
+            video,
+            sound,
+            reader=reader,
+            sparse=sparse,
+            accept_partial=accept_partial,
+            threads=threads,
+            heartbeat=heartbeat,
+        )
+        return _each_ended_once(asked, events)
+
+    return read_with_shots(read, wants, heartbeat)
 
 
 def frames_at(clip: Clip, times: Iterable[float]) -> list[np.ndarray]:

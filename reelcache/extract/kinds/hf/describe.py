@@ -1,7 +1,7 @@
 """What a vision-language model says of a video."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,8 +10,9 @@ from PIL import Image
 
 from reelcache.errors import UsageError, import_extra
 from reelcache.extract.extractor import Extractor
-from reelcache.extract.inputs import Windows
+from reelcache.extract.inputs import FORMERLY, ShotWindows, Windows
 from reelcache.extract.kinds.hf.checkpoint import Checkpoint
+from reelcache.extract.media.frames import shot_boundaries
 from reelcache.extract.weights import Origin
 from reelcache.settings import require_within
 
@@ -26,9 +27,10 @@ _SENTENCE_END = re.compile(r"""\b[a-z]{3,}[.!?]["”')]?(?=\s+[A-Z])|[。！？]
 
 @dataclass(frozen=True, kw_only=True)
 class Describe(Extractor):
-    """What a vision-language model says of the video, or of each span of it. Needs the hf extra.
+    """What a vision-language model says of the video, or of each span or shot of it. Needs the hf extra.
 
     The model sees ``frames`` frames of the whole video or, with ``every``, of each span of that many seconds.
+    With ``shots`` it sees as many of each shot.
     """
 
     type: ClassVar[str] = "text"
@@ -41,6 +43,7 @@ class Describe(Extractor):
     model: str = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     frames: int = 4
     every: float | None = None
+    shots: bool = field(default=False, metadata={FORMERLY: False})
     prompt: str = "Describe what happens in this video in one short sentence."
     max_tokens: int = 128
     weights: str | None = None
@@ -49,6 +52,10 @@ class Describe(Extractor):
         require_within(self, 1, 256, "frames")
         require_within(self, 0.1, 86_400, "every")
         require_within(self, 1, 2048, "max_tokens")
+        if self.shots and self.every is not None:
+            raise ValueError(
+                f"every={self.every:g} and shots=true are two ways to part a video. Leave out one of them."
+            )
         self.input()
 
     def _checkpoint(self) -> Checkpoint:
@@ -57,7 +64,12 @@ class Describe(Extractor):
     def origin(self) -> Origin:
         return self._checkpoint().origin
 
+    def identity(self) -> dict[str, Any]:
+        return {"shots_version": shot_boundaries.VERSION} if self.shots else {}
+
     def input(self) -> Windows:
+        if self.shots:
+            return ShotWindows(length=self.frames)
         if self.every is None:
             return Windows(length=self.frames, stride=None)
         return Windows(length=self.frames, stride=self.frames, fps=self.frames / self.every, tiled=True)
@@ -89,8 +101,8 @@ class Describe(Extractor):
         rows = dict(fields)
         if not rows.pop("seen").all():
             raise ValueError("the model's processor refuses frames of its size. Scale the video, or name another model")
-        if "end_times" in rows:
-            rows = _without_sliver(rows, min(_SLIVER_SECONDS, (self.every or 0) / 2))
+        if self.every is not None:
+            rows = _without_sliver(rows, min(_SLIVER_SECONDS, self.every / 2))
         texts = [self._text(tokens, ended) for tokens, ended in zip(rows.pop("tokens"), rows.pop("ended"), strict=True)]
         return {"text": np.array(texts), **rows}
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from itertools import count, takewhile
+from itertools import count, pairwise, takewhile
 
 import numpy as np
 
-from reelcache.extract.inputs import KEYFRAME_FPS, Frames, Geometry, Windows
+from reelcache.extract.inputs import KEYFRAME_FPS, Frames, Geometry, ShotWindows, Windows
 from reelcache.extract.media.events import Rows
 from reelcache.extract.media.frames.keyframes import KeyframeRanking
 from reelcache.extract.media.frames.pictures import Picture
@@ -44,6 +44,13 @@ class Timebase:
 
     def seconds(self, tick: int) -> Fraction:
         return tick * self.tick_seconds - self.start_seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownShotWindows(ShotWindows):
+    """The request once its shots are found. Each lies between two neighbouring ``edges_seconds``."""
+
+    edges_seconds: tuple[float, ...]
 
 
 class Sampler:
@@ -117,16 +124,21 @@ class AtTimes(Sampler):
         return self._add(picture.pixels(self._geometry), seconds)
 
 
-class _OneWindow(AtTimes):
-    def __init__(self, key: str, want: Windows, timebase: Timebase, times: list[Fraction]) -> None:
+class _SpreadWindows(AtTimes):
+    """Each window takes the next ``want.length`` of ``times``, and gets the next of ``window_times`` as its own."""
+
+    def __init__(
+        self, key: str, want: Windows, timebase: Timebase, times: Iterable[Fraction], window_times: Iterable[Fraction]
+    ) -> None:
         super().__init__(key, want, timebase, times, complete=True)
-        self._spread = times
+        self._length, self._window_times = want.length, iter(window_times)
         self._frames: list[np.ndarray] = []
 
     def _take(self, picture: Picture, seconds: Fraction) -> Iterator[Rows]:
         self._frames.append(picture.pixels(self._geometry))
-        if len(self._frames) == len(self._spread):
-            yield from self._add(self._frames, self._spread[0])
+        if len(self._frames) == self._length:
+            frames, self._frames = self._frames, []
+            yield from self._add(frames, next(self._window_times))
 
 
 class _Keyframes(AtTimes):
@@ -217,12 +229,21 @@ def spread_count(want: Frames | Windows) -> int | None:
     return want.length if want.stride is None else None
 
 
+def _middles(start: Fraction, end: Fraction, spans: int) -> list[Fraction]:
+    """The middle of each of that many equal spans."""
+    return [start + (end - start) * (2 * i + 1) / (2 * spans) for i in range(spans)]
+
+
 def make_sampler(key: str, want: Frames | Windows, timebase: Timebase, length_seconds: Fraction) -> Sampler:
     """The sampler for a request. A length of zero with a spread request means a still image."""
+    if isinstance(want, KnownShotWindows):
+        shots = pairwise(map(exact, want.edges_seconds))
+        spread = (seconds for start, end in shots for seconds in _middles(start, end, want.length))
+        return _SpreadWindows(key, want, timebase, spread, map(Fraction, want.edges_seconds))
     if spans := spread_count(want):
-        middles = [length_seconds * (2 * i + 1) / (2 * spans) for i in range(spans)]
+        middles = _middles(Fraction(0), length_seconds, spans)
         if isinstance(want, Windows):
-            return _OneWindow(key, want, timebase, middles)
+            return _SpreadWindows(key, want, timebase, middles, middles[:1])
         return AtTimes(key, want, timebase, middles if length_seconds else middles[:1], complete=True)
     if isinstance(want, Windows) and not want.fps:
         return _Sliding(key, want, timebase)
