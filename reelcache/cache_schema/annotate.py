@@ -26,9 +26,9 @@ from reelcache.cache_schema.identity import (
 from reelcache.cache_schema.lengths import require_spans_within
 from reelcache.cache_schema.records import NO_ANNOTATION, OK, Annotation, Source
 from reelcache.cache_schema.store import Store, create_store, open_store
-from reelcache.cache_schema.written_captions import captions_from, has_model_captions, model_captions, sparing_others
+from reelcache.cache_schema.written_captions import captions_from, has_model_captions, model_captions, spared_items
 from reelcache.captions.beside import Media
-from reelcache.captions.entries import CaptionFile, split_name
+from reelcache.captions.entries import CaptionEntry, CaptionFile, split_name, two_authors
 from reelcache.captions.files import read_id_list
 from reelcache.captions.ids import plain_id, shifted, some
 from reelcache.captions.layouts import parse_columns
@@ -87,7 +87,8 @@ def annotate(
     files. An error changes nothing.
 
     ``from_feature``, in place of ``files``, makes captions of that feature's text, marked as written by its model.
-    Items that have other captions keep them, unless with ``overwrite``.
+    Items that have other captions keep them, unless with ``overwrite``. The same holds for the marked captions in a
+    file that ``export`` wrote.
     """
     if add and overwrite:
         raise UsageError("Give either --add or --overwrite.")
@@ -162,7 +163,8 @@ def _annotate(
         require_unshifted(fresh, items.keys(), advice=advice)
     if from_feature is not None:
         fresh = captions_from(store, from_feature)
-        fresh = fresh if overwrite else sparing_others(fresh, stored, warnings)
+    if not overwrite:
+        fresh |= spared_items(fresh, stored, warnings)
     after = with_fresh_captions(stored, fresh, add=add, overwrite=overwrite)
     listed = _listed_splits(lists, after, items, aliases, warnings) if lists else {}
     if items and fresh and items.keys().isdisjoint(fresh):
@@ -264,15 +266,17 @@ def _gather(
             source_id: str | int | None = entry.number
             if source_id is None and name != item:
                 source_id = name
+            model = _author(file, name, entry, earlier) if earlier.captions else entry.written_by
             if earlier is NO_ANNOTATION and not entry.spans:
                 captions = tuple(filter(None, entry.captions))
-                fresh[item] = Annotation(captions, split, entry.category, source_id, (), one_origin * len(captions))
+                origins = one_origin * len(captions)
+                fresh[item] = Annotation(captions, split, entry.category, source_id, (), origins, model)
                 continue
             timed = [*earlier.timed(), *entry.timed()]
             captions, spans = tuple(text for text, _ in timed), tuple(span for _, span in timed)
             origins = earlier.origins + (origin,) * (len(captions) - len(earlier.captions))
             fresh[item] = earlier.updated_by(
-                Annotation(captions, split, entry.category, source_id, spans if any(spans) else (), origins)
+                Annotation(captions, split, entry.category, source_id, spans if any(spans) else (), origins, model)
             )
         warnings += file.warnings
         if blank:
@@ -280,6 +284,16 @@ def _gather(
         if file.not_english:
             warnings.append(f"{file.name}: passed over {file.not_english:,} rows that are not marked English.")
     return fresh
+
+
+def _author(file: CaptionFile, name: str, entry: CaptionEntry, earlier: Annotation) -> str | None:
+    """The model that wrote both the item's ``earlier`` captions and those that ``entry`` adds, or none for people."""
+    if any(entry.captions) and entry.written_by != earlier.written_by:
+        raise ReelcacheError(
+            f"{file.name}: {two_authors(name, earlier.written_by, entry.written_by)} "
+            "Give the files in separate commands, and people's captions will win."
+        )
+    return earlier.written_by
 
 
 def _listed_splits(

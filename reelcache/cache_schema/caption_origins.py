@@ -33,15 +33,15 @@ def with_fresh_captions(
     A file that is new to an item adds to its captions, as if both files were given at once. Where it may be meant in
     their place, it is refused unless ``add`` keeps them or ``overwrite`` drops them. If ``add`` is false rather than
     ``None``, the files are meant to be all that there are, as a recipe's are, so any other file's captions are refused.
-    A model's captions always give way, as its feature still holds them.
+    A model's captions give way, as its feature or their file still holds them. Only the files of one model add up.
     """
     merged, disputed = {**stored, **fresh}, []
     # A corrected copy under another name shows by the captions that it leaves as they were.
-    from_files = (item for item in fresh.keys() & stored.keys() if not stored[item].written_by)
+    from_files = (item for item in fresh.keys() & stored.keys() if not _give_way(stored[item], fresh[item]))
     repeats_some = any(set(fresh[item].captions) & set(stored[item].captions) for item in from_files)
     for item in filter(stored.__contains__, fresh):
         old, new = stored[item], fresh[item]
-        if old.captions and new.captions and not (overwrite or old.written_by):
+        if old.captions and new.captions and not (overwrite or _give_way(old, new)):
             files, repeated = set(new.origins), set(new.timed())
             origins = old.origins or (0,) * len(old.captions)
             others = [
@@ -61,6 +61,11 @@ def with_fresh_captions(
             "(in a recipe, add = true or overwrite = true under [annotate])."
         )
     return merged
+
+
+def _give_way(old: Annotation, new: Annotation) -> bool:
+    """Whether the old captions are of another author than the new ones, or were made from a feature."""
+    return old.written_by != new.written_by or (bool(old.written_by) and not any(old.origins))
 
 
 def _may_stand_in_for(new: Annotation, old: Annotation) -> bool:

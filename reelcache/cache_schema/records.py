@@ -74,7 +74,7 @@ class Annotation:
 
     ``spans`` is empty, or has for each caption its start and end in seconds, or ``None`` if it is of the whole item.
     ``origins`` is empty, or has for each caption a digest of where its file lay, or 0 if that is not known.
-    ``written_by`` names the model that wrote the captions, if they were made from a feature's text.
+    ``written_by`` names the model that wrote the captions, if they are a feature's text or an export of that.
     ``split_by`` is "copy" if the split was drawn for a copy of the item, and not for the item itself.
     """
 

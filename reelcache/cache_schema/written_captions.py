@@ -1,10 +1,11 @@
 """Makes captions of a feature's text, marked as written by its model."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from reelcache.cache_schema.annotation_columns import AnnotationColumns
 from reelcache.cache_schema.container.tables import ANNOTATIONS, MODEL_COLUMN
-from reelcache.cache_schema.records import NO_ANNOTATION, Annotation
+from reelcache.cache_schema.records import Annotation
 from reelcache.cache_schema.store import Store
 from reelcache.captions.entries import tidy
 from reelcache.captions.ids import some
@@ -32,21 +33,27 @@ def captions_from(store: Store, name: str) -> dict[str, Annotation]:
     return written
 
 
-def sparing_others(
-    written: Mapping[str, Annotation], stored: Mapping[str, Annotation], warnings: list[str]
+def spared_items(
+    fresh: Mapping[str, Annotation], stored: Mapping[str, Annotation], warnings: list[str]
 ) -> dict[str, Annotation]:
-    """``written``, without the items that have captions from a file or from another model."""
-    taken = {
-        item
-        for item, new in written.items()
-        if (old := stored.get(item, NO_ANNOTATION)).captions and old.written_by != new.written_by
-    }
+    """What is left of ``fresh`` for the items whose stored captions a model's may not replace: splits and labels."""
+    taken = [item for item, new in fresh.items() if new.written_by and item in stored and _stay(stored[item], new)]
     if taken:
         warnings.append(
             f"{len(taken):,} items ({some(sorted(taken))}) keep the captions that they have from a file or from "
             "another model. --overwrite replaces them."
         )
-    return {item: new for item, new in written.items() if item not in taken}
+    return {item: replace(fresh[item], captions=(), spans=(), origins=(), written_by=None) for item in taken}
+
+
+def _stay(old: Annotation, new: Annotation) -> bool:
+    """Whether the ``old`` captions stay, given ``new`` ones by a model."""
+    if not old.captions:
+        return False
+    if not new.origins:  # They are a feature's, which replace no file's.
+        return old.written_by != new.written_by or any(old.origins)
+    is_same_file = bool(old.origins) and set(old.origins) <= set(new.origins)
+    return old.written_by != new.written_by and not is_same_file
 
 
 def has_model_captions(store: Store) -> bool:
@@ -62,9 +69,13 @@ def model_captions(annotations: AnnotationColumns) -> dict[str, int]:
 
 def model_warnings(store: Store, items: Iterable[str]) -> list[str]:
     """For a score against the captions of ``items``."""
-    counts = model_captions(store.annotation_columns(items)) if has_model_captions(store) else {}
+    return warnings_of_counts(model_captions(store.annotation_columns(items))) if has_model_captions(store) else []
+
+
+def warnings_of_counts(counts: Mapping[str, int]) -> list[str]:
+    """For a score against references of which each model wrote that many."""
     return [
         f"{count:,} of the references were written by a model, {model!r}. "
         "The scores measure agreement with it, and not with people."
-        for model, count in counts.items()
+        for model, count in sorted(counts.items())
     ]

@@ -27,6 +27,7 @@ class CaptionEntry:
     """One id's captions in file order, empty ones included. ``number`` is its integer id in COCO's sense.
 
     ``spans`` is empty, or has for each caption its start and end, or ``None`` if it is of the whole item.
+    ``written_by`` names the model that wrote the captions, if the file says that one did.
     """
 
     captions: list[str] = field(default_factory=list)
@@ -34,6 +35,7 @@ class CaptionEntry:
     category: str | None = None
     number: int | None = None
     spans: list[Span | None] = field(default_factory=list)
+    written_by: str | None = None
 
     def timed(self) -> list[tuple[str, Span | None]]:
         """The captions that are not empty, each with its span."""
@@ -74,12 +76,13 @@ class CaptionFile:
         split: str = "",
         category: str = "",
         spans: Sequence[Span | None] = (),
+        written_by: str = "",
     ) -> CaptionEntry:
         """Check and add one row or record, which messages call ``where``."""
         item = item.strip()
         if not 0 < len(item) <= MAX_ID_CHARACTERS or "\n" in item:
             raise self.error(where, f"expected an id of 1 to {MAX_ID_CHARACTERS:,} characters on one line.")
-        for text in (item, category, *captions):
+        for text in (item, category, written_by, *captions):
             if len(text) > MAX_CAPTION_CHARACTERS:
                 raise self.error(
                     where, f"a caption has {len(text):,} characters, over the limit of {MAX_CAPTION_CHARACTERS:,}."
@@ -87,6 +90,12 @@ class CaptionFile:
             if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
                 raise self.error(where, f"{text[:60]!r} holds an escape that is not a character. Remove it.")
         entry = self.entries.get(item) or self.entries.setdefault(item, CaptionEntry())
+        if (written_by or entry.written_by) and any(map(tidy, captions)):
+            model = tidy(written_by) or None
+            if any(entry.captions) and entry.written_by != model:
+                problem = two_authors(item, entry.written_by, model)
+                raise self.error(where, f"{problem} Keep one, or give both the same written_by.")
+            entry.written_by = model
         if spans or entry.spans:
             self._add_timed(where, entry, captions, spans or [None] * len(captions))
         else:
@@ -128,6 +137,12 @@ class CaptionFile:
         self.warnings.append(
             f"{self.name}: passed over {len(self._backwards):,} captions that end before they start, as at {where}."
         )
+
+
+def two_authors(item: str, one: str | None, other: str | None) -> str:
+    """The start of a refusal, as a store has one mark for all captions of an item."""
+    first, second = (f"the model {model!r}" if model else "people" for model in (one, other))
+    return f"{item!r} has captions by {first} and by {second}, and an item's captions cannot be of both."
 
 
 def tidy(caption: str) -> str:

@@ -87,6 +87,8 @@ LAYOUTS = {
     "Charades": Layout(("id", "script", "descriptions"), {"caption": "descriptions"}, _charades),
     "WebVid": Layout(("videoid", "name", "pagedir"), {"caption": "name"}),
     "DiDeMo": Layout(("video", "description", "times"), {"id": "video", "votes": "times"}, _didemo),
+    # In other files a column of this name may well name a person.
+    "reelcache export": Layout(("id", "split", "category", "captions", "writtenby"), {"written_by": "writtenby"}),
 }
 _USUAL = Layout()
 
@@ -143,6 +145,8 @@ def find_roles(names: Sequence[str], named: Mapping[str, str]) -> tuple[Layout, 
         roles["moment"] = given["span"]  # For values that are not pairs.
     if "start" not in roles or "end" in roles:
         roles.pop("duration", None)  # It is the video's own.
+    if "written_by" in roles and ("caption" not in roles or column_key(names[roles["caption"]]) != "captions"):
+        del roles["written_by"]  # It says nothing of the text in another column.
     return layout, roles
 
 

@@ -143,7 +143,8 @@ class RecordReader:
             (item,) = item
         name, split, category = (self.text(where, one) for one in (item, fields.get("split"), fields.get("category")))
         captions, spans = self._captions(where, name, fields)
-        entry = self.found.add(where, name, captions, split, category, spans)
+        written_by = self.text(where, fields["written_by"]) if "written_by" in fields else ""
+        entry = self.found.add(where, name, captions, split, category, spans, written_by)
         if isinstance(item, int):
             entry.number = item
         return entry

@@ -1,6 +1,7 @@
 """Scores captions against references, and compares two systems."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from os import PathLike
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reelcache.cache_schema.written_captions import model_warnings
+from reelcache.cache_schema.written_captions import model_warnings, warnings_of_counts
 from reelcache.captions.ids import some
 from reelcache.captions.scripts import is_unspaced
 from reelcache.captions.tokenizer import tokenize
@@ -172,7 +173,13 @@ def _id_warnings(pairing: Pairing, prefix: str) -> list[str]:
 
 
 def _model_warnings(known: ReferenceSet, ids: list[str]) -> list[str]:
-    return [] if known.store is None else model_warnings(known.store, {*ids, *map(item_of_span, ids)})
+    if known.store is not None:
+        return model_warnings(known.store, {*ids, *map(item_of_span, ids)})
+    counts: Counter[str] = Counter()
+    for entry in (known.entries[item] for item in ids):
+        if entry.written_by:
+            counts[entry.written_by] += len(entry.captions)
+    return warnings_of_counts(counts)
 
 
 def _measure(

@@ -31,10 +31,10 @@ def by_span(
         notes = {
             item: Annotation(tuple(one.captions), spans=tuple(one.spans)) for item, one in references.entries.items()
         }
-        entries = {
-            example.id: CaptionEntry(captions, references.entries[example.item].split)
-            for example, captions in examples_of(notes, notes).items()
-        }
+        entries = {}
+        for example, captions in examples_of(notes, notes).items():
+            whole = references.entries[example.item]
+            entries[example.id] = CaptionEntry(captions, whole.split, written_by=whole.written_by)
         return (
             [_by_example(system, references, id_map) for system in systems],
             replace(references, entries=entries, aliases={}),

@@ -87,6 +87,51 @@ def test_text_with_end_times_gives_timed_captions(store):
     assert reelcache.annotate(store, from_feature="said").model_captions == {"org/hearer": 2, "seer": 19}
 
 
+@pytest.mark.parametrize(("out", "file"), [("out", "out/captions.json"), ("out.parquet", "out.parquet")])
+def test_an_export_gives_the_mark_back_to_a_store_and_to_a_score(store, tmp_path, out, file):
+    def warned(predictions):
+        warnings = reelcache.score_captions(predictions, file, meteor=False).warnings
+        return [warning.partition(". ")[0] for warning in warnings if "by a model" in warning]
+
+    if out.endswith(".parquet"):
+        pytest.importorskip("pyarrow")
+    (tmp_path / "mine.csv").write_text("id,caption,written_by\nv1,my dog,Ann\n")
+    reelcache.annotate(store, ["mine.csv"])
+    for feature in ("heard", "said"):
+        reelcache.annotate(store, from_feature=feature)
+    reelcache.export_features(store, "look", out, captions=True)
+    assert reelcache.annotate("other", [file]).model_captions == {"org/hearer": 2, "seer": 18}
+    assert authors("other") == authors(store)
+    assert warned({"v1": "a dog", "v2": "a cat"}) == ["1 of the references were written by a model, 'seer'"]
+    assert warned({"v0@2-3": "bye"}) == ["1 of the references were written by a model, 'org/hearer'"]
+    assert not warned({"v1": "a dog"})
+
+
+def test_a_models_file_adds_to_that_models_captions_and_mixes_with_no_others(store, tmp_path):
+    def write(name, *captions_and_models):
+        labels = {"id": "v0", "split": None, "category": name}
+        records = [labels | {"captions": [text], "written_by": model} for text, model in captions_and_models]
+        (tmp_path / name).write_text(json.dumps(records))
+        return name
+
+    def after(*files, **options):
+        reelcache.annotate(store, files, **options)
+        note = reelcache.open_store(store).annotations()["v0"]
+        return note.captions, note.written_by, note.category
+
+    mine, one, two = write("m.json", ("mine", None)), write("a.json", ("a", "seer")), write("b.json", ("b", "seer"))
+    assert after(mine) == (("mine",), None, mine)
+    assert after(one) == (("mine",), None, one)
+    assert after(one, overwrite=True) == (("a",), "seer", one)
+    assert after(two) == after(from_feature="said") == (("a", "b"), "seer", two)
+    assert after(mine) == (("mine",), None, mine)
+    assert after(write(mine, ("mine", "seer"))) == (("mine",), "seer", mine)
+    with pytest.raises(ReelcacheError, match=r"by the model 'seer' and by people.* separate commands"):
+        after(one, write(mine, ("mine", None)))
+    with pytest.raises(ReelcacheError, match=r"record 2: .* by people and by the model 'seer'"):
+        after(write(mine, ("mine", None), ("a", "seer")))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
