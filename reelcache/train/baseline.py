@@ -46,7 +46,7 @@ def compare_with_baseline(run: TrainedRun, store: Store, data: TrainingData, dev
     rows = evenly(len(data.val.ids), _MOST_SCORED)
     val = Corpus([data.val.examples[row] for row in rows], [data.val.captions[row] for row in rows])
     if len(set(val.items)) < 2:
-        logger.warning("One validation video cannot show whether the run has learnt anything")
+        logger.warning("The run may have learnt nothing: one validation video is too few to tell. %s", _advice(run))
         return None
     references = References(dict(zip(val.ids, val.captions, strict=True)))
     found = predict(run, store, val.examples, search=run.search, device=device)

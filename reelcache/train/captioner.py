@@ -44,7 +44,7 @@ from reelcache.train.captioning_task import captioning_task
 from reelcache.train.consensus_search import training_frequencies
 from reelcache.train.continuing import grown_vocabulary, require_resumable, run_in, run_key, started_from
 from reelcache.train.data.corpus import Corpus
-from reelcache.train.data.imagined import ImaginedVideos, video_sample
+from reelcache.train.data.imagined import ImaginedVideos, embedding_stride, video_sample
 from reelcache.train.data.roles import choose_inputs, made_from_captions, require_imaginable, sentence_feature
 from reelcache.train.data.sentences import read_sentences
 from reelcache.train.data.suitability import require_coverage, require_distinct_spans
@@ -153,7 +153,7 @@ def train_from_store(
         clear_leftovers(folder)
         items = _settle(run, source, data, start, may_lengthen="max_words" not in settings)
         _announce(run, model, data, target)
-        imagined = _imagined(source, joint, texts, get_text_sides, progress) if texts else None
+        imagined = _imagined(source, joint, data, get_text_sides, progress) if texts else None
         with training_on(target, chosen.fit.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
             task = captioning_task(run, source, network, statistics, data, words, imagined)
@@ -213,11 +213,13 @@ def _settle(
 
 
 def _imagined(
-    store: Store, name: str, texts: Sequence[str], text_sides: GetTextSides, progress: Progress
+    store: Store, name: str, data: TrainingData, text_sides: GetTextSides, progress: Progress
 ) -> ImaginedVideos:
     annotations = store.annotation_columns()
     videos = video_sample(store, name, set(annotations.column("ids")[annotations.column("splits") == "test"].tolist()))
-    return ImaginedVideos(name, torch.from_numpy(sentence_embeddings(store, name, texts, text_sides, progress)), videos)
+    read = data.sentences[:: embedding_stride(len(data.sentences))]
+    embeddings = torch.from_numpy(sentence_embeddings(store, name, read, text_sides, progress))
+    return ImaginedVideos(name, data.sentence_words, embeddings, videos)
 
 
 def _announce(run: TrainedRun, model: str, data: TrainingData, device: torch.device) -> None:

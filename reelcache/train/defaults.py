@@ -13,7 +13,7 @@ from reelcache.cache_schema.word_vectors import has_text_side
 from reelcache.errors import ReelcacheError
 from reelcache.models.vocabulary import UNKNOWN, Vocabulary
 from reelcache.runs.folder import Run
-from reelcache.runs.settings import RunSettings, default_batch_videos, names_a_beam
+from reelcache.runs.settings import RunSettings, default_batch_videos, default_min_count, names_a_beam
 from reelcache.train.data.corpus import Corpus
 from reelcache.train.data.training_data import TrainingData
 from reelcache.train.word_embeddings import WordEmbeddings
@@ -22,9 +22,10 @@ logger = logging.getLogger(__name__)
 
 CANDIDATES = 256
 # Each key is the most captions for which its value holds.
-_LSTM_SIZES = {28_000: (256, 6e-3), 100_000: (320, 4e-3), math.inf: (512, 2e-3)}
+_LSTM_SIZES = {20_000: (256, 6e-3), 100_000: (320, 4e-3), math.inf: (512, 2e-3)}
 _PHRASE_LENGTHS = {150: 4, 1000: 3}
 _EPOCHS, _FEWEST_STEPS, _CAPTIONS_IN_A_BATCH = 5, 120, 160
+_SENTENCES_FOR_A_COUNT, _ENOUGH_SENTENCES = 4000, 250_000
 _PACE_KEYS = {"learning_rate", "schedule", "batch_videos"}
 
 
@@ -42,7 +43,11 @@ def suited_defaults(
     if model not in ("lstm", "transformer") and not model.startswith("lm:"):
         return {}
     suited: dict[str, Any] = {}
-    if "word_prior" not in given and _can_have_prior(plain, data.learnt, store, names, words):
+    captions = len(data.learnt.flat)
+    if data.sentences and (least := captions // _SENTENCES_FOR_A_COUNT) > default_min_count(captions):
+        suited["min_count"] = least  # The long tail of a large file's words costs much time, and is hardly ever said.
+    min_count = plain.model.min_count or suited.get("min_count")
+    if "word_prior" not in given and _can_have_prior(data.learnt, min_count, store, names, words):
         suited["word_prior"] = True
     if model.startswith("lm:"):
         return suited
@@ -59,14 +64,15 @@ def suited_defaults(
 def _hinted_lstm(data: TrainingData, given: Mapping[str, Any]) -> dict[str, Any]:
     """Hints leave less to learn, so a small LSTM does best, in a few epochs at a high learning rate."""
     examples, captions = len(data.learnt.ids), len(data.learnt.flat)
-    hidden, learning_rate = next(sizes for most, sizes in _LSTM_SIZES.items() if captions <= most)
+    hidden, learning_rate = next(sizes for most, sizes in _LSTM_SIZES.items() if len(data.train.flat) <= most)
     suited: dict[str, Any] = {"hidden": hidden, "dropout": 0.35}
     if _PACE_KEYS & given.keys():  # The other keys of the pace would not suit the user's.
         return suited
-    batch = default_batch_videos(examples)
-    if data.sentences:  # Each is an example with a single caption.
+    batch, epochs = default_batch_videos(examples), _EPOCHS
+    if data.sentences:  # Each is an example with a single caption, and many teach enough in one or two passes.
         batch = suited["batch_videos"] = max(batch, min(_CAPTIONS_IN_A_BATCH, captions // 50) * examples // captions)
-    epochs = max(_EPOCHS, math.ceil(_FEWEST_STEPS * batch / examples))
+        epochs = min(epochs, math.ceil(_ENOUGH_SENTENCES / captions))
+    epochs = max(epochs, math.ceil(_FEWEST_STEPS * batch / examples))
     return suited | {"learning_rate": learning_rate, "schedule": "cosine", "epochs": epochs}
 
 
@@ -94,11 +100,11 @@ def _names_a_search(given: Mapping[str, Any]) -> bool:
 
 
 def _can_have_prior(
-    plain: RunSettings, corpus: Corpus, store: Store, names: Sequence[str], words: WordEmbeddings
+    corpus: Corpus, min_count: int | None, store: Store, names: Sequence[str], words: WordEmbeddings
 ) -> bool:
     if not (joint := [name for name in names if has_text_side(store[name].provenance)]):
         return False
-    vocabulary = Vocabulary.count(corpus.flat, plain.model.min_count).words[UNKNOWN + 1 :]
+    vocabulary = Vocabulary.count(corpus.flat, min_count).words[UNKNOWN + 1 :]
     try:
         for name in joint:
             words.require(name, vocabulary)

@@ -103,11 +103,15 @@ def test_a_real_text_side_serves_a_store_with_no_captions_at_all(tmp_path, text,
     )
 
 
-def test_a_sentences_video_is_made_from_one_of_like_meaning_and_lies_among_the_real_ones():
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_sentences_video_is_made_from_one_of_like_meaning_and_lies_among_the_real_ones(stride, monkeypatch):
+    """With a stride, the sentences that are not embedded are placed by their words."""
+    monkeypatch.setattr("reelcache.train.data.imagined.MOST_EMBEDDED", 60 // stride)
+    monkeypatch.setattr("reelcache.train.data.imagined._QUERIES_AT_ONCE", 7)
     torch.manual_seed(0)
     topics, videos = torch.arange(60) % 3, 5 + 2 * torch.randn(50, 300)
     embeddings = torch.eye(300)[topics] + 0.01 * torch.randn(60, 300) + 3 * torch.eye(300)[-1]
-    imagined = ImaginedVideos("look", embeddings, videos)
+    imagined = ImaginedVideos("look", [["a", ANIMALS[topic]] for topic in topics], embeddings[::stride], videos)
     first, second = (imagined.draw(np.random.default_rng(seed)) - videos.mean(dim=0) for seed in (0, 1))
     assert first[:, :3].argmax(dim=1).equal(topics) and not first.allclose(second, atol=0.1)
     torch.testing.assert_close(first.norm(dim=1), (videos - videos.mean(dim=0)).norm(dim=1).mean().expand(60))

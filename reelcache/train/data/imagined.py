@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection
+from itertools import chain
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from torch.nn import functional
 
 from reelcache.cache_schema.store import Store
 from reelcache.errors import ReelcacheError
+from reelcache.eval.consensus import Captions
 from reelcache.train.data.maps import evenly
 from reelcache.train.data.means import mean_vectors
 
@@ -19,7 +22,8 @@ logger = logging.getLogger(__name__)
 _NEIGHBOURS, _TEMPERATURE, _NOISE = 64, 0.07, 1.0
 # As near as a paraphrase is, so that a sentence with no paraphrase stands for its own video.
 _OWN_COSINE = 0.6
-_MOST_SEARCHED, _QUERIES_AT_ONCE = 32_768, 1024
+MOST_EMBEDDED, _QUERIES_AT_ONCE = 14_000, 1024
+_MOST_WORDS, _RIDGE = 4000, 0.2
 _ENOUGH_VIDEOS, _MOST_VIDEOS = 30, 5000
 
 
@@ -39,6 +43,11 @@ def video_sample(store: Store, name: str, test_items: Collection[str]) -> Tensor
     return torch.from_numpy(vectors[present])
 
 
+def embedding_stride(sentences: int) -> int:
+    """The text side reads every so many of the sentences. It is by far the slowest step, and few are needed."""
+    return math.ceil(sentences / MOST_EMBEDDED)
+
+
 class ImaginedVideos:
     """A joint model keeps texts and videos apart, but each differs from its own kind's mean in the same directions.
 
@@ -46,35 +55,55 @@ class ImaginedVideos:
     sentence of like meaning, with noise for all that no sentence says. Both are drawn anew in each epoch.
     """
 
-    def __init__(self, feature: str, embeddings: Tensor, videos: Tensor) -> None:
-        """From the sentences' ``embeddings`` (S, D), and the ``feature`` of a sample of real ``videos`` (N, D)."""
+    def __init__(self, feature: str, sentences: Captions, embeddings: Tensor, videos: Tensor) -> None:
+        """``embeddings`` (E, D) are of the ``sentences`` at their ``embedding_stride``; ``videos`` (N, D) are real."""
         self.feature = feature
         units = functional.normalize(embeddings.float())
-        self._directions = functional.normalize(units - units.mean(dim=0))
+        self._topics = functional.normalize(units - units.mean(dim=0))
         self._centre = videos.mean(dim=0)
         self._radius = (videos - self._centre).norm(dim=1).mean()
-        self._neighbours, self._cumulative_shares = _neighbours(self._directions)
+        self._neighbours, self._cumulative_shares = _neighbours(sentences, self._topics)
 
     def draw(self, random: np.random.Generator) -> Tensor:
         """A vector (S, D) for each sentence."""
-        count, width = self._directions.shape
+        count, width = len(self._neighbours), self._topics.shape[1]
         draws = torch.from_numpy(random.random((count, 1), np.float32))
         chosen = (self._cumulative_shares[:, :-1] < draws).sum(dim=1, keepdim=True)
-        topics = self._directions[self._neighbours.gather(1, chosen)[:, 0]]
-        noise = torch.from_numpy(random.standard_normal((count, width), np.float32)) * (_NOISE / math.sqrt(width))
-        return self._centre + self._radius * functional.normalize(topics + noise)
+        topics = self._topics[self._neighbours.gather(1, chosen)[:, 0]]
+        noise = torch.from_numpy(random.standard_normal((count, width), np.float32))
+        return self._centre + self._radius * functional.normalize(topics.add_(noise, alpha=_NOISE / math.sqrt(width)))
 
 
-def _neighbours(directions: Tensor) -> tuple[Tensor, Tensor]:
-    """Each sentence and those nearest to it (S, K), and the running sum of their chances (S, K).
-
-    Only some sentences of a large file are searched, so the cost grows no faster than the file.
-    """
-    searched = torch.from_numpy(evenly(len(directions), _MOST_SEARCHED))
-    keys, rows, shares = directions[searched].T, [], []
-    for own in torch.arange(len(directions)).split(_QUERIES_AT_ONCE):
-        cosines = (directions[own] @ keys).masked_fill(own[:, None] == searched, -torch.inf)
-        nearest, places = cosines.topk(min(_NEIGHBOURS, len(searched)))
-        rows.append(torch.cat([searched[places], own[:, None]], dim=1))
-        shares.append((functional.pad(nearest, (0, 1), value=_OWN_COSINE) / _TEMPERATURE).softmax(dim=1))
+def _neighbours(sentences: Captions, topics: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows (S, K) of the ``topics`` that are nearest to each sentence, and the running sum of their chances."""
+    stride = embedding_stride(len(sentences))
+    estimate = _estimator(sentences[::stride], topics) if stride > 1 else None
+    size, rows, shares = stride * math.ceil(_QUERIES_AT_ONCE / stride), [], []
+    for start in range(0, len(sentences), size):
+        part, first = sentences[start : start + size], start // stride
+        queries = estimate(part) if estimate else topics.new_empty(len(part), topics.shape[1])
+        queries[::stride] = topics[first : first + size // stride]
+        cosines = queries @ topics.T
+        cosines[::stride].diagonal(first).fill_(_OWN_COSINE)
+        nearest, places = cosines.topk(min(_NEIGHBOURS, len(topics)))
+        rows.append(places)
+        shares.append((nearest / _TEMPERATURE).softmax(dim=1))
     return torch.cat(rows), torch.cat(shares).cumsum(dim=1)
+
+
+def _estimator(sentences: Captions, topics: Tensor) -> Callable[[Captions], Tensor]:
+    """Tells a sentence's topic from its words, by ridge regression on these ``sentences`` and their ``topics``."""
+    commonest = Counter(chain.from_iterable(sentences)).most_common(_MOST_WORDS)
+    columns = {word: column for column, (word, _) in enumerate(commonest)}
+
+    def bags(texts: Captions) -> Tensor:
+        """Which words each has, and last a column for the intercept, scaled to length 1."""
+        pairs = [(row, columns.get(word, -1)) for row, words in enumerate(texts) for word in (*words, "")]
+        found = torch.zeros(len(texts), len(columns) + 1)
+        found[torch.tensor(pairs).unbind(dim=1)] = 1
+        return functional.normalize(found).to_sparse()
+
+    known = bags(sentences)
+    gram = known.T @ known.to_dense() + _RIDGE * torch.eye(known.shape[1])
+    weights = torch.linalg.solve(gram, known.T @ topics)
+    return lambda texts: functional.normalize(bags(texts) @ weights)

@@ -16,7 +16,7 @@ from reelcache.train.data.corpus import Corpus, training_corpora
 
 logger = logging.getLogger(__name__)
 
-_SENTENCES_IN_A_DOCUMENT = 8
+_SENTENCES_IN_A_DOCUMENT, _FEWEST_DOCUMENTS = 20, 100
 
 
 @dataclass(frozen=True)
@@ -28,32 +28,37 @@ class TrainingData:
     sentences: list[str]
 
     @cached_property
+    def sentence_words(self) -> list[list[str]]:
+        return list(map(tokenize, self.sentences))
+
+    @cached_property
     def learnt(self) -> Corpus:
         """The training examples, and then each sentence as one more."""
         if not self.sentences:
             return self.train
         examples = [Example(f"sentence {number}") for number in range(1, len(self.sentences) + 1)]
-        captions = [[tokenize(sentence)] for sentence in self.sentences]
+        captions = [[words] for words in self.sentence_words]
         return Corpus(self.train.examples + examples, self.train.captions + captions)
 
     @property
     def documents(self) -> list[list[list[str]]]:
         """What CIDEr counts phrases in: each example's captions, and the sentences in groups of about that size."""
-        loose, size = self.learnt.flat[len(self.train.flat) :], _SENTENCES_IN_A_DOCUMENT
-        size = min(size, 1 + len(loose) // size**2)
+        loose, size = self.sentence_words, _SENTENCES_IN_A_DOCUMENT
+        size = min(size, 1 + len(loose) // _FEWEST_DOCUMENTS)
         return self.train.captions + [loose[start : start + size] for start in range(0, len(loose), size)]
 
 
 def training_data(store: Store, names: Sequence[str], sentences: Sequence[str]) -> TrainingData:
     train, val = training_corpora(store, names, need_captions=not sentences)
+    data = TrainingData(train, val, list(sentences))
     if sentences:
-        _warn_of_references(store.annotation_columns(), sentences)
-    return TrainingData(train, val, list(sentences))
+        _warn_of_references(store.annotation_columns(), data.sentence_words)
+    return data
 
 
-def _warn_of_references(annotations: AnnotationColumns, sentences: Sequence[str]) -> None:
+def _warn_of_references(annotations: AnnotationColumns, sentences: list[list[str]]) -> None:
     """Some plain sentences recur in any two sets. If most do, the file was made from the store's own captions."""
-    known = {tuple(tokenize(sentence)) for sentence in sentences}
+    known = set(map(tuple, sentences))
     for split in ("val", "test"):
         captions = annotations.captions(np.flatnonzero(annotations.column("splits") == split))
         references = {tuple(tokenize(caption)) for caption in chain.from_iterable(captions)}
