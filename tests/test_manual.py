@@ -75,14 +75,18 @@ def test_the_first_steps_end_in_a_caption(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tiny", [True, pytest.param(False, marks=pytest.mark.full_size)])
-def test_so_does_the_readme(folder, tiny):
-    """Its own encoder is a large download."""
+def test_so_does_the_readme(folder, tiny, monkeypatch):
+    """Its own encoder and describer are large downloads."""
     pytest.importorskip("transformers")
+    from tiny_describers import save_describer
     from tiny_encoders import save_tiny
 
     if tiny:
-        save_tiny("siglip", folder / "tiny")
+        save_tiny("siglip", folder / "encoder")
+        save_describer(folder / "tiny", "smolvlm")
+        monkeypatch.setattr("reelcache.extract.default_features.LOOK", f"look=hf:{folder / 'encoder'},pool=joint,fps=1")
     printed = follow("README.md", folder, model=tiny and folder / "tiny", in_process=tiny)
+    assert printed.count("new.mp4\t") == 2 and "one caption for everything" in printed
     assert re.search(r"^new\.mp4\t(a|there) \w+", printed, re.MULTILINE)
 
 
