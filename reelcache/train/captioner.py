@@ -148,7 +148,7 @@ def train_from_store(
     )
     run.code, run.settings, run.stores = code, chosen, run.places_of(source)
     run.name_model(model if is_own_class(model) else code)
-    claim_run_folder(folder, [store, sentences])
+    claim_run_folder(folder, [store, sentences] if sentences else [store])
     with alone_in(folder, refusal=f"Another training is using {out}. Wait for it, or choose a new --out."):
         clear_leftovers(folder)
         items = _settle(run, source, data, start, may_lengthen="max_words" not in settings)

@@ -47,7 +47,8 @@ def _key(text: str) -> str:
 
 
 def _cached(folder: Path, texts: Sequence[str]) -> Embeddings:
-    wanted, found = {_key(text): text for text in texts}, {}
+    wanted = {_key(text): text for text in texts}
+    found: Embeddings = {}
     for file in sorted(folder.glob("*.npz")):
         # A zip has checksums, so the sentences of a damaged file are embedded again.
         with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), file.open("rb") as stream:
