@@ -66,7 +66,8 @@ def train(
     seed: Seed = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from this run's weights.")] = None,
     sentences: Annotated[
-        str | None, Option(metavar="FILE", help="Also learn from this text, with one sentence on each line.")
+        str | None,
+        Option(metavar="FILE", help="Also learn from this text: a sentence on each line, or a caption file."),
     ] = None,
     settings: Settings = None,
     weights: Annotated[

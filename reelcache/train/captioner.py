@@ -101,7 +101,7 @@ def train_from_store(
     plain = _plain_settings(model, code, settings, start, has_sentences=sentences is not None)
     if start is None and is_own_class(model):
         remember_module(model, own=True)
-    texts = [] if sentences is None else read_sentences(sentences)
+    groups = [] if sentences is None else read_sentences(sentences)
     target, source, folder = choose_device(device), open_store(store), Path(out)
     if start is not None:
         if features and set(features) != set(start.features):
@@ -111,10 +111,10 @@ def train_from_store(
     is_new = not (folder / WEIGHTS).exists()  # A run that has begun goes on with what it began with.
     if is_new and start is None:
         require_coverage(source, names, features)
-    data = training_data(source, names, texts)
+    data = training_data(source, names, groups)
     if is_new:
         require_distinct_spans(source, names, data.train.examples)
-    if texts:
+    if groups:
         joint = sentence_feature(source, names)
         if start is None and not data.train.ids:  # No other feature could be learnt.
             features = names = [joint]
@@ -128,7 +128,7 @@ def train_from_store(
         suited = suited_defaults(model, plain, settings, data, store=source, names=names, words=words)
     chosen = resolve(captioner_class(code), settings, start.settings if start else None, suited)
     inputs = start.inputs if start else choose_inputs(source, model, features, chosen.model)
-    if texts:
+    if groups:
         require_imaginable(source, inputs, alone=start is None and not data.train.ids)
     examples = [*data.train.examples, *data.val.examples]
     for warning in coarseness_warnings([source[name] for name in names], examples):
@@ -143,7 +143,7 @@ def train_from_store(
         inputs=inputs,
         provenances=(start.provenances if start else {}) | _provenances(source, names),
         data=digest([data.learnt.digest(), data.val.digest()]),
-        sentences=digest(texts) if texts else "",
+        sentences=digest(groups) if groups else "",
         start=start.weights.digest if start else "",
     )
     run.code, run.settings, run.stores = code, chosen, run.places_of(source)
@@ -153,7 +153,7 @@ def train_from_store(
         clear_leftovers(folder)
         items = _settle(run, source, data, start, may_lengthen="max_words" not in settings)
         _announce(run, model, data, target)
-        imagined = _imagined(source, joint, data, get_text_sides, progress) if texts else None
+        imagined = _imagined(source, joint, data, get_text_sides, progress) if groups else None
         with training_on(target, chosen.fit.seed):
             network, statistics = started_from(start, run, target) if start else (run.build().to(target), None)
             task = captioning_task(run, source, network, statistics, data, words, imagined)
@@ -219,7 +219,7 @@ def _imagined(
     videos = video_sample(store, name, set(annotations.column("ids")[annotations.column("splits") == "test"].tolist()))
     read = data.sentences[:: embedding_stride(len(data.sentences))]
     embeddings = torch.from_numpy(sentence_embeddings(store, name, read, text_sides, progress))
-    return ImaginedVideos(name, data.sentence_words, embeddings, videos)
+    return ImaginedVideos(name, data.group_words, embeddings, videos)
 
 
 def _announce(run: TrainedRun, model: str, data: TrainingData, device: torch.device) -> None:

@@ -30,8 +30,8 @@ def train_captioner(
 
     ``model`` is a name, such as ``lstm``, or ``module:Class``. ``features`` default to all that suit it.
     ``init`` starts from another run's weights, vocabulary and features, and ``trust_code`` allows code that came with
-    that run. ``sentences`` is a text file with one on each line, to learn from beside the store's captions or without
-    any. ``settings`` are those of ``--set``. The same call resumes an interrupted run.
+    that run. ``sentences`` is a text file with one on each line, or a caption file of other videos, to learn from
+    beside the store's captions or without any. ``settings`` are those of ``--set``. The same call resumes a run.
     ``on_epoch`` is called with each new line of ``metrics.jsonl``. ``weights`` locates a feature's model for the word
     prior and the sentences, if that came from a folder.
     """

@@ -107,14 +107,41 @@ def test_a_real_text_side_serves_a_store_with_no_captions_at_all(tmp_path, text,
 def test_a_sentences_video_is_made_from_one_of_like_meaning_and_lies_among_the_real_ones(stride, monkeypatch):
     """With a stride, the sentences that are not embedded are placed by their words."""
     monkeypatch.setattr("reelcache.train.data.imagined.MOST_EMBEDDED", 60 // stride)
-    monkeypatch.setattr("reelcache.train.data.imagined._QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr("reelcache.train.data.imagined._ROWS_AT_ONCE", 7)
     torch.manual_seed(0)
     topics, videos = torch.arange(60) % 3, 5 + 2 * torch.randn(50, 300)
     embeddings = torch.eye(300)[topics] + 0.01 * torch.randn(60, 300) + 3 * torch.eye(300)[-1]
-    imagined = ImaginedVideos("look", [["a", ANIMALS[topic]] for topic in topics], embeddings[::stride], videos)
+    imagined = ImaginedVideos("look", [[["a", ANIMALS[topic]]] for topic in topics], embeddings[::stride], videos)
     first, second = (imagined.draw(np.random.default_rng(seed)) - videos.mean(dim=0) for seed in (0, 1))
     assert first[:, :3].argmax(dim=1).equal(topics) and not first.allclose(second, atol=0.1)
     torch.testing.assert_close(first.norm(dim=1), (videos - videos.mean(dim=0)).norm(dim=1).mean().expand(60))
+
+
+def test_the_video_of_a_sentence_in_a_group_is_made_from_the_others_of_that_group(monkeypatch):
+    monkeypatch.setattr("reelcache.train.data.imagined._GROUP_NOISE", 0.0)
+    groups = [[["a"]] * size for size in (3, 1, 2, 4)]
+    videos = torch.stack([torch.ones(10), -torch.ones(10)])
+    imagined = ImaginedVideos("look", groups, torch.eye(10), videos)
+    used = torch.stack([imagined.draw(np.random.default_rng(seed)) > 0 for seed in range(20)]).any(dim=0)
+    fellows = torch.block_diag(*(1 - torch.eye(len(group)) for group in groups)).bool()
+    in_a_group = fellows.any(dim=1)
+    assert used[in_a_group].equal(fellows[in_a_group])
+
+
+def test_a_caption_file_teaches_without_its_videos_and_without_the_stores_test_items(tmp_path, embedded, device):
+    store, run, table = joint_store(tmp_path / "store", "test"), tmp_path / "run", tmp_path / "others.csv"
+    secret = ("a cat hides", "the cat hides")
+    with open_store(store).writer() as writer:
+        writer.annotate("v0", Annotation(secret, "test"))
+    rows = [f"renamed,{text}" for text in secret]
+    table.write_text("\n".join(["id,caption", *rows]))
+    with pytest.raises(ReelcacheError, match="captions of the store's val and test items"):
+        train_captioner(store, run, sentences=table, device=device)
+    table.write_text("\n".join(["id,caption", *rows, *(f"{text.split()[1]},{text}" for text in SENTENCES)]))
+    train_captioner(store, run, sentences=table, settings=QUICK, device=device)
+    assert embedded == SENTENCES and "hides" not in Run.read(run).read_tokens()
+    captions = evaluate_run(run, meteor=False, device=device).captions
+    assert [f"{animal_of(item)} naps" in caption for item, caption in captions.items()] == [True] * 40
 
 
 def test_held_out_captions_among_the_sentences_are_pointed_out(tmp_path, text, embedded, caplog):
@@ -155,16 +182,38 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
     (path := tmp_path / "saved.csv").write_bytes(
         '\ufeffA cat,  and a dog.\r\n\r\n  "He said ""no"", twice"\t\r\n---\r1,000 fans cheer\r\nMr. Fox naps'.encode()
     )
-    assert read_sentences(path) == ["A cat, and a dog.", 'He said "no", twice', "1,000 fans cheer", "Mr. Fox naps"]
+    assert read_sentences(path) == [
+        ["A cat, and a dog."],
+        ['He said "no", twice'],
+        ["1,000 fans cheer"],
+        ["Mr. Fox naps"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "id,caption\nbeach,a cat\ngarden,a dog\nbeach,a kitten\nbeach,..."),
+        (
+            "a.csv",
+            "id,caption,split\na 1.mp4,a cat,train\na 1.mp4,a kitten,train\nb,a dog,train\nc,a fox,val\nd,a cow,test",
+        ),
+        ("a.txt", "cat.jpg#0\ta cat\ncat.jpg#1\ta kitten\ndog.jpg#0\ta dog"),
+        ("a.json", '{"v1": ["a cat", "a kitten"], "v2": ["a dog"]}'),
+        ("a.csv", "id,start,end,caption\nv,0,5,a cat\nv,0,5,a kitten\nv,5,9,a dog"),
+    ],
+)
+def test_a_caption_file_gives_the_sentences_of_each_video_or_span_that_it_does_not_hold_out(tmp_path, name, content):
+    (path := tmp_path / name).write_text(content)
+    assert read_sentences(path) == [["a cat", "a kitten"], ["a dog"]]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", b"id,caption\nvideo1,a cat\nvideo2,a dog", "seems to be a table"),
-        ("a.txt", b"id,caption\nbeach,a cat\ngarden,a dog", "seems to be a table"),
-        ("a.txt", b"cat.jpg#0\ta cat\ndog.jpg#0\ta dog", "seems to be a table"),
-        ("a.json", b'["a cat",\n"a dog"]', "not a list of sentences"),
+        ("a.txt", b"A cat naps.\tso it does\nA dog naps.\tso it does not", "look like sentences"),
+        ("a.json", b'["a cat",\n"a dog"]', "no caption file either"),
+        ("a.csv", b"id,caption,split\nv1,a cat,test\nv2,a dog,test", "outside any val or test split"),
         ("a.txt", b"a cat\n" + b"dog " * 201, "line 2: 201 words"),
         ("a.txt", b"a cat\na cat\n", "fewer than 2"),
         ("a.txt", "a cat\na caf\xe9".encode("cp1252"), "line 2: this is not UTF-8"),
