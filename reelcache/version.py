@@ -1,3 +1,3 @@
 """The version of this release. Raising it makes ``extract`` try earlier failures again."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,3 +121,14 @@ def test_a_run_on_features_that_tell_nothing_says_so(tmp_path, caplog, videos, s
     expected = references.score(dict.fromkeys(range(videos), tokenize("a cat is moving"))).corpus["CIDEr"]
     assert summary.baseline.baseline_cider == pytest.approx(expected)
     assert said in caplog.text and "word prior" in caplog.text
+
+
+def test_the_fixture_of_a_run_with_these_defaults_finds_its_phrases_and_resumes(tmp_path, caplog):
+    """Version 0.3 made it. Another processor may draw other samples, so either of an item's captions is right."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "run-v3-defaults.zip", tmp_path)
+    store, run = tmp_path / "store.h5", tmp_path / "run"
+    notes, result = open_store(store).annotations(), evaluate(run)
+    assert (result.search.candidates, Run.read(run).phrase_length) == (256, 4)
+    whole = [tokenize(said) in map(tokenize, notes[item].captions) for item, said in result.captions.items()]
+    assert whole == [True] * 8 and "not at hand" not in caplog.text
+    assert train(store, run, hidden=8, epochs=6).epochs == 6
