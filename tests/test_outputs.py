@@ -63,7 +63,7 @@ NO_OUTPUTS = """
 a b beam category citation classes columns dataset description device encoding epochs every feature field files format
 id_map ids images init inputs items layout licence model new old packed paths predictions preset reader references repo
 run runs scheduler seed segment_seconds settings shard shift sources split stall_seconds store stores suffix text times
-top from_feature like videos weights workers zeros
+top from_feature like sentences videos weights workers zeros
 """
 
 

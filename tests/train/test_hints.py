@@ -110,7 +110,7 @@ def test_neighbours_are_found_once_in_a_run_and_captions_are_kept_unpadded(tmp_p
     nearest, asked = Retrieval.nearest, []
     monkeypatch.setattr(Retrieval, "nearest", lambda *given: asked.append(len(given[2])) or nearest(*given))
     train_captioner(store.location, tmp_path / "run", settings=SMALL | {"retrieve": 2, "epochs": 3}, device="cpu")
-    assert asked == [8, 2]
+    assert asked == [8, 2, 2]  # The last are for the comparison with one caption for everything.
     assert TrainedRun.read(tmp_path / "run").load(torch.device("cpu"))[0].retrieval.captions.shape[:-1] == (27,)
 
 

@@ -18,10 +18,11 @@ from toy_store import animal_of
 
 import reelcache
 from reelcache.cache_schema.examples import whole_items
+from reelcache.ngrams import DocumentFrequencies
 from reelcache.runs.folder import RUN_FORMAT, Run
 from reelcache.seals import digest, sealed, unsealed
 from reelcache.train.concepts.digests import Digests
-from reelcache.train.data.corpus import Corpus
+from reelcache.train.data.corpus import Corpus, read_corpus
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ARCHIVE = FIXTURES / "runs-0.2.zip"
@@ -98,16 +99,17 @@ def test_old_results_are_labelled_by_their_search_and_are_not_replaced_by_anothe
 
 
 @pytest.mark.parametrize("name", ["consensus", "lstm"], ids=["from its phrases", "from its store"])
-def test_a_consensus_gets_the_frequencies_that_a_new_run_keeps(name, monkeypatch):
+def test_a_consensus_counts_every_phrase_of_the_training_captions_as_it_did(name, monkeypatch):
     used = []
 
     def note_frequencies(candidates, samples, frequencies):
         used.append(frequencies)
         return [(candidates[0], 0.0)]
 
-    monkeypatch.setattr("reelcache.train.predict.rank_by_consensus", note_frequencies)
+    monkeypatch.setattr("reelcache.train.consensus_search.rank_by_consensus", note_frequencies)
     evaluate(name, settings={"candidates": 2})
-    np.testing.assert_equal(vars(used[0]), vars(Run.read(train_today()).read_frequencies()))
+    captions = read_corpus(reelcache.open_store("store.h5"), ["look"], "train").captions
+    np.testing.assert_equal(vars(used[0]), vars(DocumentFrequencies.of_documents(captions)))
 
 
 def test_such_a_run_has_a_consensus_without_any_training_caption(caplog):

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import pytest
 from commands import reelcache_in_process
-from toy_store import SMALL
+from toy_store import SMALL, make_toy_store
 
 from reelcache import Captioner, TrainSettings, evaluate_run, score_captions, train_captioner, write_report
+from reelcache.cache_schema.records import Annotation
+from reelcache.cache_schema.store import open_store
 from reelcache.errors import UsageError
 from reelcache.models.registry import captioner_class
 from reelcache.runs.folder import Run
@@ -110,8 +112,11 @@ def test_evaluate_changes_only_the_search(run, options, message):
         evaluate(run, **options)
 
 
-def test_a_run_does_not_spell_out_the_phrases_that_it_counts(toy_store, tmp_path):
+def test_a_run_does_not_spell_out_the_phrases_that_it_counts(tmp_path):
+    with open_store(store := make_toy_store(tmp_path / "store")).writer() as writer:
+        for number in range(10):
+            writer.annotate(f"v{number}", Annotation((f"cat {number} moves around here and there all day",), "train"))
     settings = SMALL | {"epochs": 1, "candidates": 2}
-    run = train_captioner(toy_store, tmp_path, features=["look"], settings=settings, device="cpu").run
+    run = train_captioner(store, tmp_path / "run", features=["look"], settings=settings, device="cpu").run
     assert len(Run.read(run).read_frequencies().keys) > 20
     assert not [path.name for path in run.iterdir() if b"moves around" in path.read_bytes()]

@@ -217,7 +217,7 @@ def test_the_fixture_of_format_3_finds_its_store_scores_the_same_and_resumes(tmp
     shutil.copytree(FIXTURES / "run-v2", tmp_path / "run-v2")
     run = shutil.copytree(FIXTURES / "run-v3", tmp_path / "run")
     expected = json.loads((run / "predictions-test.json").read_text())
-    assert "the bird moves around here" in write_report([run], tmp_path / "page.html").read_text()
+    assert "a bird is moving" in write_report([run], tmp_path / "page.html").read_text()
     assert evaluate(run, trust_code=True).captions == {entry["image_id"]: entry["caption"] for entry in expected}
     shutil.copy(run / "model.py.txt", tmp_path / "tiny_model.py")
     monkeypatch.syspath_prepend(tmp_path)
