@@ -188,6 +188,8 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
         ["1,000 fans cheer"],
         ["Mr. Fox naps"],
     ]
+    path.write_text("Here, a cat naps\nHere, a dog runs")
+    assert read_sentences(path) == [["Here, a cat naps"], ["Here, a dog runs"]]
 
 
 @pytest.mark.parametrize(
@@ -198,6 +200,8 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path):
             "a.csv",
             "id,caption,split\na 1.mp4,a cat,train\na 1.mp4,a kitten,train\nb,a dog,train\nc,a fox,val\nd,a cow,test",
         ),
+        ("a.csv", "id, caption\nbeach, a cat\ngarden, a dog\nbeach, a kitten"),
+        ("a.csv", "v1, a cat\nv2, a dog\nv1, a kitten"),
         ("a.txt", "cat.jpg#0\ta cat\ncat.jpg#1\ta kitten\ndog.jpg#0\ta dog"),
         ("a.json", '{"v1": ["a cat", "a kitten"], "v2": ["a dog"]}'),
         ("a.csv", "id,start,end,caption\nv,0,5,a cat\nv,0,5,a kitten\nv,5,9,a dog"),

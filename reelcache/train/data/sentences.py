@@ -14,8 +14,10 @@ from reelcache.privacy import shown_place
 
 FEWEST_SENTENCES, MOST_WORDS = 2, 200
 _CAPTION_FILES = (".json", ".jsonl", ".zip", ".srt", ".vtt", ".ass", ".parquet")
-# A tab anywhere, or a first word and then a delimiter with no space after it, unless that is inside a number.
-_ROW_OF_CELLS = re.compile(r'.*\t|"?[\w./#:@-]+"?[,;|](?!\s|\d{3}\b)', re.ASCII)
+# A tab anywhere, or a first word and then a delimiter that is not inside a number.
+_ROW_OF_CELLS = re.compile(r'.*\t|"?[\w./#:@-]+"?[,;|](?!\d{3}\b)', re.ASCII)
+_OPENING_WORD = re.compile(r'"?[A-Za-z]+[,;] ')
+_HEADER = re.compile(r"\w+([,;] \w+)+")
 _WAY_OUT = "Give a plain text file with one sentence on each line, or a table with the columns id and caption."
 
 _Placed = tuple[str, list[str]]
@@ -47,7 +49,11 @@ def _groups(path: str | os.PathLike[str], name: str) -> Iterator[_Placed]:
 
 
 def _is_table(lines: Sequence[str]) -> bool:
-    return 2 * sum(_ROW_OF_CELLS.match(line) is not None for line in lines) > len(lines)
+    """A line such as "Here, a cat naps" is a row only under a header."""
+    rows = list(filter(_ROW_OF_CELLS.match, lines))
+    if rows and not _HEADER.fullmatch(rows[0]):
+        rows = [row for row in rows if not _OPENING_WORD.match(row)]
+    return 2 * len(rows) > len(lines)
 
 
 def _captions_of_videos(path: str | os.PathLike[str], name: str) -> Iterator[_Placed]:
