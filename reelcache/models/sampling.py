@@ -9,7 +9,7 @@ from torch import Tensor
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.search import forbid_specials
 
-MIN_P = 0.01
+MIN_P = 0.0005
 """A word is sampled only if its probability is at least this share of the likeliest word's."""
 
 
