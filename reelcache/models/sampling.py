@@ -1,10 +1,10 @@
 """Draws the many captions of one video that a consensus chooses among."""
 
-import math
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from reelcache.models.captioner import Captioner, Context
 from reelcache.models.search import forbid_specials
@@ -56,13 +56,15 @@ def _share_out(logits: Tensor, temperatures: Tensor, sizes: Tensor) -> tuple[Ten
     This is systematic sampling: a word gets its expected number, rounded up or down at random. So the samples stand
     for the model with less noise than independent ones would.
     """
-    highest = logits.amax(dim=1)
-    rows, words = (logits >= (highest + temperatures * math.log(MIN_P))[:, None]).nonzero().unbind(dim=1)
-    odds = ((logits[rows, words] - highest[rows]) / temperatures[rows]).double().exp()
-    totals = odds.new_zeros(len(logits)).index_add(0, rows, odds)
-    # Each row's expected numbers add up to a whole one, so one running sum serves them all.
-    offsets = torch.rand_like(totals).clamp(1e-6, 1 - 1e-6)
-    dealt = ((odds * (sizes / totals)[rows]).cumsum(dim=0) + offsets[rows]).long()
-    sizes = dealt.diff(prepend=dealt.new_zeros(1))
-    chosen = sizes.nonzero()[:, 0]
-    return rows[chosen], words[chosen], sizes[chosen]
+    odds = (logits - logits.amax(dim=1, keepdim=True)).div_(temperatures[:, None]).exp_()
+    functional.threshold_(odds, MIN_P * (1 - 1e-6), 0)
+    # The rows' odds lie end to end on one line, and each row's samples at even steps along its part.
+    line = odds.flatten().cumsum(dim=0, dtype=torch.float64)
+    ends = line.view_as(odds)[:, -1]
+    starts = functional.pad(ends, (1, -1))
+    offsets = torch.rand_like(starts).clamp(1e-6, 1 - 1e-6)
+    rows = torch.repeat_interleave(sizes)
+    steps_left = sizes.cumsum(dim=0)[rows] - torch.arange(1, len(rows) + 1, device=rows.device) + offsets[rows]
+    places = ends[rows] - steps_left * ((ends - starts) / sizes)[rows]
+    chosen, sizes = torch.searchsorted(line, places).unique_consecutive(return_counts=True)
+    return chosen // odds.shape[1], chosen % odds.shape[1], sizes
