@@ -12,11 +12,12 @@ import numpy as np
 
 import reelcache
 from benchmarks.measure import machine, median_seconds
+from reelcache.cache_schema.store import Store
 from reelcache.devices import choose_device
 from reelcache.extract.text_side import embed_texts
 
 
-def recall(store: reelcache.Store, judge: str, captions: dict[str, str]) -> str:
+def recall(store: Store, judge: str, captions: dict[str, str]) -> str:
     """How often a caption ranks its own clip first, and among the first five, of the captioned clips."""
     ids, matrix = store[judge].matrix()
     clips = matrix[[ids.index(item) for item in captions]]
@@ -38,15 +39,15 @@ def main() -> None:
     parser.add_argument("videos", type=Path)
     parser.add_argument("--said", default="said")
     parser.add_argument("--judge", default="judge")
-    parser.add_argument("--files", type=int, default=5)
+    parser.add_argument("--files", type=int, default=20)
     options = parser.parse_args()
+    print(machine(choose_device("auto")))
     store, files = options.store, sorted(map(str, options.videos.iterdir()))[: options.files + 1]
     learnt = reelcache.evaluate_run(options.run, store=store.location, meteor=False).captions
     notes, made = store.annotations(), store[options.said].provenance.settings
     described = {item: notes[item].captions[0] for item in learnt}
     slow = seconds_for_a_file(f"hf:{made['model']}", {key: made[key] for key in ("frames", "prompt")}, files)
     fast = seconds_for_a_file(options.run, {}, files)
-    print(machine(choose_device("auto")))
     print(f"The describer: {slow:.2f} s for a file, {recall(store, options.judge, described)}")
     print(f"The run: {fast:.2f} s for a file ({slow / fast:.1f} times as fast), {recall(store, options.judge, learnt)}")
 
