@@ -57,7 +57,7 @@ def _share_out(logits: Tensor, temperatures: Tensor, sizes: Tensor) -> tuple[Ten
     for the model with less noise than independent ones would.
     """
     odds = (logits - logits.amax(dim=1, keepdim=True)).div_(temperatures[:, None]).exp_()
-    functional.threshold_(odds, MIN_P * (1 - 1e-6), 0)
+    functional.threshold(odds, MIN_P * (1 - 1e-6), 0, inplace=True)
     # The rows' odds lie end to end on one line, and each row's samples at even steps along its part.
     line = odds.flatten().cumsum(dim=0, dtype=torch.float64)
     ends = line.view_as(odds)[:, -1]
