@@ -57,7 +57,7 @@ def _share_out(logits: Tensor, temperatures: Tensor, sizes: Tensor) -> tuple[Ten
     for the model with less noise than independent ones would.
     """
     odds = (logits - logits.amax(dim=1, keepdim=True)).div_(temperatures[:, None]).exp_()
-    functional.threshold(odds, MIN_P * (1 - 1e-6), 0, inplace=True)
+    functional.threshold(odds, MIN_P * (1 - 1e-6), 0, inplace=True)  # It would drop a word at exactly MIN_P.
     # The rows' odds lie end to end on one line, and each row's samples at even steps along its part.
     line = odds.flatten().cumsum(dim=0, dtype=torch.float64)
     ends = line.view_as(odds)[:, -1]
@@ -66,5 +66,5 @@ def _share_out(logits: Tensor, temperatures: Tensor, sizes: Tensor) -> tuple[Ten
     rows = torch.repeat_interleave(sizes)
     steps_left = sizes.cumsum(dim=0)[rows] - torch.arange(1, len(rows) + 1, device=rows.device) + offsets[rows]
     places = ends[rows] - steps_left * ((ends - starts) / sizes)[rows]
-    chosen, sizes = torch.searchsorted(line, places).unique_consecutive(return_counts=True)
-    return chosen // odds.shape[1], chosen % odds.shape[1], sizes
+    chosen, dealt = torch.searchsorted(line, places).unique_consecutive(return_counts=True)
+    return chosen // odds.shape[1], chosen % odds.shape[1], dealt

@@ -52,9 +52,9 @@ def trained(toy_store, tmp_path_factory):
         ("cmg", ["look"], {"objective": "weighted-xe", "batch_videos": 4, "learning_rate": 0.005}),
     ],
 )
-def test_a_model_learns_to_name_held_out_items(tmp_path, real_device, seed, model, features, settings):
-    items = 120 if model == "cmg" else 40  # On fewer, it may learn the noise in the graphs by heart.
-    store = make_toy_store(tmp_path / "store", items)
+def test_a_model_learns_to_name_held_out_items(toy_store, tmp_path, real_device, seed, model, features, settings):
+    # On the shared store's few items, cmg may learn the noise in the graphs by heart.
+    store = make_toy_store(tmp_path / "store", 120) if model == "cmg" else toy_store
     train(store, tmp_path / "run", real_device, model, features, **{"epochs": 14, "seed": seed} | settings)
     assert accuracy(tmp_path / "run", real_device) == 1
 
